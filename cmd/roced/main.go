@@ -1,0 +1,41 @@
+// Command roced is a RoCEv2 network card in software.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+// commandLine has a field for each subcommand, whose type has Run(ctx context.Context) error. The context
+// ends on SIGINT or SIGTERM, with the signal as its cause.
+type commandLine struct {
+	Version kong.VersionFlag `help:"Print the version and exit."`
+
+	Trigger triggerCommand `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	command := kong.Parse(&commandLine{},
+		kong.Name("roced"),
+		kong.Description("A RoCEv2 network card in software."),
+		kong.Vars{"version": "roced " + version()},
+		kong.BindTo(ctx, (*context.Context)(nil)),
+	)
+	command.FatalIfErrorf(command.Run())
+}
+
+func version() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return "(unknown)"
+	}
+	return info.Main.Version
+}

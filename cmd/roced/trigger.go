@@ -1,0 +1,157 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/connmgr/datagram"
+)
+
+// triggerCommand's pointers tell a flag that was left out from one that is zero.
+type triggerCommand struct {
+	Host string `arg:"" help:"Name, IPv4 or IPv6 address of the roced or FPGA that is to send the data."`
+	Port number `default:"17185" help:"Its control port."`
+
+	RemQPN      *number `name:"rem-qpn" group:"QP information" placeholder:"N" help:"The receiver's QP number."`
+	LocQPN      *number `name:"loc-qpn" group:"QP information" placeholder:"N" help:"HOST's QP number, which the receiver's ACKs go to."`
+	RemPSN      *number `name:"rem-psn" group:"QP information" placeholder:"N" help:"The first PSN, which the receiver expects (default 0)."`
+	LocPSN      *number `name:"loc-psn" group:"QP information" placeholder:"N" help:"The receiver's own first PSN; unused by a WRITE (default 0)."`
+	RKey        *number `name:"r-key" aliases:"rkey" group:"QP information" placeholder:"N" help:"The key of the receiver's region."`
+	RemBaseAddr *number `name:"rem-base-addr" aliases:"addr" group:"QP information" placeholder:"N" help:"The address of the receiver's region."`
+
+	Start      bool        `group:"Transfer" help:"Start the WRITE. Without this, the transfer's values are only latched."`
+	Length     *byteSize   `aliases:"dma-length" group:"Transfer" placeholder:"SIZE" help:"Bytes to write, such as 1024 or 1GiB; less than 4GiB."`
+	Offset     *byteSize   `aliases:"rem-addr-offset" group:"Transfer" placeholder:"SIZE" help:"Where in the region to write (default 0)."`
+	Immediate  bool        `group:"Transfer" help:"End the WRITE with immediate data 0xDEADBEEF."`
+	RemIP      *netip.Addr `name:"rem-ip" group:"Transfer" placeholder:"IPV4" help:"The receiver's address (default 0.0.0.0, which roced takes for this host)."`
+	RemUDPPort *number     `name:"rem-udp-port" group:"Transfer" placeholder:"N" help:"The receiver's UDP port, if HOST honours it (default 4791)."`
+}
+
+func (*triggerCommand) Help() string {
+	return `One datagram carries QP information, a transfer, or both. HOST remembers each until it is replaced, and never replies. Numbers are decimal or 0x hex.
+
+    roced trigger 192.0.2.1 --rem-qpn 0x11 --loc-qpn 0x12 --r-key 0x1234 --rem-base-addr 0x7f0012340000
+    roced trigger 192.0.2.1 --start --length 1MiB`
+}
+
+func (c *triggerCommand) Run(ctx context.Context) error {
+	d, err := c.datagram()
+	if err != nil {
+		return err
+	}
+	if d.Transfer.Offset&datagram.ClearedOffsetBit != 0 {
+		fmt.Fprintf(os.Stderr, "roced: warning: the receiver of a control datagram clears bit 48 of --offset, so %#x acts as %#x; add it to --rem-base-addr instead\n",
+			d.Transfer.Offset, d.Transfer.Offset&^datagram.ClearedOffsetBit)
+	}
+	address := net.JoinHostPort(strings.Trim(c.Host, "[]"), strconv.Itoa(int(c.Port)))
+	conn, err := new(net.Dialer).DialContext(ctx, "udp", address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err := conn.Write(d.Append(nil)); err != nil {
+		return err
+	}
+	_, err = fmt.Printf("sent %s to %s\n", triggerContents(d), conn.RemoteAddr())
+	return err
+}
+
+func (c *triggerCommand) datagram() (d datagram.Datagram, err error) {
+	if _, _, err := net.SplitHostPort(c.Host); err == nil || c.Host == "" {
+		return d, fmt.Errorf("%q is not a bare name or address; give the port with --port", c.Host)
+	}
+	if c.Port == 0 || c.Port > 0xFFFF {
+		return d, fmt.Errorf("--port %d is not between 1 and 65535", c.Port)
+	}
+	d.QPValid = cmp.Or(c.RemQPN, c.LocQPN, c.RemPSN, c.LocPSN, c.RKey, c.RemBaseAddr) != nil
+	d.TransferValid = c.Start || c.Immediate || cmp.Or(c.Length, c.Offset) != nil || c.RemIP != nil || c.RemUDPPort != nil
+	d.Start = c.Start
+	if !d.QPValid && !d.TransferValid {
+		return d, errors.New("nothing to send: give QP information (--rem-qpn, --loc-qpn, --r-key, --rem-base-addr), a transfer (--start, --length), or both")
+	}
+	var fields datagramFields
+	if d.QPValid {
+		d.QP = datagram.QPInfo{
+			RemoteQPN: bth.QPN(fields.required("--rem-qpn", c.RemQPN, 24)),
+			LocalQPN:  bth.QPN(fields.required("--loc-qpn", c.LocQPN, 24)),
+			RemotePSN: bth.PSN(fields.optional("--rem-psn", c.RemPSN, 24, 0)),
+			LocalPSN:  bth.PSN(fields.optional("--loc-psn", c.LocPSN, 24, 0)),
+			RKey:      uint32(fields.required("--r-key", c.RKey, 32)),
+			BaseAddr:  fields.required("--rem-base-addr", c.RemBaseAddr, 64),
+		}
+	}
+	if d.TransferValid {
+		d.Transfer = datagram.Transfer{
+			WithImmediate: c.Immediate,
+			RemoteIP:      fields.ipv4("--rem-ip", c.RemIP),
+			Offset:        fields.optional("--offset", (*number)(c.Offset), 64, 0),
+			Length:        uint32(fields.required("--length", (*number)(c.Length), 32)),
+			UDPPort:       uint16(fields.optional("--rem-udp-port", c.RemUDPPort, 16, bth.Port)),
+		}
+	}
+	return d, fields.err()
+}
+
+// datagramFields fits flags into fields, and gathers the problems so that one run names them all.
+type datagramFields struct {
+	missing  []string
+	problems []error
+}
+
+func (f *datagramFields) required(flag string, value *number, bits int) uint64 {
+	if value == nil {
+		f.missing = append(f.missing, flag)
+	}
+	return f.optional(flag, value, bits, 0)
+}
+
+func (f *datagramFields) optional(flag string, value *number, bits int, otherwise uint64) uint64 {
+	if value == nil {
+		return otherwise
+	}
+	if largest := uint64(1)<<bits - 1; uint64(*value) > largest {
+		f.problems = append(f.problems, fmt.Errorf("%s %d does not fit in %d bits: the largest is %d (%#x)", flag, *value, bits, largest, largest))
+	}
+	return uint64(*value)
+}
+
+func (f *datagramFields) ipv4(flag string, value *netip.Addr) [4]byte {
+	if value == nil {
+		return [4]byte{}
+	}
+	if !value.Unmap().Is4() {
+		f.problems = append(f.problems, fmt.Errorf("%s %s is not IPv4, which is all that the datagram holds; leave it out and roced sends to this host", flag, value))
+		return [4]byte{}
+	}
+	return value.As4()
+}
+
+func (f *datagramFields) err() error {
+	var missing error
+	if len(f.missing) > 0 {
+		missing = fmt.Errorf("missing %s: a datagram replaces a whole group of values", strings.Join(f.missing, ", "))
+	}
+	return errors.Join(missing, errors.Join(f.problems...))
+}
+
+func triggerContents(d datagram.Datagram) string {
+	var parts []string
+	if d.QPValid {
+		parts = append(parts, "QP information")
+	}
+	switch {
+	case d.Start:
+		parts = append(parts, fmt.Sprintf("a start of %d bytes", d.Transfer.Length))
+	case d.TransferValid:
+		parts = append(parts, "a transfer's values, without --start,")
+	}
+	return strings.Join(parts, " and ")
+}
