@@ -1,0 +1,91 @@
+package testbed
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+
+	"github.com/roced/roced/internal/testenv"
+)
+
+// The indices of rxe0's GIDs, as perftest's -x takes them.
+const (
+	GIDIPv4 = 1
+	GIDIPv6 = 2
+)
+
+// GID returns the index of rxe0's GID in one family.
+func GID(ipv6 bool) int {
+	if ipv6 {
+		return GIDIPv6
+	}
+	return GIDIPv4
+}
+
+// RxeProcess is a verbs program that has Soft-RoCE's code as its device rxe0. A host can run one at a time.
+type RxeProcess struct {
+	*Process
+	countersFile string
+}
+
+// RxeCounters are the counters that test/rxepeer/README.md describes.
+type RxeCounters struct {
+	SentPackets       uint64 `json:"sent_pkts"`
+	ReceivedPackets   uint64 `json:"rcvd_pkts"`
+	DuplicateRequests uint64 `json:"duplicate_request"`
+	OutOfSequence     uint64 `json:"out_of_seq_request"`
+	ReceivedRNRNaks   uint64 `json:"rcvd_rnr_err"`
+	SentRNRNaks       uint64 `json:"send_rnr_err"`
+	ReceivedSeqNaks   uint64 `json:"rcvd_seq_err"`
+	Retries           uint64 `json:"completer_retry_err"`
+	RetriesExceeded   uint64 `json:"retry_exceeded_err"`
+	ICRCErrors        uint64 `json:"icrc_errors"`
+	UDPErrors         uint64 `json:"udp_errors"`
+	WirePackets       uint64 `json:"wire_rcvd_pkts"`
+	WireOverflows     uint64 `json:"wire_rx_overflows"`
+	WireDropped       uint64 `json:"wire_tx_dropped"`
+}
+
+func rxepeerScript(name string) string {
+	return filepath.Join(testenv.ModuleRoot(), "test", "rxepeer", name)
+}
+
+// buildRxe runs outside the namespaces, where apt can reach the network.
+var buildRxe = sync.OnceValue(func() error {
+	if output, err := exec.Command(rxepeerScript("build")).CombinedOutput(); err != nil {
+		return fmt.Errorf("build rxepeer: %w\n%s", err, output)
+	}
+	return nil
+})
+
+// StartRxe starts a verbs program, such as ib_write_bw, on the host's interface.
+func (h *Host) StartRxe(program string, arguments ...string) *RxeProcess {
+	h.t.Helper()
+	return h.startRxe(rxeCommand(program, arguments...))
+}
+
+func rxeCommand(program string, arguments ...string) *exec.Cmd {
+	return exec.Command(rxepeerScript("run"), append([]string{Interface, program}, arguments...)...)
+}
+
+func (h *Host) startRxe(cmd *exec.Cmd) *RxeProcess {
+	h.t.Helper()
+	must(h.t, buildRxe())
+	file := filepath.Join(h.t.TempDir(), "counters.json")
+	cmd.Env = append(os.Environ(), "RXE_PEER_STATS="+file)
+	return &RxeProcess{Process: h.StartCommand(cmd), countersFile: file}
+}
+
+// Counters waits for the program to exit, which is when it writes them. A killed program writes none.
+func (p *RxeProcess) Counters() (counters RxeCounters) {
+	t := p.host.t
+	t.Helper()
+	p.Wait()
+	data, err := os.ReadFile(p.countersFile)
+	must(t, err)
+	must(t, json.Unmarshal(data, &counters))
+	return counters
+}
