@@ -1,0 +1,81 @@
+package perftest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/route"
+)
+
+// meet makes the TCP connection, on the named interface only. A server takes one client.
+func meet(ctx context.Context, o Options, interfaceName string, listening func(port uint16)) (net.Conn, error) {
+	bindToDevice := func(_, _ string, raw syscall.RawConn) (err error) {
+		if closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), interfaceName) }); closed != nil {
+			return closed
+		}
+		return err
+	}
+	address := net.JoinHostPort(strings.Trim(o.Host, "[]"), strconv.Itoa(int(o.Port)))
+	if o.client() {
+		conn, err := (&net.Dialer{Timeout: StepTimeout, Control: bindToDevice}).DialContext(ctx, "tcp", address)
+		if errors.Is(err, unix.ECONNREFUSED) {
+			err = fmt.Errorf("%w (start the server first)", err)
+		}
+		return conn, err
+	}
+	listener, err := (&net.ListenConfig{Control: bindToDevice}).Listen(ctx, "tcp", address)
+	if errors.Is(err, unix.EADDRINUSE) {
+		return nil, fmt.Errorf("%w (stop the other server, or give both ends another -p)", err)
+	} else if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	listening(listener.Addr().(*net.TCPAddr).AddrPort().Port())
+	conn, err := listener.Accept()
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return conn, err
+}
+
+// checkAddress refuses, before any peer is kept waiting, an address that the interface lacks.
+func (o Options) checkAddress(port route.Port) error {
+	if !o.Address.IsValid() && !o.IPv6 {
+		return nil
+	}
+	_, err := o.localAddress(port, netip.Addr{})
+	return err
+}
+
+// localAddress picks our RoCE address. tcp is our end of the TCP connection.
+func (o Options) localAddress(port route.Port, tcp netip.Addr) (netip.Addr, error) {
+	var ours []netip.Addr
+	for _, prefix := range port.Addresses {
+		ours = append(ours, prefix.Addr())
+	}
+	wanted := tcp.Unmap().WithZone("")
+	if o.Address.IsValid() {
+		wanted = o.Address.Unmap().WithZone("")
+	} else if o.IPv6 && !wanted.Is6() {
+		for _, kind := range []func(netip.Addr) bool{netip.Addr.IsGlobalUnicast, netip.Addr.IsLinkLocalUnicast} {
+			if i := slices.IndexFunc(ours, func(a netip.Addr) bool { return a.Is6() && kind(a) }); i >= 0 {
+				return ours[i], nil
+			}
+		}
+		return netip.Addr{}, fmt.Errorf("%s has no IPv6 address: add one, or leave out --ipv6", port.Name)
+	}
+	if !slices.Contains(ours, wanted) {
+		return netip.Addr{}, fmt.Errorf("%v is not an address of %s: give --address with one of %v", wanted, port.Name, ours)
+	}
+	return wanted, nil
+}

@@ -1,0 +1,111 @@
+package perftest
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+
+	"github.com/roced/roced/internal/bth"
+)
+
+const (
+	ourCycleBuffer = 4096
+	ourCacheLine   = 64
+)
+
+// agree performs the steps that all eight programs begin with. mtu is the largest that this end takes.
+func agree(ctx context.Context, c *channel, options Options, mtu bth.MTU) (plan, error) {
+	p := plan{Options: options}
+	message, err := c.swap(ctx, "the version", ourVersion.encode())
+	if err != nil {
+		return p, err
+	}
+	if p.peerVersion, err = parseVersion(message); err != nil {
+		return p, err
+	}
+	if p.cycleBuffer, err = agreeOnLarger(ctx, c, "the page size", ourCycleBuffer, MaxCycleBuffer); err != nil {
+		return p, err
+	}
+	if p.cacheLine, err = agreeOnLarger(ctx, c, "the cache line size", ourCacheLine, MaxCacheLine); err != nil {
+		return p, err
+	}
+	if p.mtu, err = agreeOnMTU(ctx, c, mtu); err != nil {
+		return p, err
+	}
+	switch {
+	case p.peerVersion < negotiatingVersion:
+		return p, p.check()
+	case c.client:
+		return p, propose(ctx, c, p)
+	}
+	return follow(ctx, c, p)
+}
+
+func agreeOnLarger(ctx context.Context, c *channel, step string, ours, most int) (int, error) {
+	message, err := c.swap(ctx, step, binary.BigEndian.AppendUint32(nil, uint32(ours)))
+	if err != nil {
+		return 0, err
+	}
+	theirs := int(int32(binary.BigEndian.Uint32(message)))
+	return max(ours, theirs), within(step+" at the peer", theirs, 0, most)
+}
+
+// agreeOnMTU swaps a digit, 1 for 256 up to 5 for 4096. Like perftest, it ignores any other.
+func agreeOnMTU(ctx context.Context, c *channel, ours bth.MTU) (bth.MTU, error) {
+	digit := '1' + byte(bits.TrailingZeros(uint(ours/bth.MinMTU)))
+	message, err := c.swap(ctx, "the MTU", []byte{digit, 0})
+	if err != nil {
+		return 0, err
+	}
+	if theirs := message[0]; theirs >= '1' && theirs < digit {
+		return bth.MinMTU << (theirs - '1'), nil
+	}
+	return ours, nil
+}
+
+const negotiationStep = "the test's parameters"
+
+// propose is the client's side of the negotiation.
+func propose(ctx context.Context, c *channel, p plan) error {
+	if err := p.check(); err != nil {
+		return err
+	}
+	size := negotiationSize
+	if p.ShortNegotiation {
+		size = shortNegotiationSize
+	}
+	if err := c.write(negotiationStep, p.parameters().encode(size)); err != nil {
+		return err
+	}
+	record, err := c.read(ctx, negotiationStep, shortNegotiationSize, negotiationSize)
+	if err != nil {
+		return err
+	}
+	if len(record) < size {
+		return fmt.Errorf("the server was built without the mlx5 headers, and takes %d bytes of parameters: add --short-negotiation", len(record))
+	}
+	theirs, err := parseParameters(record, p.peerVersion)
+	if err != nil {
+		return err
+	}
+	return p.parameters().same(theirs)
+}
+
+// follow is the server's side of the negotiation: it runs what the client asks for, within the limits.
+func follow(ctx context.Context, c *channel, p plan) (plan, error) {
+	record, err := c.read(ctx, negotiationStep, shortNegotiationSize, negotiationSize)
+	if err != nil {
+		return p, err
+	}
+	theirs, err := parseParameters(record, p.peerVersion)
+	if err != nil {
+		return p, err
+	}
+	followed, err := p.following(theirs)
+	if err != nil {
+		_ = c.write(negotiationStep, p.parameters().encode(len(record))) // so that the client names the difference too
+		return p, err
+	}
+	return followed, c.write(negotiationStep, followed.parameters().encode(len(record)))
+}
