@@ -17,6 +17,7 @@ type commandLine struct {
 	Version kong.VersionFlag `help:"Print the version and exit."`
 
 	Trigger triggerCommand `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
+	Decode  decodeCommand  `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`
 }
 
 func main() {
