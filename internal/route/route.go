@@ -53,8 +53,10 @@ type Table interface {
 	Resolve(ctx context.Context, source, destination netip.Addr) (Hop, error)
 	// Doubt says that a hop has stopped answering, so that the kernel checks the neighbour again: it
 	// sees none of our traffic and would not notice by itself. A new answer shows on Changes.
+	// Doubt does not block, and acts at most once a second for each neighbour.
 	Doubt(hop Hop)
-	// Changes signals that Port or an earlier Resolve may now answer differently. Signals merge.
+	// Changes signals that Port or an earlier Resolve may now answer differently. Signals merge, and
+	// each reaches one receiver.
 	Changes() <-chan struct{}
 	// Close stops following the interface.
 	Close() error
