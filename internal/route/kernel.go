@@ -131,7 +131,7 @@ func (t *kernelTable) Resolve(ctx context.Context, source, destination netip.Add
 		err := t.whileOpen(func() error {
 			p, err := t.path(ends{source, destination})
 			if hop = p.hop; err == nil && p.next.addr.IsValid() {
-				hop.NextMAC, news, err = t.neighbourMAC(p.next, deadline)
+				hop.NextMAC, news, err = t.neighbourMAC(ctx, p.next, deadline)
 			}
 			return err
 		})
@@ -143,9 +143,8 @@ func (t *kernelTable) Resolve(ctx context.Context, source, destination netip.Add
 		select {
 		case <-news:
 		case <-t.closed:
-		case <-time.After(min(askInterval, time.Until(deadline))):
 		case <-ctx.Done():
-			return Hop{}, fmt.Errorf("%w: gave up on %v: %w", ErrNoNeighbour, destination, ctx.Err())
+		case <-time.After(min(askInterval, time.Until(deadline))):
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -46,7 +47,7 @@ type neighbour struct {
 }
 
 // neighbourMAC returns the next hop's MAC or, if it is worth waiting for, a channel that announces news.
-func (t *kernelTable) neighbourMAC(next nextHop, deadline time.Time) (MAC, <-chan struct{}, error) {
+func (t *kernelTable) neighbourMAC(ctx context.Context, next nextHop, deadline time.Time) (MAC, <-chan struct{}, error) {
 	n := t.neighbours[next]
 	if n == nil {
 		n = &neighbour{news: make(chan struct{})}
@@ -59,14 +60,16 @@ func (t *kernelTable) neighbourMAC(next nextHop, deadline time.Time) (MAC, <-cha
 			return MAC{}, nil, err
 		}
 	}
+	if !n.known && ctx.Err() == nil && time.Now().Before(deadline) {
+		return MAC{}, n.news, nil
+	}
+	n.reported = true
 	switch {
 	case n.known:
-		n.reported = true
 		return n.mac, nil, nil
-	case time.Now().Before(deadline):
-		return MAC{}, n.news, nil
+	case ctx.Err() != nil:
+		return MAC{}, nil, fmt.Errorf("%w: stopped waiting for %v: %w", ErrNoNeighbour, next.addr, ctx.Err())
 	default:
-		n.reported = true
 		return MAC{}, nil, fmt.Errorf("%w: nothing from %v on %s in %v (check the address and that the peer is up)",
 			ErrNoNeighbour, next.addr, t.port.Load().Name, neighbourTimeout)
 	}
