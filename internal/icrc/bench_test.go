@@ -2,8 +2,10 @@ package icrc
 
 import (
 	"hash/crc32"
+	"slices"
 	"strconv"
 	"testing"
+	"time"
 )
 
 var sink State
@@ -38,12 +40,26 @@ func BenchmarkCopy(b *testing.B) {
 	})
 }
 
-// BenchmarkStandardLibrary is slicing-by-8's baseline when run with GODEBUG=cpu.pclmulqdq=off.
-func BenchmarkStandardLibrary(b *testing.B) {
+// BenchmarkSlicing needs GODEBUG=cpu.pclmulqdq=off, so that hash/crc32 slices too. The two take turns and
+// the median ratio is reported, so that a noisy machine treats them alike.
+func BenchmarkSlicing(b *testing.B) {
 	eachSize(b, func(b *testing.B, _, src []byte) {
+		var ratios []float64
 		for b.Loop() {
-			sink = State(crc32.Update(uint32(sink), crc32.IEEETable, src))
+			start := time.Now()
+			for range 100 {
+				sink = updateSlicing(sink, src)
+			}
+			ours := time.Since(start)
+			for range 100 {
+				sink = State(crc32.Update(uint32(sink), crc32.IEEETable, src))
+			}
+			ratios = append(ratios, float64(time.Since(start)-ours)/float64(ours))
 		}
+		slices.Sort(ratios)
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(0, "MB/s")
+		b.ReportMetric(ratios[len(ratios)/2], "times-as-fast")
 	})
 }
 
