@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/hex"
+	"flag"
 	"hash/crc32"
 	"math/rand/v2"
 	"strings"
@@ -11,6 +12,13 @@ import (
 
 	"pgregory.net/rapid"
 )
+
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil { // the command line may choose another
+		panic(err)
+	}
+	m.Run()
+}
 
 // eachKernel runs body as a subtest or sub-benchmark with each kernel that the processor has.
 func eachKernel[T interface{ Run(string, func(T)) bool }](t T, body func(T)) {
