@@ -1,0 +1,194 @@
+// Package device is the one way into the engine: verbs on a NIC. Control verbs may be called from any
+// goroutine and run on the engine's loop, between batches. Posting and polling touch only the rings;
+// each queue takes one goroutine at a time on its user's side.
+package device
+
+import (
+	"context"
+	cryptorand "crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/route"
+)
+
+// Errors from any verb.
+var (
+	ErrClosed = errors.New("the device or the object is closed")
+	ErrInUse  = errors.New("the object is in use: close what was made on it first")
+)
+
+// Config sets up a device.
+type Config struct {
+	// Interface and Backend are Open's.
+	Interface string
+	Backend   string
+	// MTU caps the path MTU. Zero is the largest that the link carries.
+	MTU     bth.MTU
+	Offload nic.Offload
+	NoECN   bool
+	// RateLimit caps each queue pair that sets no limit of its own, in bits a second. Zero is none.
+	RateLimit float64
+	// CPUs are where the loop may run. Empty is anywhere.
+	CPUs []int
+	// Seed makes numbers and keys repeat from run to run. Zero, for all but tests, makes them unguessable.
+	Seed uint64
+	Log  *zap.Logger
+}
+
+// Device is a software RoCE card on one interface.
+type Device struct {
+	config Config
+	link   link.Link // beneath any wrapper
+	routes route.Table
+
+	// The loop's.
+	nic     *nic.NIC
+	random  *rand.Rand
+	port    route.Port
+	mtu     bth.MTU
+	drivers []*driver
+	numbers uint32 // names completion queues and shared receive queues
+
+	stepped  bool
+	calls    chan func()
+	called   atomic.Bool
+	waking   sync.RWMutex // keeps a wake-up off a link that is closing
+	stopping bool
+	stopped  chan struct{}
+	cancel   context.CancelFunc
+	workers  sync.WaitGroup
+
+	events     chan qp.Event
+	toLog      chan qp.Event
+	lostEvents uint64
+}
+
+// Open starts a device on an interface of the calling thread's network namespace.
+func Open(config Config) (*Device, error) {
+	routes, err := route.Open(config.Interface)
+	if err != nil {
+		return nil, err
+	}
+	l, err := link.Open(link.Config{Interface: config.Interface, Backend: config.Backend})
+	if err != nil {
+		return nil, errors.Join(err, routes.Close())
+	}
+	return New(l, routes, config)
+}
+
+// New starts a device on a link. It takes over the link and the routes, also when it fails.
+func New(l link.Link, routes route.Table, config Config) (*Device, error) {
+	d, err := NewStepped(l, routes, config)
+	if err != nil {
+		return nil, err
+	}
+	d.stepped = false
+	var ctx context.Context
+	ctx, d.cancel = context.WithCancel(context.Background())
+	started := make(chan error)
+	go d.loop(started)
+	if err := <-started; err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	d.workers.Go(func() { d.follow(ctx) })
+	d.workers.Go(func() { d.logEvents(ctx) })
+	return d, nil
+}
+
+// NewStepped makes a device with no goroutine and no clock. Its one user calls Step, and any verb
+// between steps. It does not follow route changes.
+func NewStepped(l link.Link, routes route.Table, config Config) (*Device, error) {
+	if config.Log == nil {
+		config.Log = zap.NewNop()
+	}
+	var seed [32]byte
+	if binary.LittleEndian.PutUint64(seed[:], config.Seed); config.Seed == 0 {
+		_, _ = cryptorand.Read(seed[:]) // never fails
+	}
+	d := &Device{
+		config: config, link: l, routes: routes, random: rand.New(rand.NewChaCha8(seed)), stepped: true,
+		calls: make(chan func(), 64), stopped: make(chan struct{}), cancel: func() {},
+		events: make(chan qp.Event, MaxEvents), toLog: make(chan qp.Event, loggedPerSecond),
+	}
+	d.nic = nic.New(l, nic.Config{
+		Offload: config.Offload, NoECN: config.NoECN, Random: d.random, Report: d.report,
+		Silent: func(p *nic.Path) { routes.Doubt(p.Hop()) },
+	})
+	d.port = routes.Port()
+	d.mtu = d.mtuWithin(d.port.MTU)
+	if err := errors.Join(d.checkMTU(), d.nic.SetAddresses(addressesOf(d.port))); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func (d *Device) checkMTU() error {
+	switch want := d.config.MTU; {
+	case want != 0 && !want.Valid():
+		return fmt.Errorf("the path MTU cannot be %d: use 256, 512, 1024, 2048 or 4096", want)
+	case d.mtu < max(want, bth.MinMTU):
+		want = max(want, bth.MinMTU)
+		return fmt.Errorf("path MTU %d needs a link MTU of %d, and %s has %d: raise that, or use a smaller path MTU",
+			want, int(want)+bth.LinkOverhead, d.port.Name, d.port.MTU)
+	}
+	return nil
+}
+
+// mtuWithin returns the largest path MTU that the link, a route's MTU and the configuration allow.
+func (d *Device) mtuWithin(routeMTU int) bth.MTU {
+	const taggedEthernet = 18
+	mtu := bth.MTUWithin(min(routeMTU, d.link.Info().MaxFrame-taggedEthernet))
+	if d.config.MTU != 0 {
+		return min(mtu, d.config.MTU)
+	}
+	return mtu
+}
+
+// Close stops the device and releases the interface. Work in progress ends without completions.
+func (d *Device) Close() error {
+	d.waking.Lock()
+	again := d.stopping
+	d.stopping = true
+	d.waking.Unlock()
+	if again {
+		<-d.stopped
+		return nil
+	}
+	d.cancel()
+	if d.stepped {
+		close(d.stopped)
+	} else {
+		d.stop()
+	}
+	d.workers.Wait()
+	return errors.Join(d.nic.Close(), d.link.Close(), d.routes.Close())
+}
+
+// Port returns the interface's state.
+func (d *Device) Port() route.Port { return d.routes.Port() }
+
+// MTU returns the largest path MTU that a queue pair may use now.
+func (d *Device) MTU() bth.MTU { return d.mtuWithin(d.Port().MTU) }
+
+// RandomPSN returns a first PSN that nobody can guess.
+func (d *Device) RandomPSN() (psn bth.PSN) {
+	_ = d.do(func() error { psn = bth.PSN(d.random.Uint32()) & bth.MaxPSN; return nil })
+	return psn
+}
+
+// WrapLink runs wrap on the loop with the device's own link, and uses the link that it returns: a wrapper,
+// or the bare link again. A wrapper's Wait must end on the bare link's Wake. It is never closed.
+func (d *Device) WrapLink(wrap func(bare link.Link) link.Link) error {
+	return d.do(func() error { d.nic.SetLink(wrap(d.link)); return nil })
+}

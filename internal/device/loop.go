@@ -1,0 +1,170 @@
+package device
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/clock"
+)
+
+const (
+	// spin is how long the loop polls after its last work. Waking from sleep costs tens of microseconds.
+	spin = 300 * time.Microsecond
+	// driverNap is the longest sleep while a driver runs, since a driver may be watching the time.
+	driverNap = time.Millisecond
+)
+
+// Step runs a stepped device once, and reports whether there was anything to do.
+func (d *Device) Step(now clock.Instant) bool { return d.nic.Poll(now) }
+
+// Deadline returns when an idle stepped device needs its next Step.
+func (d *Device) Deadline() clock.Instant { return d.nic.Deadline() }
+
+func (d *Device) loop(started chan<- error) {
+	defer close(d.stopped)
+	err := pin(d.config.CPUs)
+	if started <- err; err != nil {
+		return
+	}
+	for lastBusy := clock.Now(); ; {
+		if d.called.Load() && !d.runCalls() {
+			return
+		}
+		now := clock.Now()
+		busy := d.nic.Receive(now)
+		if len(d.drivers) > 0 {
+			d.drive(now)
+		}
+		if d.nic.Transmit(now) || busy {
+			lastBusy = now
+		} else if now.Sub(lastBusy) > spin {
+			d.sleep(now)
+		}
+	}
+}
+
+// pin leaves the thread locked, so that it ends with the loop instead of serving other goroutines.
+func pin(cpus []int) error {
+	if len(cpus) == 0 {
+		return nil
+	}
+	var set unix.CPUSet
+	for _, cpu := range cpus {
+		if cpu >= 0 {
+			set.Set(cpu)
+		}
+	}
+	runtime.LockOSThread()
+	if err := unix.SchedSetaffinity(0, &set); err != nil {
+		return fmt.Errorf("pin the loop to CPU %v: %w (name one that is online and allowed; see lscpu)", cpus, err)
+	}
+	return nil
+}
+
+func (d *Device) sleep(now clock.Instant) {
+	deadline := d.nic.Deadline()
+	if len(d.drivers) > 0 {
+		deadline = min(deadline, now.Add(driverNap))
+	}
+	if d.nic.Doorbell.Doze() && !d.called.Load() {
+		d.nic.Link().Wait(deadline)
+	}
+	d.nic.Doorbell.Rouse()
+}
+
+func (d *Device) wake() {
+	d.waking.RLock()
+	defer d.waking.RUnlock()
+	if !d.stopping {
+		d.link.Wake()
+	}
+}
+
+// runCalls runs the calls that are waiting, and reports false for the nil one that stops the loop.
+func (d *Device) runCalls() bool {
+	d.called.Store(false)
+	for range len(d.calls) {
+		call := <-d.calls
+		if call == nil {
+			return false
+		}
+		call()
+	}
+	return true
+}
+
+func (d *Device) stop() {
+	d.called.Store(true)
+	d.link.Wake() // makes room, if other callers have filled the channel
+	select {
+	case d.calls <- nil:
+		d.called.Store(true)
+		d.link.Wake()
+		<-d.stopped
+	case <-d.stopped:
+	}
+}
+
+// do runs f on the loop and waits for it.
+func (d *Device) do(f func() error) error {
+	if d.stepped {
+		return f()
+	}
+	result := make(chan error, 1)
+	select {
+	case d.calls <- func() { result <- f() }:
+	case <-d.stopped:
+		return ErrClosed
+	}
+	d.called.Store(true)
+	d.wake()
+	select {
+	case err := <-result:
+		return err
+	case <-d.stopped:
+		return ErrClosed
+	}
+}
+
+type driver struct {
+	step   func(now clock.Instant) (done bool, err error)
+	result chan error
+}
+
+// Drive calls step on the engine's own loop, between each receive and the transmit that follows, until it
+// is done or fails. One thread then does the program's work and the NIC's. A step may post and poll; it
+// must not block or call a control verb.
+func (d *Device) Drive(ctx context.Context, step func(now clock.Instant) (done bool, err error)) error {
+	dr := &driver{step, make(chan error, 1)}
+	if err := d.do(func() error { d.drivers = append(d.drivers, dr); return nil }); err != nil {
+		return err
+	}
+	select {
+	case err := <-dr.result:
+		return err
+	case <-d.stopped:
+		return ErrClosed
+	case <-ctx.Done():
+		_ = d.do(func() error { d.dismiss(dr); return nil }) // a closed device runs no step either
+		return context.Cause(ctx)
+	}
+}
+
+func (d *Device) drive(now clock.Instant) {
+	for i := len(d.drivers) - 1; i >= 0; i-- {
+		dr := d.drivers[i]
+		if done, err := dr.step(now); done || err != nil {
+			d.dismiss(dr)
+			dr.result <- err
+		}
+	}
+}
+
+func (d *Device) dismiss(dr *driver) {
+	d.drivers = slices.DeleteFunc(d.drivers, func(other *driver) bool { return other == dr })
+}

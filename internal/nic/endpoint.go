@@ -1,0 +1,125 @@
+package nic
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/dcqcn"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
+)
+
+// MaxQPs bounds the queue pairs of a NIC.
+const MaxQPs = queue.Slots
+
+// ErrQPNTaken says that a chosen queue pair number belongs to another queue pair.
+var ErrQPNTaken = errors.New("the queue pair number is in use")
+
+// Endpoint is a queue pair with its place in the NIC.
+type Endpoint struct {
+	*qp.QP
+	Pacer dcqcn.Pacer
+
+	slot   uint16
+	path   *Path // nil on UD, and before RTR
+	groups []netip.Addr
+	timer  clock.Timer
+
+	next     *Endpoint // in the line that it stands in
+	standsIn *line
+	acking   bool
+	paced    bool // waiting for its timer
+
+	charged  int // packets that count against the peer's budget
+	epoch    uint32
+	admitted bool // it has waited for the budget, and goes next
+
+	cnpDue bool
+	cnpAt  clock.Instant // no CNP before this
+
+	timeouts uint64 // the count last seen in Stats
+}
+
+// Slot returns the endpoint's doorbell slot.
+func (e *Endpoint) Slot() uint16 { return e.slot }
+
+// Path returns the way to the connected peer, or nil.
+func (e *Endpoint) Path() *Path { return e.path }
+
+// Add makes a queue pair. With a number of zero it draws a random one.
+func (n *NIC) Add(config qp.Config) (*Endpoint, error) {
+	switch {
+	case len(n.endpoints) >= MaxQPs:
+		return nil, fmt.Errorf("the device has its limit of %d queue pairs: close some", MaxQPs)
+	case config.Number == 0:
+		for config.Number.Reserved() || n.endpoints[config.Number] != nil {
+			config.Number = bth.QPN(n.config.Random.Uint32N(uint32(bth.MulticastQPN)))
+		}
+	case config.Number.Reserved():
+		return nil, fmt.Errorf("queue pair number %#x is reserved: use 2 to 0xfffffe", uint32(config.Number))
+	case n.endpoints[config.Number] != nil:
+		return nil, ErrQPNTaken
+	}
+	e := &Endpoint{QP: n.Engine.New(config)}
+	e.timer.Fire = func(now clock.Instant) { n.tick(e, now) }
+	if last := len(n.freeSlots) - 1; last >= 0 {
+		e.slot, n.freeSlots = n.freeSlots[last], n.freeSlots[:last]
+	} else {
+		e.slot, n.slots = uint16(len(n.slots)), append(n.slots, nil)
+	}
+	n.slots[e.slot], n.endpoints[config.Number] = e, e
+	return e, nil
+}
+
+// Remove ends a queue pair without completions.
+func (n *NIC) Remove(e *Endpoint) error {
+	var err error
+	for len(e.groups) > 0 {
+		err = errors.Join(err, n.Leave(e, e.groups[0]))
+	}
+	// RESET has nothing to send, so the endpoint drops out of any line when its turn comes.
+	err = errors.Join(err, e.Modify(&qp.Attributes{State: queue.Reset}, qp.SetState, 0))
+	n.SetPath(e, nil)
+	n.Engine.Timers.Stop(&e.timer)
+	e.Close()
+	delete(n.endpoints, e.Number)
+	n.slots[e.slot], n.freeSlots, n.lastEndpoint = nil, append(n.freeSlots, e.slot), nil
+	return err
+}
+
+// Endpoints returns every queue pair, in slot order.
+func (n *NIC) Endpoints() []*Endpoint {
+	return slices.DeleteFunc(slices.Clone(n.slots), func(e *Endpoint) bool { return e == nil })
+}
+
+// SetPath connects a queue pair to a path from NewPath, or to none, and releases the one it had.
+func (n *NIC) SetPath(e *Endpoint, path *Path) {
+	if e.path != nil {
+		n.refund(e, 0)
+		e.path.peer.dropTrial(e)
+		n.ReleasePath(e.path)
+	}
+	e.path, e.cnpDue = path, false
+}
+
+// line is a queue of endpoints. Each stands in one line at most.
+type line struct{ first, last *Endpoint }
+
+func (l *line) push(e *Endpoint) {
+	if e.standsIn = l; l.first == nil {
+		l.first = e
+	} else {
+		l.last.next = e
+	}
+	l.last = e
+}
+
+func (l *line) pop() *Endpoint {
+	e := l.first
+	l.first, e.next, e.standsIn = e.next, nil, nil
+	return e
+}

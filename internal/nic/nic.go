@@ -1,0 +1,141 @@
+// Package nic is the engine's step function. It takes frames from a link, finds their queue pairs,
+// fires timers and frames what the queue pairs send. One goroutine owns a NIC; no packet costs a lock, an
+// allocation or a system call of its own.
+package nic
+
+import (
+	"math/rand/v2"
+	"net/netip"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
+)
+
+const (
+	receiveBatch = 64
+	// maxTimerDeferrals bounds the steps for which a flood can keep timers from firing.
+	maxTimerDeferrals = 256
+	loopbackRing      = 1 << 20
+)
+
+// Config sets up a NIC.
+type Config struct {
+	Offload Offload
+	// NoECN leaves packets unmarked, so that a congested switch drops them instead.
+	NoECN  bool
+	Random *rand.Rand
+	Report func(qp.Event)
+	// Silent is told of a path whose peer has stopped answering.
+	Silent func(*Path)
+}
+
+// NIC is one port and its queue pairs.
+type NIC struct {
+	Engine   qp.Engine
+	Doorbell queue.Doorbell
+
+	config   Config
+	counters Counters
+	wire     framer
+	loopback framer // made for the first path to one of our own addresses
+
+	endpoints map[bth.QPN]*Endpoint
+	slots     []*Endpoint
+	freeSlots []uint16
+	handles   map[uint32]*Path
+	peers     map[netip.Addr]*peer
+	ours      map[netip.Addr]bool
+	groups    map[netip.Addr][]*Endpoint
+
+	frames       [receiveBatch]link.Frame
+	arrival      arrival
+	lastEndpoint *Endpoint // packets come in runs
+	lastOurs     netip.Addr
+	backlogged   bool // the last receive filled its batch
+	deferrals    int
+
+	rung    []uint16
+	ready   line
+	acking  []*Endpoint
+	serving *Endpoint
+	// turnBytes counts what the endpoint being served has sent.
+	turnBytes int
+	now       clock.Instant
+	cnp       [bth.Size + bth.CNPPayload]byte
+	cnpPath   Path
+}
+
+// New makes a NIC on a link, which stays the caller's to close.
+func New(l link.Link, config Config) *NIC {
+	n := &NIC{
+		config:    config,
+		endpoints: map[bth.QPN]*Endpoint{},
+		handles:   map[uint32]*Path{},
+		peers:     map[netip.Addr]*peer{},
+		groups:    map[netip.Addr][]*Endpoint{},
+	}
+	n.Engine = qp.Engine{Keys: mr.NewTable(config.Random), Wire: (*wire)(n), Report: config.Report}
+	n.wire.attach(l, &n.counters)
+	return n
+}
+
+// Link returns the link in use.
+func (n *NIC) Link() link.Link { return n.wire.link }
+
+// SetLink swaps the link between steps, to put a wrapper around it or take one away.
+func (n *NIC) SetLink(l link.Link) { n.wire.attach(l, &n.counters) }
+
+// Close releases the NIC's own resources.
+func (n *NIC) Close() error {
+	if n.loopback.link == nil {
+		return nil
+	}
+	return n.loopback.link.Close()
+}
+
+// Poll is one step: Receive, then Transmit. It reports whether there was anything to do.
+func (n *NIC) Poll(now clock.Instant) bool {
+	received := n.Receive(now)
+	return n.Transmit(now) || received
+}
+
+// Receive takes one batch of frames, and reports whether there were any.
+func (n *NIC) Receive(now clock.Instant) bool {
+	n.now = now
+	count := n.receiveFrom(n.wire.link, false)
+	n.backlogged = count == receiveBatch
+	if n.loopback.link != nil {
+		count += n.receiveFrom(n.loopback.link, true)
+	}
+	return count > 0
+}
+
+// Transmit answers the doorbell, fires timers and sends one batch. It reports whether it sent anything or
+// has more to send.
+func (n *NIC) Transmit(now clock.Instant) bool {
+	n.now = now
+	n.rung = n.Doorbell.Answer(n.rung[:0])
+	for _, slot := range n.rung {
+		if int(slot) < len(n.slots) && n.slots[slot] != nil {
+			n.Review(n.slots[slot])
+		}
+	}
+	// After a stall the answer that a timer waits for may be in the receive ring already.
+	if n.deferrals++; !n.backlogged || n.deferrals > maxTimerDeferrals {
+		n.deferrals = 0
+		n.Engine.Timers.Run(now)
+	}
+	busy := n.serve()
+	busy = n.wire.flush(now) || busy
+	if n.loopback.link != nil {
+		busy = n.loopback.flush(now) || busy
+	}
+	return busy
+}
+
+// Deadline returns when an idle NIC must be polled, if no frame arrives and no doorbell rings.
+func (n *NIC) Deadline() clock.Instant { return n.Engine.Timers.Next() }

@@ -1,0 +1,52 @@
+package qp
+
+// Counters add up over all queue pairs. Names that ConnectX uses keep its meaning.
+type Counters struct {
+	// As responder.
+	RxWriteRequests         uint64 `json:"rx_write_requests"`
+	RxSendRequests          uint64 `json:"rx_send_requests"`
+	RxReadRequests          uint64 `json:"rx_read_requests"`
+	RxAtomicRequests        uint64 `json:"rx_atomic_requests"`
+	OutOfSequence           uint64 `json:"out_of_sequence"`   // packets ahead of the expected PSN
+	DuplicateRequest        uint64 `json:"duplicate_request"` // packets behind it
+	ForgottenRequest        uint64 `json:"forgotten_request"` // duplicate READs and atomics that cannot be replayed
+	OutOfBuffer             uint64 `json:"out_of_buffer"`     // messages that found no receive
+	RespInvalidRequest      uint64 `json:"resp_invalid_request"`
+	RespRemoteAccessErrors  uint64 `json:"resp_remote_access_errors"`
+	RespLocalLengthError    uint64 `json:"resp_local_length_error"`
+	RespOperationalErrors   uint64 `json:"resp_operational_errors"`
+	RespCQEError            uint64 `json:"resp_cqe_error"`
+	RespCQEFlushError       uint64 `json:"resp_cqe_flush_error"`
+	AbandonedMessagePackets uint64 `json:"abandoned_message_packets"` // UC: the rest of a broken message
+
+	// As requester.
+	RetransmittedPackets uint64 `json:"retransmitted_packets"`
+	Probes               uint64 `json:"probes"`
+	PacketSeqErr         uint64 `json:"packet_seq_err"`      // sequence NAKs received
+	ImpliedNakSeqErr     uint64 `json:"implied_nak_seq_err"` // gaps in READ and atomic responses
+	RNRNakRetryErr       uint64 `json:"rnr_nak_retry_err"`   // RNR NAKs received
+	LocalAckTimeoutErr   uint64 `json:"local_ack_timeout_err"`
+	StaleResponse        uint64 `json:"stale_response"` // outside the outstanding PSNs, or after a gap
+	ReqCQEError          uint64 `json:"req_cqe_error"`
+	ReqCQEFlushError     uint64 `json:"req_cqe_flush_error"`
+
+	// Packets that a queue pair does not take.
+	WrongTransport uint64 `json:"wrong_transport"`
+	WrongState     uint64 `json:"wrong_state"`
+	WrongQKey      uint64 `json:"wrong_qkey"`
+
+	MTUMismatch uint64 `json:"mtu_mismatch"`
+	CQOverflow  uint64 `json:"cq_overflow"`
+}
+
+// Stats count one queue pair's traffic. Bytes are payload, each counted once.
+type Stats struct {
+	SentPackets          uint64 `json:"sent_packets"`
+	ReceivedPackets      uint64 `json:"received_packets"`
+	RetransmittedPackets uint64 `json:"retransmitted_packets"`
+	SentBytes            uint64 `json:"sent_bytes"`
+	ReceivedBytes        uint64 `json:"received_bytes"`
+	// AckedPackets counts the request PSNs that the peer has confirmed.
+	AckedPackets uint64 `json:"acked_packets"`
+	Timeouts     uint64 `json:"timeouts"`
+}

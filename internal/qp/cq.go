@@ -1,0 +1,95 @@
+package qp
+
+import (
+	"errors"
+	"time"
+
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/queue"
+)
+
+// ErrCQOverflow fails every queue pair that completes work on a full completion queue.
+var ErrCQOverflow = errors.New("the completion queue overflowed: poll it sooner, or make it deeper")
+
+// CQ is the engine's side of a completion queue.
+type CQ struct {
+	Queue *queue.CompletionQueue
+
+	engine     *Engine
+	number     uint32
+	notify     func(overflowed bool)
+	overflowed bool
+
+	// Moderation holds an event back until count completions have gathered or the period has passed.
+	count    int
+	period   time.Duration
+	gathered int
+	timer    clock.Timer
+	timing   bool
+}
+
+// NewCQ makes a completion queue that calls notify for each event it was armed for, and on overflow.
+func (e *Engine) NewCQ(number uint32, ring *queue.CompletionQueue, notify func(overflowed bool)) *CQ {
+	cq := &CQ{Queue: ring, engine: e, number: number, notify: notify}
+	cq.timer.Fire = cq.tick
+	return cq
+}
+
+// Moderate delays each event until count completions have gathered, or for the period at most. A count
+// below 2 or a period of zero turns moderation off.
+func (cq *CQ) Moderate(count int, period time.Duration) {
+	cq.count, cq.period = count, period
+	if cq.gathered > 0 {
+		cq.raise()
+	}
+}
+
+// Close cancels a delayed event.
+func (cq *CQ) Close() { cq.engine.Timers.Stop(&cq.timer) }
+
+func (cq *CQ) push(c *queue.Completion, solicited bool) bool {
+	if cq.overflowed {
+		return false
+	}
+	if !cq.Queue.Push(c) {
+		cq.overflowed = true
+		cq.engine.Counters.CQOverflow++
+		cq.engine.Report(Event{Kind: CQError, Number: cq.number, Err: ErrCQOverflow})
+		cq.notify(true)
+		return false
+	}
+	armed := cq.Queue.Armed()
+	if armed == queue.NextCompletion || armed == queue.NextSolicited && (solicited || c.Status != queue.Success) {
+		cq.gathered++
+		switch {
+		case cq.gathered >= cq.count || cq.period <= 0:
+			cq.raise()
+		case cq.gathered == 1:
+			cq.engine.Timers.FireBy(&cq.timer, 0) // to learn the time, which completing does not carry
+		}
+	}
+	return true
+}
+
+func (cq *CQ) tick(now clock.Instant) {
+	if cq.timing {
+		cq.raise()
+		return
+	}
+	cq.timing = true
+	cq.engine.Timers.FireBy(&cq.timer, now.Add(cq.period))
+}
+
+func (cq *CQ) raise() {
+	cq.gathered, cq.timing = 0, false
+	cq.engine.Timers.Stop(&cq.timer)
+	cq.Queue.Disarm()
+	cq.notify(false)
+}
+
+// checkCQs runs at the end of each entry point, since failing in mid-completion would recurse.
+func (q *QP) checkCQs() {
+	if q.lostCQ && q.state != queue.Error {
+		q.Fail(ErrCQOverflow)
+	}
+}
