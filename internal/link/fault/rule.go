@@ -1,0 +1,133 @@
+package fault
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
+)
+
+const (
+	// MaxRules bounds the rules of a link, each of which sees every packet.
+	MaxRules = 64
+	// MaxDelay is the longest that a rule may hold a packet.
+	MaxDelay = time.Minute
+	// DefaultPatience is how long a reordered packet waits for a successor, unless its rule says.
+	DefaultPatience = 10 * time.Millisecond
+)
+
+// Action is what a rule does to a packet.
+type Action string
+
+// The actions.
+const (
+	Drop      Action = "drop"
+	Duplicate Action = "duplicate"
+	Reorder   Action = "reorder" // goes after the next packet for the same queue pair
+	Delay     Action = "delay"
+	Corrupt   Action = "corrupt" // one bit after the BTH is flipped, so the ICRC fails
+	Mark      Action = "ecn"     // congestion experienced, whether or not the packet is ECN-capable
+)
+
+// Direction is a packet's way, as the device sees it.
+type Direction string
+
+// The directions.
+const (
+	In   Direction = "in"
+	Out  Direction = "out"
+	Both Direction = "both"
+)
+
+// Rule picks packets and does one thing to them. Of those that match it passes over Skip, then hits each
+// with Probability until it has hit Count.
+type Rule struct {
+	Action    Action    `json:"action"`
+	Direction Direction `json:"direction"`
+
+	// DestQP is the number in the BTH: our queue pair's on the way in, the peer's on the way out.
+	DestQP *bth.QPN    `json:"dest_qp,omitzero"`
+	Opcode *bth.Opcode `json:"opcode,omitzero"`
+	PSN    *bth.PSN    `json:"psn,omitzero"`
+	// Peer is the source on the way in and the destination on the way out.
+	Peer netip.Addr `json:"peer,omitzero"`
+
+	Skip        uint64  `json:"skip,omitzero"`
+	Count       uint64  `json:"count,omitzero"` // zero is no end
+	Probability float64 `json:"probability"`    // above 0, and at most 1
+	Seed        uint64  `json:"seed"`
+
+	// Delay is how long Delay holds a packet, and the longest that Reorder does.
+	Delay time.Duration `json:"delay_ns,omitzero"`
+}
+
+// Status is a rule in force, with its counts.
+type Status struct {
+	ID uint64 `json:"id"`
+	Rule
+	Matched uint64 `json:"matched"`
+	Hits    uint64 `json:"hits"`
+	// Overflows counts the packets that the rule let go because MaxHeld were held.
+	Overflows uint64 `json:"overflows"`
+}
+
+// Check says what is wrong with a rule.
+func (r *Rule) Check() error {
+	switch {
+	case !slices.Contains([]Action{Drop, Duplicate, Reorder, Delay, Corrupt, Mark}, r.Action):
+		return fmt.Errorf("unknown action %q: use drop, duplicate, reorder, delay, corrupt or ecn", r.Action)
+	case r.Direction != In && r.Direction != Out && r.Direction != Both:
+		return fmt.Errorf("unknown direction %q: use in, out or both", r.Direction)
+	case r.DestQP != nil && *r.DestQP > bth.MulticastQPN:
+		return fmt.Errorf("queue pair number %#x has more than 24 bits", uint32(*r.DestQP))
+	case r.PSN != nil && *r.PSN > bth.MaxPSN:
+		return fmt.Errorf("PSN %#x has more than 24 bits", uint32(*r.PSN))
+	case !(r.Probability > 0 && r.Probability <= 1): //nolint:staticcheck // refuses NaN too
+		return fmt.Errorf("the probability is %g; it must be above 0 and at most 1, so 1%% is 0.01", r.Probability)
+	case r.Delay != 0 && !r.holds():
+		return fmt.Errorf("%s takes no delay: only delay and reorder hold packets", r.Action)
+	case r.Delay < 0, r.Delay > MaxDelay, r.Delay == 0 && r.Action == Delay:
+		return fmt.Errorf("the delay is %v; give one above 0 and at most %v", r.Delay, MaxDelay)
+	}
+	return nil
+}
+
+func (r *Rule) holds() bool { return r.Action == Delay || r.Action == Reorder }
+
+func (r *Rule) matches(direction Direction, peer netip.Addr, h bth.Header) bool {
+	return (r.Direction == Both || r.Direction == direction) &&
+		(r.DestQP == nil || *r.DestQP == h.DestQP()) &&
+		(r.Opcode == nil || *r.Opcode == h.Opcode()) &&
+		(r.PSN == nil || *r.PSN == h.PSN()) &&
+		(!r.Peer.IsValid() || r.Peer == peer)
+}
+
+type activeRule struct {
+	Status
+	random  *rand.Rand
+	lastDue clock.Instant
+}
+
+func activate(id uint64, r Rule) *activeRule {
+	if r.Action == Reorder && r.Delay == 0 {
+		r.Delay = DefaultPatience
+	}
+	r.Peer = r.Peer.Unmap().WithZone("")
+	return &activeRule{Status: Status{ID: id, Rule: r}, random: rand.New(rand.NewPCG(r.Seed, 0))}
+}
+
+// picks counts a matching packet, and reports whether it is one to hit.
+func (r *activeRule) picks() bool {
+	r.Matched++
+	return r.Matched > r.Skip && (r.Count == 0 || r.Hits < r.Count) && r.random.Float64() < r.Probability
+}
+
+// due returns when a packet held now is released. No two share an instant, so they keep their order.
+func (r *activeRule) due(now clock.Instant) clock.Instant {
+	r.lastDue = max(now.Add(r.Delay), r.lastDue+1)
+	return r.lastDue
+}
