@@ -33,6 +33,9 @@ type QPConfig struct {
 	Inline       int // bytes
 	// SignalAll completes every send request, as if each had queue.Signaled.
 	SignalAll bool
+	// AdoptMTU lowers the path MTU to what the peer's first long message shows, instead of refusing that
+	// message. It is for a queue pair that sends no requests.
+	AdoptMTU bool
 }
 
 // QP is a queue pair.
@@ -88,6 +91,7 @@ func (pd *Domain) CreateQP(config QPConfig) (*QP, error) {
 		q.endpoint, err = d.nic.Add(qp.Config{
 			Number: config.Number, Transport: config.Transport, Domain: &pd.domain, SignalAll: config.SignalAll,
 			Sends: q.sends, Receives: receives, SendCQ: config.SendCQ.cq, ReceiveCQ: config.ReceiveCQ.cq,
+			AdoptMTU: config.AdoptMTU,
 		})
 		if err != nil {
 			return err

@@ -2,7 +2,10 @@
 // The engine's loop owns everything in it.
 package mr
 
-import "io"
+import (
+	"errors"
+	"io"
+)
 
 // Access is a set of rights. The values are libibverbs'. Local reading is always allowed.
 type Access uint32
@@ -44,6 +47,9 @@ type Backing interface {
 	io.ReaderAt
 	io.WriterAt
 }
+
+// ErrBusy, from a backing's WriteAt, answers a peer's RC WRITE with an RNR NAK: the packet comes again.
+var ErrBusy = errors.New("the backing has no room yet")
 
 // Kind is how a region comes by its range.
 type Kind uint8

@@ -1,6 +1,8 @@
 package qp
 
 import (
+	"errors"
+
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
@@ -11,6 +13,9 @@ func (q *QP) execute(p *bth.Packet) *violation {
 	r := &q.resp
 	kind := p.Traits & (bth.IsSend | bth.IsWrite)
 	starts, ends := p.Traits.Any(bth.Starts), p.Traits.Any(bth.Ends)
+	if q.AdoptMTU && starts && !ends && bth.MTU(len(p.Payload)).Valid() {
+		q.attributes.MTU = min(q.attributes.MTU, bth.MTU(len(p.Payload)))
+	}
 	size, mtu := len(p.Payload), int(q.attributes.MTU)
 	switch {
 	case starts && r.message != 0, !starts && r.message != kind:
@@ -69,6 +74,9 @@ func (q *QP) executeWrite(p *bth.Packet, starts, ends bool) *violation {
 		return v
 	}
 	if err := span.Write(p.Payload, ends); err != nil {
+		if errors.Is(err, mr.ErrBusy) {
+			return noReceive
+		}
 		return backingFailed.because(err)
 	}
 	return nil

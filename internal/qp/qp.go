@@ -47,6 +47,7 @@ type Config struct {
 	SendCQ    *CQ
 	ReceiveCQ *CQ
 	SignalAll bool
+	AdoptMTU  bool // a First packet of a smaller path MTU lowers ours
 }
 
 // Receives is a queue pair's own receive queue, or a shared one.
