@@ -1,5 +1,9 @@
 // Package dcqcn paces one queue pair: by a fixed limit, and by DCQCN's reaction to congestion
 // notification packets. It has no clock; time is an argument.
+//
+// A card knows its line rate and counts in microseconds. Software knows neither its own top speed nor the
+// link's, and answers in about a millisecond. So the first cut starts from the measured rate, and the
+// increases grow with the rate.
 package dcqcn
 
 import (
@@ -12,126 +16,82 @@ import (
 // Rate is in bits a second.
 type Rate = float64
 
-// A card's periods are microseconds. These are scaled to a software round trip.
+// CNPInterval is the least time between two CNPs for one queue pair.
+const CNPInterval = 50 * time.Microsecond
+
 const (
-	// CNPInterval is the least time between two CNPs for one queue pair.
-	CNPInterval = 50 * time.Microsecond
+	// period is the least time between cuts, and the time between increases and between updates of alpha.
+	period = time.Millisecond
+	gain   = 1.0 / 16 // DCQCN's 1 - g
 
-	reducePeriod   = 50 * time.Microsecond
-	increasePeriod = 300 * time.Microsecond // also alpha's
-	increaseBytes  = 2 << 20
-	fastRecoveries = 5 // stages before the target itself rises
-	gain           = 1.0 / 64
+	// Periods since the last cut: the rate first returns to the target, then the target rises by steps,
+	// and then by a share of itself.
+	recoveryStages = 3
+	additiveStages = 30
+	hyperGrowth    = 1.0 / 16
+	// The step is additiveStep at stepBase and grows with the square root of the rate. Anything slower
+	// than in proportion still brings unequal senders together.
+	additiveStep Rate = 1e6
+	stepBase     Rate = 100e6
 
-	lineRate     Rate = 100e9
-	minRate      Rate = 1e6
-	additiveStep Rate = 5e6
-	hyperStep    Rate = 50e6
-
-	// burst is how much unused time a pacer keeps, which absorbs a late timer.
-	burst = 200 * time.Microsecond
-	// forget is the time without a CNP after which the pacer lets go. The additive steps alone would take
-	// many seconds to reach a line rate that software cannot know.
-	forget = time.Second
+	minRate Rate = 1e6
+	// leastMeasured stands in for the rate of a queue pair that has been all but idle.
+	leastMeasured Rate = 100e6
+	// releaseRate is beyond any link, so that reaching it ends the reaction.
+	releaseRate Rate = 400e9
 )
 
-// Pacer spaces one queue pair's packets. The zero value does not limit.
-type Pacer struct {
-	limit Rate
-
+// reaction is DCQCN's reaction point. The zero value has seen no congestion.
+type reaction struct {
 	current Rate // zero without congestion
 	target  Rate
 	alpha   float64
-	cutAt   clock.Instant
-	tickAt  clock.Instant
-	bytes   int
 
-	timeStage int
-	byteStage int
-
-	paidUntil clock.Instant // when the bytes sent so far will have left at the rate
+	cutAt    clock.Instant
+	tickAt   clock.Instant // the end of alpha's period
+	notified bool          // a CNP came in this period
+	stage    int
 }
 
-// SetLimit fixes the highest rate. Zero removes it.
-func (p *Pacer) SetLimit(limit Rate) { p.limit = limit }
-
-// Limiting reports whether Allowance needs asking.
-func (p *Pacer) Limiting() bool { return p.limit != 0 || p.current != 0 }
-
-// Rate returns the rate in force, or zero for none.
-func (p *Pacer) Rate() Rate {
-	if p.limit == 0 || p.current == 0 {
-		return p.limit + p.current
-	}
-	return min(p.limit, p.current)
-}
-
-// Notify cuts the rate for a CNP.
-func (p *Pacer) Notify(now clock.Instant) {
-	p.catchUp(now)
+// notify takes a CNP for a sender that has been going at no more than the given rate.
+func (r *reaction) notify(now clock.Instant, sending Rate) {
+	r.catchUp(now)
 	switch {
-	case p.current == 0:
-		p.current, p.alpha = lineRate, 1
-		if p.limit != 0 {
-			p.current = p.limit
-		}
-	case now.Sub(p.cutAt) < reducePeriod:
+	case r.current == 0:
+		*r = reaction{current: sending, target: sending, alpha: 1, tickAt: now.Add(period)}
+	case now.Sub(r.cutAt) < period:
+		r.notified = true
 		return
+	case r.stage > 0:
+		// Cuts with no increase between them answer one queue, so the first alone sets the target.
+		r.current = min(r.current, sending)
+		r.target = r.current
 	}
-	p.target = p.current
-	p.current = max(p.current*(1-p.alpha/2), minRate)
-	p.alpha += gain * (1 - p.alpha)
-	p.cutAt, p.tickAt, p.bytes, p.timeStage, p.byteStage = now, now.Add(increasePeriod), 0, 0, 0
+	r.current = max(r.current*(1-r.alpha/2), minRate)
+	r.cutAt, r.notified, r.stage = now, true, 0
 }
 
-// catchUp applies the periods that have passed, so that the pacer needs no timer of its own.
-func (p *Pacer) catchUp(now clock.Instant) {
-	if now.Sub(p.cutAt) > forget {
-		p.current = 0
-	}
-	for ; p.current != 0 && p.tickAt <= now; p.tickAt = p.tickAt.Add(increasePeriod) {
-		p.alpha *= 1 - gain
-		p.timeStage++
-		p.increase()
-	}
-}
-
-func (p *Pacer) increase() {
-	switch {
-	case min(p.timeStage, p.byteStage) > fastRecoveries:
-		p.target += hyperStep
-	case max(p.timeStage, p.byteStage) > fastRecoveries:
-		p.target += additiveStep
-	}
-	p.current = min((p.current+p.target)/2, lineRate)
-}
-
-// Allowance returns how many packets of a size may leave now. If none, ask again at ReadyAt.
-func (p *Pacer) Allowance(now clock.Instant, size int) int {
-	p.catchUp(now)
-	if !p.Limiting() {
-		return math.MaxInt
-	}
-	p.paidUntil = max(p.paidUntil, now.Add(-burst))
-	if p.paidUntil > now {
-		return 0
-	}
-	return 1 + int(now.Sub(p.paidUntil).Seconds()*p.Rate()/8)/size
-}
-
-// Sent charges bytes that have left.
-func (p *Pacer) Sent(bytes int) {
-	if !p.Limiting() {
-		return
-	}
-	p.paidUntil += clock.Instant(float64(bytes) * 8e9 / p.Rate())
-	for p.bytes += bytes; p.bytes >= increaseBytes; p.bytes -= increaseBytes {
-		if p.current != 0 {
-			p.byteStage++
-			p.increase()
+// catchUp applies the periods that have passed, so that no timer is needed. The release bounds their number.
+func (r *reaction) catchUp(now clock.Instant) {
+	for ; r.current != 0 && r.tickAt <= now; r.tickAt = r.tickAt.Add(period) {
+		if r.alpha *= 1 - gain; r.notified {
+			r.alpha, r.notified = r.alpha+gain, false
+		} else {
+			r.increase()
 		}
 	}
 }
 
-// ReadyAt returns when to ask again. It waits for half a burst, so that packets leave in batches.
-func (p *Pacer) ReadyAt() clock.Instant { return p.paidUntil.Add(burst / 2) }
+func (r *reaction) increase() {
+	switch r.stage++; {
+	case r.stage > additiveStages:
+		r.target += max(r.target*hyperGrowth, r.step())
+	case r.stage > recoveryStages:
+		r.target += r.step()
+	}
+	if r.current = (r.current + r.target) / 2; r.current >= releaseRate {
+		*r = reaction{}
+	}
+}
+
+func (r *reaction) step() Rate { return additiveStep * math.Sqrt(r.target/stepBase) }

@@ -77,7 +77,7 @@ func (n *NIC) turn(e *Endpoint) (sent int) {
 	if e.Pacer.Limiting() && e.MTU() != 0 && e.Failure() == nil {
 		if budget = min(budget, e.Pacer.Allowance(n.now, int(e.MTU()))); budget == 0 {
 			e.paced, e.admitted = true, false
-			n.Engine.Timers.FireBy(&e.timer, e.Pacer.ReadyAt())
+			n.Engine.Timers.FireBy(&e.timer, e.Pacer.ReadyAt(n.now))
 			return 0
 		}
 	}
@@ -87,7 +87,7 @@ func (n *NIC) turn(e *Endpoint) (sent int) {
 	} else {
 		sent, more = e.Request(n.now, budget)
 	}
-	e.Pacer.Sent(n.turnBytes)
+	e.Pacer.Sent(n.now, n.turnBytes)
 	if more && e.standsIn == nil {
 		n.ready.push(e)
 	}
