@@ -87,7 +87,11 @@ func New(l link.Link, config Config) *NIC {
 func (n *NIC) Link() link.Link { return n.wire.link }
 
 // SetLink swaps the link between steps, to put a wrapper around it or take one away.
-func (n *NIC) SetLink(l link.Link) { n.wire.attach(l, &n.counters) }
+func (n *NIC) SetLink(l link.Link) {
+	pending := n.wire.pending // the link beneath still wants its Flush
+	n.wire.attach(l, &n.counters)
+	n.wire.pending = pending
+}
 
 // Close releases the NIC's own resources.
 func (n *NIC) Close() error {
