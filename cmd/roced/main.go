@@ -18,6 +18,7 @@ type commandLine struct {
 
 	Trigger triggerCommand `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
 	Decode  decodeCommand  `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`
+	Fault   faultCommand   `cmd:"" help:"Make a running daemon drop, duplicate, reorder, delay, corrupt or mark packets."`
 }
 
 func main() {
