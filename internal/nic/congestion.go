@@ -3,6 +3,8 @@ package nic
 import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/dcqcn"
+	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/route"
 )
 
 // cnpClass is DSCP 48 with ECT(0), as a ConnectX sends its CNPs.
@@ -22,15 +24,39 @@ func (n *NIC) noteMark(e *Endpoint) {
 	}
 }
 
-// sendCNP tries once: if the link is full, the next mark asks again.
+// noteDatagramMark answers at once, back the way the datagram came, since a UD queue pair has no path. A
+// multicast earns no CNP: every member would send one.
+func (n *NIC) noteDatagramMark(e *Endpoint) {
+	a := &n.arrival
+	n.counters.ECNMarked++
+	if n.now < e.cnpAt || a.looped || a.destination.IsMulticast() || !a.packet.Traits.Any(bth.HasDETH) ||
+		e.State() < queue.ReadyToReceive || a.packet.DETH().QKey != e.Attributes().QKey {
+		return
+	}
+	e.cnpAt = n.now.Add(dcqcn.CNPInterval)
+	n.cnpPath = Path{marks: Marks{HopLimit: defaultTTL, Port: bth.Port}, hop: route.Hop{
+		Source: a.destination, Destination: a.source, VLAN: a.vlan,
+		SourceMAC: route.MAC(a.ethernet), NextMAC: route.MAC(a.ethernet[len(route.MAC{}):]),
+	}}
+	n.notify(a.packet.DETH().SourceQP)
+}
+
 func (n *NIC) sendCNP(e *Endpoint) {
-	e.cnpDue = false
-	n.cnpPath = *e.path
+	e.cnpDue, n.cnpPath = false, *e.path
+	n.notify(e.Attributes().RemoteQPN)
+}
+
+// notify sends a CNP along cnpPath. It tries once: if the link is full, the next mark asks again.
+func (n *NIC) notify(sender bth.QPN) {
 	n.cnpPath.marks.TrafficClass = cnpClass
 	n.cnpPath.build()
-	fields := bth.Fields{Opcode: bth.CNP, BECN: true, PKey: bth.DefaultPKey, DestQP: e.Attributes().RemoteQPN}
+	f := &n.wire
+	if n.cnpPath.hop.Local {
+		f = &n.loopback
+	}
+	fields := bth.Fields{Opcode: bth.CNP, BECN: true, PKey: bth.DefaultPKey, DestQP: sender}
 	fields.Append(n.cnp[:0])
-	if n.wire.send(&n.cnpPath, 1, n.cnp[:], nil, 0) == nil {
+	if f.send(&n.cnpPath, 1, n.cnp[:], nil, 0) == nil {
 		n.counters.CNPSent++
 	}
 }

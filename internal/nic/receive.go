@@ -14,6 +14,7 @@ import (
 type arrival struct {
 	source      netip.Addr
 	destination netip.Addr
+	ethernet    []byte // from the start of the frame
 	network     []byte // the IP and UDP headers
 	vlan        uint16
 	marked      bool
@@ -83,7 +84,7 @@ func (n *NIC) unwrap(frame *link.Frame) (payload []byte, dropped *uint64) {
 	case !n.isOurs(a.destination) && n.groups[a.destination] == nil:
 		return nil, &c.ForeignAddress
 	}
-	a.network = b[:udpAt+udpSize]
+	a.ethernet, a.network = frame.Data, b[:udpAt+udpSize]
 	return b[udpAt+udpSize : end], nil
 }
 
@@ -194,7 +195,7 @@ func (n *NIC) receiveDatagram(e *Endpoint) {
 		return
 	}
 	if a.marked {
-		n.counters.ECNMarked++
+		n.noteDatagramMark(e)
 	}
 	ip := a.network[:len(a.network)-udpSize]
 	if a.inTrain && len(ip) == ipv4Size { // programs tell the IP versions apart by this checksum
