@@ -1,0 +1,52 @@
+package link
+
+import (
+	"math"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// roceFilter accepts whole UDP packets for RoCE's port that are addressed to this station or a group.
+// The kernel has taken out the outer VLAN tag before it runs.
+func roceFilter() []bpf.Instruction {
+	const fragmentBits = 0x3fff
+	reject, accept := bpf.RetConstant{}, bpf.RetConstant{Val: math.MaxInt32}
+	field := func(offset uint32, size int) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: size} }
+	// Each check skips the rejection that follows it.
+	check := func(test bpf.JumpTest, value uint32) bpf.Instruction {
+		return bpf.JumpIf{Cond: test, Val: value, SkipTrue: 1}
+	}
+	ipv4 := []bpf.Instruction{
+		field(ethernetHeader+9, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
+		field(ethernetHeader+6, 2), check(bpf.JumpBitsNotSet, fragmentBits), reject,
+		bpf.LoadMemShift{Off: ethernetHeader},
+		bpf.LoadIndirect{Off: ethernetHeader + 2, Size: 2}, check(bpf.JumpEqual, rocePort), reject,
+		accept,
+	}
+	ipv6 := []bpf.Instruction{
+		check(bpf.JumpEqual, unix.ETH_P_IPV6), reject,
+		field(ethernetHeader+6, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
+		field(ethernetHeader+40+2, 2), check(bpf.JumpEqual, rocePort), reject,
+		accept,
+	}
+	ethernet := []bpf.Instruction{
+		bpf.LoadExtension{Num: bpf.ExtType}, check(bpf.JumpLessOrEqual, unix.PACKET_MULTICAST), reject,
+		bpf.LoadExtension{Num: bpf.ExtVLANTagPresent}, bpf.JumpIf{Cond: bpf.JumpEqual, Val: 0, SkipTrue: 3},
+		bpf.LoadExtension{Num: bpf.ExtVLANProto}, check(bpf.JumpEqual, unix.ETH_P_8021Q), reject,
+		field(etherTypeOffset, 2), bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: uint8(len(ipv4))},
+	}
+	return append(append(ethernet, ipv4...), ipv6...)
+}
+
+func attachFilter(fd int, program []bpf.Instruction) error {
+	raw, err := bpf.Assemble(program)
+	if err != nil {
+		return err
+	}
+	filter := make([]unix.SockFilter, len(raw))
+	for i, instruction := range raw {
+		filter[i] = unix.SockFilter{Code: instruction.Op, Jt: instruction.Jt, Jf: instruction.Jf, K: instruction.K}
+	}
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
+}
