@@ -16,6 +16,8 @@ import (
 type commandLine struct {
 	Version kong.VersionFlag `help:"Print the version and exit."`
 
+	Serve   serveCommand   `cmd:"" help:"Run the daemon on an interface."`
+	Status  statusCommand  `cmd:"" help:"Show a running daemon: its backend, queue pairs, transfers and counters."`
 	Trigger triggerCommand `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
 	Decode  decodeCommand  `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`
 	Fault   faultCommand   `cmd:"" help:"Make a running daemon drop, duplicate, reorder, delay, corrupt or mark packets."`

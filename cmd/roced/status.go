@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/roced/roced/internal/server"
+)
+
+type statusCommand struct {
+	socketFlag
+	JSON bool `help:"Print one JSON object."`
+}
+
+func (c *statusCommand) Run(ctx context.Context) error {
+	var raw json.RawMessage
+	if err := c.call(ctx, server.StatusCall, nil, &raw); err != nil {
+		return err
+	}
+	if c.JSON {
+		_, err := fmt.Printf("%s\n", raw)
+		return err
+	}
+	return printStatus(os.Stdout, raw)
+}
+
+func printStatus(out io.Writer, raw json.RawMessage) error {
+	var s server.Status
+	// Counters are read by name, so that those of a newer daemon show too.
+	var named struct {
+		Counters map[string]uint64
+		Control  struct{ Counters, Refused map[string]uint64 }
+	}
+	for _, into := range []any{&s, &named} {
+		if err := json.Unmarshal(raw, into); err != nil {
+			return fmt.Errorf("read the daemon's status: %w", err)
+		}
+	}
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	printSummary(w, &s)
+	if len(s.QPs) > 0 {
+		fmt.Fprintln(w, "\nQPN\tTYPE\tSTATE\tPEER\tREMOTE QPN\tMTU\tSENT\tRECEIVED\tRETRANSMITTED\tERROR")
+	}
+	for _, q := range s.QPs {
+		peer := "-"
+		if q.Peer.IsValid() {
+			peer = q.Peer.String()
+		}
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%d\t%d\t%v\t%v\t%d\t%s\n", q.QPN, q.Transport, q.State, peer, q.RemoteQPN, q.MTU,
+			byteSize(q.SentBytes), byteSize(q.ReceivedBytes), q.RetransmittedPackets, q.Error)
+	}
+	if len(s.Control.Transfers) > 0 {
+		fmt.Fprintln(w, "\nTRANSFER\tDESTINATION\tQPN\tLENGTH\tACKNOWLEDGED\tGBIT/S\tOUTCOME\tERROR")
+	}
+	for _, t := range s.Control.Transfers {
+		fmt.Fprintf(w, "%d\t%v\t%d\t%d\t%d\t%.3f\t%s\t%s\n", t.ID, t.Destination, t.LocalQPN, t.Length, t.Bytes, t.Rate, t.Outcome, t.Error)
+	}
+	printCounters(w, "CONTROL DATAGRAMS", named.Control.Counters)
+	printCounters(w, "REFUSED DATAGRAMS", named.Control.Refused)
+	printCounters(w, "PACKETS", named.Counters)
+	return w.Flush()
+}
+
+func printSummary(w io.Writer, s *server.Status) {
+	state, control := "down", "off"
+	if s.Up {
+		state = "up"
+	}
+	if s.Control.Port != 0 {
+		control = fmt.Sprintf("UDP port %d; senders: %d; queued starts: %d", s.Control.Port, s.Control.Senders, s.Control.Queued)
+	}
+	fmt.Fprintf(w, "daemon\troced %s, PID %d\n", s.Version, s.PID)
+	fmt.Fprintf(w, "interface\t%s, %s, %v\n", s.Interface, state, s.Addresses)
+	fmt.Fprintf(w, "backend\t%s, %s mode: %s\n", s.Backend, s.Mode, s.Reason)
+	fmt.Fprintf(w, "receive queues\t%d\noffload\t%s\npath MTU\t%d\nICRC\t%s\n", s.Queues, s.Offload, s.MTU, s.ICRCKernel)
+	fmt.Fprintf(w, "control datagram\t%s\n", control)
+}
+
+func printCounters(w io.Writer, title string, counters map[string]uint64) {
+	fmt.Fprintf(w, "\n%s\n", title)
+	for _, name := range slices.Sorted(maps.Keys(counters)) {
+		fmt.Fprintf(w, "%s\t%d\n", name, counters[name])
+	}
+}

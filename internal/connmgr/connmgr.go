@@ -1,0 +1,178 @@
+// Package connmgr turns control datagrams into RDMA WRITEs. Package datagram parses them and package
+// policy judges them; here each loc_qpn gets a lane, which runs its starts in order.
+package connmgr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/connmgr/policy"
+	"github.com/roced/roced/internal/connmgr/source"
+	"github.com/roced/roced/internal/device"
+)
+
+// StallLimit is how long a transfer may go without a new acknowledgement. It ends what the transport
+// would retry for ever: a peer that is never ready for the immediate.
+const StallLimit = 10 * time.Second
+
+// Config sets up a Manager.
+type Config struct {
+	policy.Rules
+	// Source is the file to send from. Empty is the 64-bit counter pattern.
+	Source string
+	// MaxMessage is the longest WRITE.
+	MaxMessage uint64
+	// ReloadPSN begins every start at rem_psn, as the FPGA does.
+	ReloadPSN bool
+}
+
+// Check names, by its flag, a setting that cannot work.
+func (c *Config) Check() error {
+	if c.MaxMessage == 0 || c.MaxMessage > bth.MaxMessage {
+		return fmt.Errorf("--max-message is %d; it must be from 1 to %d (2GiB)", c.MaxMessage, uint64(bth.MaxMessage))
+	}
+	for _, prefix := range c.Allow {
+		if !prefix.IsValid() || prefix.Addr().Is4In6() {
+			return fmt.Errorf("--allow %v can match nobody: write a subnet as 192.0.2.0/24 or 2001:db8::/64", prefix)
+		}
+	}
+	if c.Source == "" {
+		return nil
+	}
+	if len(c.Allow) == 0 {
+		return errors.New("--source needs --allow, since the control datagram has no authentication: list who may read the file")
+	}
+	file, err := source.Open(c.Source, 0, 0)
+	if err != nil {
+		return fmt.Errorf("--source: %w", err)
+	}
+	file.Close()
+	return nil
+}
+
+// Manager obeys control datagrams on one device. It is safe for concurrent use.
+type Manager struct {
+	config     Config
+	device     *device.Device
+	journal    *journal
+	stallLimit time.Duration
+	ctx        context.Context
+	cancel     context.CancelFunc
+	workers    sync.WaitGroup
+
+	mutex   sync.Mutex
+	table   *policy.Table
+	lanes   map[bth.QPN]*lane
+	sockets []*socket
+}
+
+// New makes a manager, for a checked configuration. Close it before the device.
+func New(d *device.Device, config Config, log *zap.Logger) *Manager {
+	m := &Manager{config: config, device: d, journal: newJournal(log), stallLimit: StallLimit, lanes: map[bth.QPN]*lane{}}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.table = policy.New(config.Rules, m.closeLane)
+	return m
+}
+
+// Listen takes datagrams from a UDP port of the device's interface, in the calling thread's namespace.
+func (m *Manager) Listen(port uint16) error {
+	sockets, err := openSockets(m.device.Port().Name, port)
+	if err != nil {
+		return err
+	}
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.sockets = append(m.sockets, sockets...)
+	for _, s := range sockets {
+		m.workers.Go(func() { s.serve(m.Deliver) })
+	}
+	return nil
+}
+
+// Deliver takes one datagram, and keeps no hold on its payload.
+func (m *Manager) Deliver(from, to netip.Addr, payload []byte) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.ctx.Err() != nil {
+		return
+	}
+	start, refusal := m.table.Admit(clock.Now(), m.device.Port(), policy.Arrival{From: from, To: to, Payload: payload})
+	var l *lane
+	if start != nil {
+		l = m.laneFor(start.QP.LocalQPN)
+		if refusal = l.reserve(); refusal != "" {
+			m.table.Finish(clock.Now(), start.QP.LocalQPN)
+			start = nil
+		}
+	}
+	m.journal.datagram(from, payload, refusal)
+	if start != nil {
+		l.starts <- m.journal.queue(start) // the policy's bound is the channel's
+	}
+}
+
+func (m *Manager) laneFor(qpn bth.QPN) *lane {
+	l := m.lanes[qpn]
+	if l != nil {
+		return l
+	}
+	l = newLane(m, qpn)
+	m.lanes[qpn] = l
+	m.workers.Go(func() {
+		for t := range l.starts {
+			outcome := l.run(m.ctx, t)
+			m.mutex.Lock()
+			m.table.Finish(clock.Now(), qpn)
+			m.journal.end(t, outcome)
+			m.mutex.Unlock()
+		}
+	})
+	return l
+}
+
+// closeLane is for a lane with no start.
+func (m *Manager) closeLane(qpn bth.QPN) {
+	close(m.lanes[qpn].starts)
+	m.lanes[qpn].close()
+	delete(m.lanes, qpn)
+}
+
+// Status returns the counters and the transfers.
+func (m *Manager) Status() Status {
+	s := m.journal.status()
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	s.Senders = m.table.Senders()
+	for _, socket := range m.sockets {
+		s.Port = socket.port
+		s.Counters.SocketOverflow += uint64(socket.overflow.Load())
+	}
+	return s
+}
+
+// Close cancels the transfers, each with its log line, and frees the port and the queue pairs.
+func (m *Manager) Close() {
+	m.mutex.Lock()
+	m.cancel()
+	lanes := m.lanes
+	m.lanes = nil
+	for _, s := range m.sockets {
+		s.conn.Close()
+	}
+	for _, l := range lanes {
+		close(l.starts)
+	}
+	m.mutex.Unlock()
+	m.workers.Wait()
+	for _, l := range lanes {
+		l.close()
+	}
+}

@@ -1,0 +1,146 @@
+package connmgr
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/connmgr/policy"
+)
+
+const (
+	// MaxRecent is how many ended transfers a status lists.
+	MaxRecent = 64
+	// Each kind of refusal gets RefusalLogBurst log lines, and then one for each RefusalLogInterval.
+	RefusalLogBurst    = 3
+	RefusalLogInterval = 2 * time.Second
+)
+
+// job is a start on its way through a lane, which owns it.
+type job struct {
+	*policy.Start
+	record Transfer
+	// reusesPSNs says that the peer has acknowledged some of its PSNs before.
+	reusesPSNs bool
+}
+
+// journal keeps the counters, the log and the list of transfers.
+type journal struct {
+	log *zap.Logger
+
+	mutex    sync.Mutex
+	counters Counters
+	refused  map[policy.Refusal]uint64
+	limiters map[policy.Refusal]*rate.Limiter
+	open     int
+	running  map[uint64]Transfer
+	recent   []Transfer
+}
+
+func newJournal(log *zap.Logger) *journal {
+	j := &journal{log: log, refused: map[policy.Refusal]uint64{}, limiters: map[policy.Refusal]*rate.Limiter{}, running: map[uint64]Transfer{}}
+	for refusal := range policy.Explanations {
+		j.refused[refusal], j.limiters[refusal] = 0, rate.NewLimiter(rate.Every(RefusalLogInterval), RefusalLogBurst)
+	}
+	return j
+}
+
+func (j *journal) datagram(from netip.Addr, payload []byte, refusal policy.Refusal) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	if j.counters.Datagrams++; refusal == "" {
+		return
+	}
+	if j.refused[refusal]++; !j.limiters[refusal].Allow() {
+		return
+	}
+	fields := []zap.Field{
+		zap.Stringer("sender", from), zap.Int("size", len(payload)),
+		zap.String("counter", string(refusal)), zap.Uint64("count", j.refused[refusal]),
+	}
+	d, _ := datagram.Parse(payload) // one of the wrong length has no valid group
+	if d.QPValid {
+		fields = append(fields, zap.Uint32("loc_qpn", uint32(d.QP.LocalQPN)))
+	}
+	if d.TransferValid {
+		fields = append(fields, zap.Stringer("rem_ip", d.Transfer.Destination()))
+	}
+	j.log.Warn("control datagram refused: "+policy.Explanations[refusal], fields...)
+}
+
+func (j *journal) queue(s *policy.Start) *job {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	j.counters.Starts++
+	j.open++
+	return &job{Start: s, record: Transfer{
+		ID: j.counters.Starts, Outcome: Running, Sender: s.Sender, Destination: s.Destination,
+		LocalQPN: s.QP.LocalQPN, RemoteQPN: s.QP.RemoteQPN, Length: s.Transfer.Length,
+	}}
+}
+
+// progress publishes a running transfer.
+func (j *journal) progress(t *job) {
+	t.record.measure()
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	j.running[t.record.ID] = t.record
+}
+
+func (t *Transfer) measure() {
+	t.Seconds = max(time.Since(t.Began), 1).Seconds()
+	t.Rate = math.Round(float64(t.Bytes)*8/t.Seconds/1e3) / 1e6
+}
+
+func (j *journal) end(t *job, err error) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	r := &t.record
+	r.measure()
+	level, counter := zap.WarnLevel, &j.counters.Failed
+	switch {
+	case errors.Is(err, context.Canceled):
+		r.Outcome, r.Error, counter = Cancelled, "the daemon is stopping", &j.counters.Cancelled
+	case err != nil:
+		r.Outcome, r.Error = Failed, err.Error()
+	case t.reusesPSNs:
+		r.Outcome, r.Error, counter = PossiblyDuplicate, errReusedPSNs.Error(), &j.counters.PossiblyDuplicate
+	default:
+		r.Outcome, level, counter = Complete, zap.InfoLevel, &j.counters.Complete
+	}
+	*counter++
+	j.open--
+	delete(j.running, r.ID)
+	j.recent = append(j.recent[max(0, len(j.recent)+1-MaxRecent):], *r)
+
+	fields := []zap.Field{
+		zap.Uint64("id", r.ID), zap.Stringer("sender", r.Sender), zap.Stringer("destination", r.Destination),
+		zap.Uint32("loc_qpn", uint32(r.LocalQPN)), zap.Uint32("rem_qpn", uint32(r.RemoteQPN)), zap.Uint32("first_psn", uint32(r.FirstPSN)),
+		zap.Uint32("length", r.Length), zap.Uint64("bytes", r.Bytes), zap.Uint64("retransmitted_packets", r.Retransmitted),
+		zap.Float64("seconds", r.Seconds), zap.Float64("gbit_per_second", r.Rate),
+	}
+	if r.Error != "" {
+		fields = append(fields, zap.String("error", r.Error))
+	}
+	j.log.Log(level, "transfer "+string(r.Outcome), fields...)
+}
+
+func (j *journal) status() Status {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	running := slices.SortedFunc(maps.Values(j.running), func(a, b Transfer) int { return cmp.Compare(a.ID, b.ID) })
+	return Status{
+		Queued: j.open - len(running), Counters: j.counters, Refused: maps.Clone(j.refused),
+		Transfers: append(append([]Transfer{}, j.recent...), running...),
+	}
+}

@@ -1,0 +1,34 @@
+package policy
+
+// Refusal is why a datagram, or its start, was not obeyed. Its value is the name of its counter.
+type Refusal string
+
+// The refusals.
+const (
+	WrongLength           Refusal = "wrong_length"
+	NewerFormat           Refusal = "newer_format"
+	NotUnicast            Refusal = "not_unicast"
+	SenderNotAllowed      Refusal = "sender_not_allowed"
+	TooManySenders        Refusal = "too_many_senders"
+	NoQPInformation       Refusal = "no_qp_information"
+	DestinationNotAllowed Refusal = "destination_not_allowed"
+	ReservedQPN           Refusal = "reserved_qpn"
+	QPNTaken              Refusal = "qpn_taken"
+	TooManyQPs            Refusal = "too_many_qps"
+	QueueOverflow         Refusal = "queue_overflow"
+)
+
+// Explanations has a line for each refusal, with the fix.
+var Explanations = map[Refusal]string{
+	WrongLength:           "it is not 44 bytes long",
+	NewerFormat:           "it is 64 bytes long: the newer format, which is unsupported",
+	NotUnicast:            "broadcast and multicast are not served: use the interface's own address, and a host's for rem_ip",
+	SenderNotAllowed:      "the sender is not allowed: without --allow only the interface's subnets are, and with it only those listed",
+	TooManySenders:        "the table of senders is full of active ones: try again in a minute",
+	NoQPInformation:       "a start needs QP information from the same address first",
+	DestinationNotAllowed: "rem_ip is not allowed: leave it zero, or list it and the sender with --allow",
+	ReservedQPN:           "loc_qpn is reserved: use 2 to 0xfffffe",
+	QPNTaken:              "loc_qpn is another's: choose a different one",
+	TooManyQPs:            "too many loc_qpns are in use: wait for a transfer to end",
+	QueueOverflow:         "too many starts are queued on this loc_qpn: wait for a transfer to end",
+}
