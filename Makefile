@@ -1,6 +1,6 @@
 GO ?= go
 
-.PHONY: build demo test interop lint clean
+.PHONY: build demo test interop lint bench bench-plot clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/roced ./cmd/roced
@@ -19,6 +19,14 @@ interop:
 lint:
 	$(GO) vet -tags interop ./...
 	golangci-lint run
+
+# Needs root, two idle cores, and Debian's iperf3 and libisal-dev. BENCH passes flags, such as --only xdp.
+bench: build
+	$(GO) run ./bench/rig $(BENCH)
+
+# Needs gnuplot too.
+bench-plot: build
+	$(GO) run ./bench/rig --rounds 3 --plot docs/rate.svg
 
 clean:
 	rm -rf bin

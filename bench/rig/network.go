@@ -1,0 +1,113 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/netlab"
+)
+
+const wireName = "wire"
+
+var (
+	addresses = [2]netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")}
+	cpus      = [2]int{senderCPU, receiverCPU}
+)
+
+func linkMTU(mtu bth.MTU) int {
+	if mtu > 1024 {
+		return 4200
+	}
+	return 1500
+}
+
+// onVeth runs f on a new pair of hosts, the sender's first.
+func onVeth(mtu bth.MTU, f func(hosts [2]*netlab.Host) (float64, error)) (float64, error) {
+	var hosts [2]*netlab.Host
+	var ends [2]netlab.End
+	for i := range hosts {
+		host, err := netlab.NewHost()
+		if err != nil {
+			return 0, err
+		}
+		defer host.Close()
+		hosts[i] = host
+		ends[i] = netlab.End{Host: host, Name: wireName, Addresses: []string{addresses[i].String() + "/24"}}
+	}
+	if err := netlab.Connect(ends[0], ends[1], netlab.Wire{MTU: linkMTU(mtu)}); err != nil {
+		return 0, err
+	}
+	return f(hosts)
+}
+
+// process is a program in a host, which kills it when it closes.
+type process struct {
+	cmd            *exec.Cmd
+	stdout, stderr bytes.Buffer
+}
+
+func start(host *netlab.Host, program string, arguments ...string) (*process, error) {
+	p := &process{cmd: exec.Command(program, arguments...)}
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	return p, host.Start(p.cmd)
+}
+
+const patience = time.Minute
+
+func (p *process) wait() ([]byte, error) {
+	defer time.AfterFunc(patience, func() { _ = p.cmd.Process.Kill() }).Stop()
+	if err := p.cmd.Wait(); err != nil {
+		return nil, fmt.Errorf("%v: %w: %s", p.cmd, err, &p.stderr)
+	}
+	return p.stdout.Bytes(), nil
+}
+
+func (p *process) end() {
+	_ = p.cmd.Process.Kill()
+	_ = p.cmd.Wait()
+}
+
+func run(host *netlab.Host, program string, arguments ...string) ([]byte, error) {
+	p, err := start(host, program, arguments...)
+	if err != nil {
+		return nil, err
+	}
+	return p.wait()
+}
+
+func await(what string, condition func() bool) error {
+	for began := time.Now(); !condition(); time.Sleep(5 * time.Millisecond) {
+		if time.Since(began) > patience/4 {
+			return errors.New("gave up waiting for " + what)
+		}
+	}
+	return nil
+}
+
+// awaitPort waits until the process's host has a socket on a port, without connecting to it.
+func (p *process) awaitPort(protocol string, port int) error {
+	return await(fmt.Sprintf("%v to open port %d", p.cmd, port), func() bool {
+		return slices.ContainsFunc([]string{protocol, protocol + "6"}, func(table string) bool {
+			sockets, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", p.cmd.Process.Pid, table))
+			return strings.Contains(string(sockets), fmt.Sprintf(":%04X ", port))
+		})
+	})
+}
+
+// cpuTime reads the process's CPU clock, which is finer than the ticks in /proc.
+func (p *process) cpuTime() (time.Duration, error) {
+	const schedulerClock = 2
+	var t unix.Timespec
+	err := unix.ClockGettime(int32(^p.cmd.Process.Pid<<3|schedulerClock), &t)
+	return time.Duration(t.Nano()), err
+}

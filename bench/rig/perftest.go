@@ -1,0 +1,96 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/netlab"
+	"github.com/roced/roced/internal/nic"
+)
+
+const perftestPort = 18515
+
+// setting is a way through veth.
+type setting struct {
+	backend string
+	offload string
+	mtu     bth.MTU
+}
+
+func xdp(mtu bth.MTU) setting     { return setting{"xdp", "off", mtu} }
+func trains(mtu bth.MTU) setting  { return setting{"packet", "on", mtu} }
+func singles(mtu bth.MTU) setting { return setting{"packet", "off", mtu} }
+
+func (s setting) String() string {
+	switch {
+	case s.offload == "on":
+		return fmt.Sprintf("`packet` trains, MTU %d", s.mtu)
+	case s.backend == "packet":
+		return fmt.Sprintf("`packet` singly, MTU %d", s.mtu)
+	}
+	return fmt.Sprintf("`%s`, MTU %d", s.backend, s.mtu)
+}
+
+func (s setting) flags(side int) []string {
+	return []string{"--interface", wireName, "--backend", s.backend, "--offload", s.offload, "--cpu", strconv.Itoa(cpus[side])}
+}
+
+type perftestReport struct {
+	Bandwidth struct {
+		Average float64 `json:"average_gbps"`
+	}
+	Latency struct {
+		Median float64 `json:"median_us"`
+		P99    float64 `json:"p99_us"`
+	}
+	Counters nic.Counters
+}
+
+// perftest runs roced perftest against itself, and returns the client's report.
+func (r *rig) perftest(s setting, arguments ...string) (report perftestReport, err error) {
+	command := func(side int) []string { return slices.Concat([]string{"perftest"}, arguments, s.flags(side)) }
+	_, err = onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
+		server, err := start(hosts[1], r.Roced, command(1)...)
+		if err != nil {
+			return 0, err
+		}
+		defer server.end()
+		if err := server.awaitPort("tcp", perftestPort); err != nil {
+			return 0, err
+		}
+		out, err := run(hosts[0], r.Roced, append(command(0), "--json", addresses[1].String())...)
+		if err != nil {
+			return 0, err
+		}
+		if _, err := server.wait(); err != nil {
+			return 0, err
+		}
+		return 0, json.Unmarshal(out, &report)
+	})
+	return report, err
+}
+
+func (r *rig) bandwidth(test string, s setting, size int) measure {
+	name := fmt.Sprintf("`%s`, %v", test, s)
+	if size != messageSize {
+		name += fmt.Sprintf(", %d bytes", size)
+	}
+	return measure{name, gigabits, func() (float64, error) {
+		report, err := r.perftest(s, test, "-s", strconv.Itoa(size), "-D", strconv.Itoa(r.Seconds))
+		return report.Bandwidth.Average, err
+	}}
+}
+
+// latency returns two measures of one run, to be taken in that order.
+func (r *rig) latency(s setting) (median, p99 measure) {
+	var report perftestReport
+	name := fmt.Sprintf("`write_lat`, `%s`, 16 bytes", s.backend)
+	median = measure{name, microseconds, func() (_ float64, err error) {
+		report, err = r.perftest(s, "write_lat", "-s", "16", "-n", "20000")
+		return report.Latency.Median, err
+	}}
+	return median, measure{name + ", p99", microseconds, func() (float64, error) { return report.Latency.P99, nil }}
+}

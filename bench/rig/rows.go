@@ -1,0 +1,82 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/roced/roced/internal/bth"
+)
+
+var mtus = []bth.MTU{1024, 4096}
+
+func (r *rig) rows() []row {
+	return slices.Concat(r.linkRows(), r.operationRows(), r.strainRows(), r.engineRows())
+}
+
+func (r *rig) writes(s setting) measure { return r.bandwidth("write_bw", s, messageSize) }
+
+// linkRows compare roced with the link beneath it.
+func (r *rig) linkRows() (rows []row) {
+	for _, mtu := range mtus {
+		rows = append(rows,
+			row{work: r.writes(xdp(mtu)), baseline: barelink("xdp", "rate", int(mtu)), atLeast: 0.9},
+			row{work: r.writes(singles(mtu)), baseline: barelink("packet", "rate", int(mtu))},
+			row{work: r.writes(trains(mtu)), baseline: barelink("udp", "rate", int(mtu)), atLeast: 0.7},
+		)
+	}
+	median, p99 := r.latency(xdp(1024))
+	return append(rows,
+		row{work: r.writes(trains(4096)), baseline: r.tcpStream(), atLeast: 1},
+		row{work: r.bandwidth("write_bw", xdp(1024), 64), baseline: barelink("xdp", "rate", 64), atLeast: 0.8},
+		row{work: median, baseline: barelink("xdp", "latency", 16), atMost: 2},
+		row{work: p99},
+	)
+}
+
+func (r *rig) operationRows() (rows []row) {
+	for _, s := range []setting{xdp(4096), trains(4096)} {
+		for _, work := range []measure{r.bandwidth("read_bw", s, messageSize), r.bandwidth("send_bw", s, messageSize), r.triggered(s)} {
+			rows = append(rows, row{work: work, baseline: r.writes(s), atLeast: 0.85})
+		}
+	}
+	return rows
+}
+
+// strainRows show what a card's manners, many queue pairs and loss cost.
+func (r *rig) strainRows() (rows []row) {
+	for _, mtu := range mtus {
+		for _, overrun := range []bool{false, true} {
+			rows = append(rows, row{work: r.fromCard(mtu, overrun), baseline: r.writes(xdp(mtu)), atLeast: 0.5})
+		}
+	}
+	for _, s := range []setting{xdp(4096), trains(4096)} {
+		one := r.stream(fmt.Sprintf("one QP, %v", s), stream{setting: s, busy: 1})
+		for _, c := range []struct {
+			name    string
+			stream  stream
+			atLeast float64
+		}{
+			{"1,000 busy QPs", stream{setting: s, busy: 1000}, 0.8},
+			{"one busy QP among 10,000 idle", stream{setting: s, busy: 1, idle: 10000}, 0.95},
+			{"0.1% loss each way", stream{setting: s, busy: 1, loss: 0.001}, 0.8},
+			{"1% loss each way", stream{setting: s, busy: 1, loss: 0.01}, 0.5},
+		} {
+			rows = append(rows, row{work: r.stream(fmt.Sprintf("%s, %v", c.name, s), c.stream), baseline: one, atLeast: c.atLeast})
+		}
+	}
+	return append(rows, row{work: idleQP(), atMost: 4096}, row{work: r.idleDaemon(), atMost: 1})
+}
+
+// engineRows leave the kernel out.
+func (r *rig) engineRows() []row {
+	alone := stream{setting: setting{backend: "memory", mtu: 4096}, busy: 1}
+	rows := []row{{work: r.stream("the engine alone, memory link, MTU 4096", alone), baseline: r.ringCopy(), atLeast: 0.5}}
+	for _, size := range []int{64, 256, 1024, 4096} {
+		rows = append(rows,
+			row{work: againstISAL("ICRC", "update/isal", size), atMost: 1},
+			row{work: againstISAL("ICRC with the copy", "copy/isal", size), atMost: 1.2},
+			row{work: slicing(size), atLeast: 1.2},
+		)
+	}
+	return rows
+}
