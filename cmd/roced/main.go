@@ -16,11 +16,14 @@ import (
 type commandLine struct {
 	Version kong.VersionFlag `help:"Print the version and exit."`
 
-	Serve   serveCommand   `cmd:"" help:"Run the daemon on an interface."`
-	Status  statusCommand  `cmd:"" help:"Show a running daemon: its backend, queue pairs, transfers and counters."`
-	Trigger triggerCommand `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
-	Decode  decodeCommand  `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`
-	Fault   faultCommand   `cmd:"" help:"Make a running daemon drop, duplicate, reorder, delay, corrupt or mark packets."`
+	Serve    serveCommand    `cmd:"" help:"Run the daemon on an interface."`
+	Status   statusCommand   `cmd:"" help:"Show a running daemon: its backend, queue pairs, transfers and counters."`
+	Trigger  triggerCommand  `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
+	Receive  receiveCommand  `cmd:"" help:"Fetch data from an FPGA or another roced into a file."`
+	Demo     demoCommand     `cmd:"" help:"Move a gibibyte between two made-up hosts, and verify it."`
+	Perftest perftestCommand `cmd:"" help:"Be the other end of ib_write_bw or another perftest program."`
+	Decode   decodeCommand   `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`
+	Fault    faultCommand    `cmd:"" help:"Make a running daemon drop, duplicate, reorder, delay, corrupt or mark packets."`
 }
 
 func main() {

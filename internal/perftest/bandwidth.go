@@ -1,0 +1,135 @@
+package perftest
+
+import (
+	"math"
+	"time"
+
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/queue"
+)
+
+// mostForPeak is the number of messages above which perftest leaves the peak out.
+const mostForPeak = 20000
+
+// bandwidthRun keeps every send queue full, and counts what arrives. An end that does both reports its sends.
+type bandwidthRun struct {
+	*endpoint
+	size         int
+	stride, wrap int
+	depth, batch uint64
+	each, total  uint64 // messages on one queue pair and on all; no run reaches them unless it is counted
+
+	cursors             []cursor
+	completed, received uint64
+	meter               meter
+
+	// When the nth message was posted, and when n had completed. Nil without a peak.
+	postedAt, completedAt []time.Duration
+}
+
+type cursor struct {
+	posted, completed uint64
+	unsignalled       uint64
+	offset            int
+}
+
+func newBandwidthRun(e *endpoint, size int) *bandwidthRun {
+	r := &bandwidthRun{
+		endpoint: e, size: size, depth: uint64(e.txDepth()), batch: uint64(e.moderation()),
+		each: math.MaxUint64, total: math.MaxUint64, meter: e.newMeter(),
+	}
+	r.stride, r.wrap = e.rotation(size)
+	if e.counted() {
+		r.each, r.total = uint64(e.iterations()), uint64(e.iterations()*e.qps())
+	}
+	if e.sends() {
+		r.cursors = make([]cursor, e.qps())
+		if r.total <= mostForPeak {
+			r.postedAt, r.completedAt = make([]time.Duration, 0, r.total), make([]time.Duration, r.total)
+		}
+	}
+	return r
+}
+
+func (r *bandwidthRun) step(now clock.Instant) (moved, done bool, err error) {
+	before := r.completed + r.received
+	if r.cursors != nil {
+		err = r.send(now)
+	}
+	if err == nil && r.receives() {
+		err = r.receive(now)
+	}
+	moved = r.completed+r.received != before
+	return moved, moved && r.sentAll() && (r.received == r.total || !r.receives()), err
+}
+
+func (r *bandwidthRun) sentAll() bool { return r.completed == r.total || r.cursors == nil }
+
+func (r *bandwidthRun) send(now clock.Instant) error {
+	if !r.meter.running {
+		r.meter.start(now)
+		for i := range r.cursors {
+			if err := r.refill(i, now); err != nil {
+				return err
+			}
+		}
+	}
+	completions, err := r.poll(r.sendCQ, math.MaxUint64)
+	for i := 0; err == nil && i < len(completions); i++ {
+		lane := int(completions[i].ID)
+		c := &r.cursors[lane]
+		messages := min(r.batch, r.each-c.completed)
+		c.completed += messages
+		r.completed += messages
+		if r.meter.add(now, messages); r.completedAt != nil {
+			r.completedAt[r.completed-1] = time.Duration(now)
+		}
+		err = r.refill(lane, now)
+	}
+	return err
+}
+
+func (r *bandwidthRun) refill(lane int, now clock.Instant) error {
+	for c := &r.cursors[lane]; c.posted < r.each && c.posted-c.completed < r.depth; {
+		var flags queue.SendFlags
+		c.posted++
+		if c.unsignalled++; c.unsignalled == r.batch || c.posted == r.each {
+			flags, c.unsignalled = queue.Signaled, 0
+		}
+		if err := r.post(lane, c.offset, r.size, flags); err != nil {
+			return err
+		}
+		if c.offset += r.stride; c.offset >= r.wrap {
+			c.offset = 0
+		}
+		if r.postedAt != nil {
+			r.postedAt = append(r.postedAt, time.Duration(now))
+		}
+	}
+	return nil
+}
+
+func (r *bandwidthRun) receive(now clock.Instant) error {
+	messages, err := r.takeReceives(r.total - r.received)
+	if r.received += messages; messages > 0 && r.cursors == nil {
+		r.meter.start(now)
+		r.meter.add(now, messages)
+	}
+	return err
+}
+
+func (r *bandwidthRun) mayEndEarly() bool {
+	return r.counted() && r.Connection != RC && r.sentAll()
+}
+
+func (r *bandwidthRun) result() Result {
+	messages, elapsed := r.meter.read()
+	result := bandwidthResult(r.size, messages, elapsed)
+	if r.counted() && r.receives() {
+		result.Lost = r.total - r.received
+	}
+	if r.completedAt != nil && r.completed == r.total {
+		result.Bandwidth.PeakGbps = gbps(r.size, 1e3/shortestTimePerMessage(r.postedAt, r.completedAt))
+	}
+	return result
+}

@@ -1,0 +1,247 @@
+package perftest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/pattern"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
+)
+
+// qKey is the one that perftest uses on UD.
+const qKey = 0x11111111
+
+// endpoint is this end's queue pairs and their buffer: a source for each, then a target for each.
+type endpoint struct {
+	plan
+	device    *device.Device
+	pd        *device.Domain
+	memory    []byte
+	region    *device.Region
+	sendCQ    *device.CQ
+	receiveCQ *device.CQ
+	lanes     []lane
+	ours      []keys
+	undo      []func() error
+
+	completions [64]queue.Completion
+}
+
+// lane is one queue pair.
+type lane struct {
+	qp             *device.QP
+	source, target int        // offsets in the buffer
+	request        queue.Send // all but the ID and the flags, for the first slot at the peer
+}
+
+func openEndpoint(d *device.Device, p plan, local netip.Addr) (*endpoint, error) {
+	e := &endpoint{plan: p, device: d, pd: d.NewDomain()}
+	e.undo = append(e.undo, e.pd.Close)
+	err := e.openBuffer()
+	if err == nil {
+		err = e.openQueues(local)
+	}
+	if err != nil {
+		e.close()
+		return nil, err
+	}
+	return e, nil
+}
+
+// rights are those of the test's own verb, as in perftest.
+func (e *endpoint) rights() mr.Access {
+	return map[Verb]mr.Access{Write: mr.RemoteWrite, Read: mr.RemoteRead, Atomic: mr.RemoteAtomic}[e.Test.Verb]
+}
+
+func (e *endpoint) openBuffer() (err error) {
+	size := 2*e.qps()*e.span() + qp.GRHSize
+	if e.memory, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
+		return fmt.Errorf("allocate a buffer of %d bytes: %w (lower -s or -q)", size, err)
+	}
+	e.undo = append(e.undo, func() error { return unix.Munmap(e.memory) })
+	_ = unix.Madvise(e.memory, unix.MADV_HUGEPAGE) // a hint
+	// Every page is touched now, since an untouched one reads from the cache as the shared zero page.
+	if e.Test == (Test{Write, true}) {
+		clear(e.memory) // the ends poll for a count from 1
+	} else {
+		pattern.Width(64).Fill(e.memory, 0)
+	}
+	if e.region, err = e.pd.Register(e.memory, mr.LocalWrite|e.rights()); err == nil {
+		e.undo = append(e.undo, e.region.Close)
+	}
+	return err
+}
+
+func (e *endpoint) openQueues(local netip.Addr) (err error) {
+	config := device.QPConfig{Transport: [...]bth.Transport{RC: bth.RC, UC: bth.UC, UD: bth.UD}[e.Connection]}
+	if e.sends() {
+		config.SendDepth = e.txDepth()
+	}
+	if e.receives() {
+		config.ReceiveDepth = e.rxDepth()
+	}
+	if e.sendCQ, err = e.openCQ(config.SendDepth); err != nil {
+		return err
+	}
+	if e.receiveCQ, err = e.openCQ(config.ReceiveDepth); err != nil {
+		return err
+	}
+	config.SendCQ, config.ReceiveCQ = e.sendCQ, e.receiveCQ
+	for i := range e.qps() {
+		l := lane{source: i * e.span(), target: (e.qps() + i) * e.span()}
+		if l.qp, err = e.pd.CreateQP(config); err != nil {
+			return err
+		}
+		e.lanes, e.undo = append(e.lanes, l), append(e.undo, l.qp.Close)
+		e.ours = append(e.ours, keys{
+			outstanding: e.outstanding(), qpn: l.qp.Number(), psn: e.device.RandomPSN(),
+			rkey: e.region.Key, address: e.region.Addr + uint64(l.target), gid: local,
+		})
+	}
+	return nil
+}
+
+func (e *endpoint) openCQ(depthOfEach int) (*device.CQ, error) {
+	cq, err := e.device.CreateCQ(max(1, depthOfEach*e.qps()))
+	if err == nil {
+		e.undo = append(e.undo, cq.Close)
+	}
+	return cq, err
+}
+
+// close ignores errors: only a closed device gives any, and that touches the buffer no more.
+func (e *endpoint) close() {
+	for _, undo := range slices.Backward(e.undo) {
+		_ = undo()
+	}
+}
+
+func (e *endpoint) keys() []keys { return e.ours }
+
+func (e *endpoint) connect(ctx context.Context, peer []keys) error {
+	for i := range e.lanes {
+		if err := e.connectLane(ctx, i, peer[i]); err != nil {
+			return fmt.Errorf("connect to the peer's queue pair at %v: %w", peer[i].gid, err)
+		}
+		for range e.rxDepth() * int(flag(e.receives())) {
+			if err := e.postReceive(i); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e *endpoint) connectLane(ctx context.Context, i int, peer keys) error {
+	l, ours := &e.lanes[i], e.ours[i]
+	a := device.Defaults()
+	a.Address = device.Address{Destination: peer.gid, Source: ours.gid}
+	a.Address.TrafficClass = e.TrafficClass
+	a.Access, a.QKey, a.MTU, a.Timeout = e.rights(), qKey, e.mtu, e.AckTimeout
+	a.RemoteQPN, a.SendPSN, a.ReceivePSN = peer.qpn, ours.psn, peer.psn
+	a.ReadDepth = uint8(min(peer.outstanding, ours.outstanding))
+
+	l.request = queue.Send{Op: e.operation(), RemoteAddr: peer.address, RKey: peer.rkey}
+	switch {
+	case l.request.Op == queue.OpFetchAdd:
+		l.request.SwapOrAdd = 1
+	case e.Connection == UD:
+		handle, err := e.pd.CreateAddressHandle(ctx, a.Address)
+		if err != nil {
+			return err
+		}
+		e.undo = append(e.undo, handle.Close)
+		l.request.AddressHandle, l.request.RemoteQPN, l.request.QKey = handle.Number, uint32(peer.qpn), qKey
+	}
+	return l.qp.Connect(ctx, a)
+}
+
+func (e *endpoint) operation() queue.Op {
+	if e.Test.Verb == Atomic && e.CompareSwap {
+		return queue.OpCompareSwap
+	}
+	return map[Verb]queue.Op{Send: queue.OpSend, Write: queue.OpWrite, Read: queue.OpRead, Atomic: queue.OpFetchAdd}[e.Test.Verb]
+}
+
+// post sends one message from an offset in the lane's source to the same offset in the peer's target.
+func (e *endpoint) post(i, offset, size int, flags queue.SendFlags) error {
+	l := &e.lanes[i]
+	request := l.request
+	request.ID, request.Flags = uint64(i), flags
+	request.RemoteAddr += uint64(offset)
+	return l.qp.PostSend(&request, e.region.Segment(l.source+offset, size))
+}
+
+func (e *endpoint) postReceive(i int) error {
+	size := e.largest() + qp.GRHSize*int(flag(e.Connection == UD))
+	return e.lanes[i].qp.PostRecv(uint64(i), e.region.Segment(e.lanes[i].target, size))
+}
+
+// laneFailure is a completion that was no success.
+type laneFailure struct {
+	lane   int
+	status queue.Status
+}
+
+func (f laneFailure) Error() string { return f.status.String() }
+
+// poll returns up to most completions, which are valid until the next call.
+func (e *endpoint) poll(cq *device.CQ, most uint64) ([]queue.Completion, error) {
+	completions := e.completions[:cq.Poll(e.completions[:min(most, uint64(len(e.completions)))])]
+	for i := range completions {
+		if c := &completions[i]; c.Status != queue.Success {
+			return nil, laneFailure{int(c.ID), c.Status}
+		}
+	}
+	return completions, nil
+}
+
+// takeReceives returns how many messages have arrived, up to most, and replaces their buffers.
+func (e *endpoint) takeReceives(most uint64) (taken uint64, err error) {
+	for {
+		completions, err := e.poll(e.receiveCQ, most-taken)
+		if len(completions) == 0 {
+			return taken, err
+		}
+		for i := range completions {
+			if err := e.postReceive(int(completions[i].ID)); err != nil {
+				return taken, err
+			}
+		}
+		taken += uint64(len(completions))
+	}
+}
+
+// explain adds the queue pair's own reason to a failed completion.
+func (e *endpoint) explain(err error) error {
+	var failure laneFailure
+	if !errors.As(err, &failure) {
+		return err
+	}
+	if cause := e.lanes[failure.lane].qp.Err(); cause != nil {
+		err = cause
+	}
+	if failure.status == queue.RetryExceeded {
+		return fmt.Errorf("a request failed: %w (check that UDP port 4791 gets through at path MTU %d, and the peer's -x)", err, e.mtu)
+	}
+	return fmt.Errorf("a request failed: %w (%s)", err, sameFlags)
+}
+
+// progress leaves NAKs and duplicates out, since they can go on for ever.
+func (e *endpoint) progress() uint64 {
+	status, _ := e.device.Status() // a closed device makes none
+	sum := status.Counters.RxAtomicRequests
+	for _, q := range status.QPs {
+		sum += q.ReceivedBytes + q.SentBytes + q.AckedPackets
+	}
+	return sum
+}

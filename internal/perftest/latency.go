@@ -1,0 +1,96 @@
+package perftest
+
+import (
+	"math"
+	"time"
+
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/queue"
+)
+
+// latencyRun has one message on its way at a time, and times the gaps between its posts.
+type latencyRun struct {
+	*endpoint
+	size  int
+	peer  *peerState
+	total uint64
+	// lead is 1 at the end that begins a ping-pong: the server for WRITE, the client for SEND.
+	lead uint64
+
+	posted, completed, received uint64
+	postedAt                    clock.Instant
+	gaps                        []time.Duration // nil in a timed run
+	meter                       meter
+}
+
+func newLatencyRun(e *endpoint, size int, peer *peerState) *latencyRun {
+	r := &latencyRun{
+		endpoint: e, size: size, peer: peer, total: math.MaxUint64, meter: e.newMeter(),
+		lead: uint64(flag(e.client() != (e.Test.Verb == Write))),
+	}
+	if e.counted() {
+		r.total, r.gaps = uint64(e.iterations()), make([]time.Duration, 0, e.iterations())
+	}
+	return r
+}
+
+func (r *latencyRun) step(now clock.Instant) (moved, done bool, err error) {
+	before := r.completed + r.received
+	if err := r.collect(); err != nil {
+		return false, false, err
+	}
+	if r.completed == r.posted && r.received+r.lead > r.posted && r.posted < r.total {
+		err = r.postNext(now)
+	}
+	return r.completed+r.received != before, r.completed == r.total && r.received == r.total, err
+}
+
+func (r *latencyRun) collect() error {
+	completions, err := r.poll(r.sendCQ, 1)
+	// write_lat has no last barrier, so the peer may have gone without a lost ACK being repeated.
+	if err != nil && (r.Test.Verb != Write || !r.peer.left.Load()) {
+		return err
+	}
+	r.completed += uint64(len(completions))
+	switch r.Test.Verb {
+	case Write:
+		if r.received < r.total && r.memory[r.lanes[0].target+r.size-1] == byte(r.received+1) {
+			r.received++
+		}
+	case Send:
+		messages, err := r.takeReceives(r.total - r.received)
+		r.received += messages
+		return err
+	default:
+		r.received = r.completed
+	}
+	return nil
+}
+
+func (r *latencyRun) postNext(now clock.Instant) error {
+	if r.meter.start(now); r.posted > 0 {
+		if r.meter.add(now, 1); r.gaps != nil {
+			r.gaps = append(r.gaps, now.Sub(r.postedAt))
+		}
+	}
+	r.posted, r.postedAt = r.posted+1, now
+	if r.Test.Verb == Write {
+		r.memory[r.lanes[0].source+r.size-1] = byte(r.posted)
+	}
+	return r.post(0, 0, r.size, queue.Signaled)
+}
+
+func (r *latencyRun) mayEndEarly() bool { return r.posted == r.total && r.received == r.total }
+
+func (r *latencyRun) result() Result {
+	trips := 1 + int(flag(r.Test.pingPong()))
+	messages, elapsed := r.meter.read()
+	switch {
+	case r.posted == r.total:
+		return Result{Size: r.size, Iterations: r.total, Latency: latencyOf(r.gaps, trips)}
+	case messages == 0 || elapsed == 0:
+		return Result{Size: r.size, Latency: &Latency{}}
+	}
+	perSecond := float64(messages) / elapsed.Seconds()
+	return Result{Size: r.size, Iterations: messages, Latency: &Latency{Average: 1e6 / perSecond / float64(trips), PerSecond: perSecond}}
+}
