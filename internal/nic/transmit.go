@@ -40,16 +40,18 @@ func (n *NIC) tick(e *Endpoint, now clock.Instant) {
 	n.Review(e)
 }
 
-// serve sends the ACKs that are due and gives ready queue pairs their turns. It reports whether any remain.
-func (n *NIC) serve() bool {
+// serve sends the ACKs that are due and gives ready queue pairs their turns. It reports whether any
+// made a step, or remain.
+func (n *NIC) serve() (busy bool) {
 	for budget := stepPackets; budget > 0 && n.ready.first != nil && !n.linkFull(); {
 		if budget < stepPackets || n.ready.first.InFlight() > 0 {
 			n.acknowledge() // ahead of a stream, but behind a lone reply that a program is waiting for
 		}
-		budget -= max(1, n.turn(n.ready.pop()))
+		steps := n.turn(n.ready.pop())
+		budget, busy = budget-max(1, steps), busy || steps > 0
 	}
 	n.acknowledge()
-	return n.ready.first != nil || len(n.acking) > 0
+	return busy || n.ready.first != nil || len(n.acking) > 0
 }
 
 func (n *NIC) linkFull() bool { return n.wire.full || n.loopback.full }

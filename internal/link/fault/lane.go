@@ -147,7 +147,7 @@ func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Ins
 		if v.corrupter != nil {
 			// The BTH stays whole, so that a receiver finds the queue pair and gets as far as the ICRC.
 			rest := p.Data[p.header+bth.Size:]
-			bit := v.corrupter.random.IntN(8 * len(rest))
+			bit := v.corrupter.random(l.direction).IntN(8 * len(rest))
 			rest[bit/8] ^= 1 << (bit % 8)
 		}
 		if v.holder != nil {
@@ -168,7 +168,7 @@ func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Ins
 func (l *lane) judge(rules []*activeRule, peer netip.Addr, h bth.Header, overtakes bool) (v verdict) {
 	for _, r := range rules {
 		switch {
-		case !r.matches(l.direction, peer, h) || !r.picks():
+		case !r.matches(l.direction, peer, h) || !r.picks(l.direction):
 			continue
 		case r.holds() && v.holder != nil, r.Action == Reorder && overtakes:
 			continue

@@ -24,6 +24,7 @@ type Link struct {
 	room      []byte    // the reservation
 	lent      []*parcel // until the next Receive
 	unflushed bool
+	swallowed bool // the last batch from beneath was all dropped or held, and more may wait there
 	// onIdle, if set, is called once, from a Receive that finds the link idle.
 	onIdle func()
 }
@@ -88,7 +89,7 @@ func (l *Link) Idle() bool { return len(l.rules) == 0 && l.Deadline() == clock.N
 
 // Deadline returns when Receive next has a packet to move on.
 func (l *Link) Deadline() clock.Instant {
-	if l.in.first != nil || l.out.first != nil || l.unflushed {
+	if l.in.first != nil || l.out.first != nil || l.unflushed || l.swallowed {
 		return 0
 	}
 	return min(l.in.timers.Next(), l.out.timers.Next())
@@ -153,6 +154,7 @@ func (l *Link) Receive(frames []link.Frame) (n int) {
 		p := l.in.pop()
 		frames[n], l.lent = p.Frame, append(l.lent, p)
 	}
+	l.swallowed = l.swallowed && n == 0 // a caller that gets frames comes back by itself
 	if l.onIdle != nil && l.Idle() {
 		l.onIdle()
 		l.onIdle = nil
@@ -162,7 +164,8 @@ func (l *Link) Receive(frames []link.Frame) (n int) {
 
 // receiveBare leaves frames in place until one has to be queued. The rest then queue behind it.
 func (l *Link) receiveBare(frames []link.Frame) (n int) {
-	for _, frame := range frames[:l.Link.Receive(frames)] {
+	batch := frames[:l.Link.Receive(frames)]
+	for _, frame := range batch {
 		switch {
 		case l.in.apply(l.rules, frame, l.now):
 		case l.in.first != nil:
@@ -172,6 +175,7 @@ func (l *Link) receiveBare(frames []link.Frame) (n int) {
 			n++
 		}
 	}
+	l.swallowed = n == 0 && len(batch) > 0
 	return n
 }
 

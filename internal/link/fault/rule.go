@@ -108,8 +108,9 @@ func (r *Rule) matches(direction Direction, peer netip.Addr, h bth.Header) bool 
 
 type activeRule struct {
 	Status
-	random  *rand.Rand
-	lastDue clock.Instant
+	// Each direction has its own draws, so that a seed repeats however the two interleave.
+	randomIn, randomOut *rand.Rand
+	lastDue             clock.Instant
 }
 
 func activate(id uint64, r Rule) *activeRule {
@@ -117,13 +118,23 @@ func activate(id uint64, r Rule) *activeRule {
 		r.Delay = DefaultPatience
 	}
 	r.Peer = r.Peer.Unmap().WithZone("")
-	return &activeRule{Status: Status{ID: id, Rule: r}, random: rand.New(rand.NewPCG(r.Seed, 0))}
+	return &activeRule{
+		Status:   Status{ID: id, Rule: r},
+		randomIn: rand.New(rand.NewPCG(r.Seed, 0)), randomOut: rand.New(rand.NewPCG(r.Seed, 1)),
+	}
+}
+
+func (r *activeRule) random(direction Direction) *rand.Rand {
+	if direction == In {
+		return r.randomIn
+	}
+	return r.randomOut
 }
 
 // picks counts a matching packet, and reports whether it is one to hit.
-func (r *activeRule) picks() bool {
+func (r *activeRule) picks(direction Direction) bool {
 	r.Matched++
-	return r.Matched > r.Skip && (r.Count == 0 || r.Hits < r.Count) && r.random.Float64() < r.Probability
+	return r.Matched > r.Skip && (r.Count == 0 || r.Hits < r.Count) && r.random(direction).Float64() < r.Probability
 }
 
 // due returns when a packet held now is released. No two share an instant, so they keep their order.
