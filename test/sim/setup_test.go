@@ -1,0 +1,255 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/route"
+)
+
+const (
+	memorySize      = 8 << 20
+	maxExtent       = 1 << 16
+	guardSize       = 8
+	localBase       = 0x7000_0000_0000
+	maxSegments     = 3
+	maxInline       = 320 // more than the smallest path MTU
+	maxRequests     = 32  // in a connection
+	completionDepth = 256
+	sharedReceive   = 1500 // the size of each buffer in a shared receive queue
+	qkey            = 0x1234
+)
+
+var background = context.Background()
+
+// extent is a range of a host's memory.
+type extent struct{ at, length int }
+
+type host struct {
+	index  int
+	addr   netip.Addr
+	port   *port
+	device *device.Device
+	pd     *device.Domain
+	cq     *device.CQ
+	srq    *device.SRQ
+	shared *receiveQueue
+	flows  []*flow // those that it is the requester of
+
+	memory, model []byte // both end after the last extent's guard
+	source        extent // what requests send; nothing writes to it
+	writable      mr.Key // all memory, for local use
+	readOnly      mr.Key
+}
+
+// flow is one direction of a connection.
+type flow struct {
+	from, to  *host
+	back      *flow
+	qp        *device.QP // the requester
+	transport bth.Transport
+	mtu       int
+	firstPSN  bth.PSN
+	handle    uint32
+
+	// The plan.
+	requests   []*request
+	packets    int
+	receives   *receiveQueue // the responder's
+	target     view          // the responder's memory that this flow alone reaches
+	views      []view        // parts of the target that the responder has lent
+	staleView  *view
+	fastSource *view // part of the requester's source, under a fast region's key
+	fastRegion mr.Key
+	noFlush    bool // the responder's queue pair does not allow FLUSH
+	doomed     *request
+
+	// The run.
+	posted       int
+	postAt       clock.Instant
+	pause        pause
+	pauseAt      clock.Instant
+	ackedAtFault uint64
+	recentFaults int
+	specimen     frame
+
+	// What was seen.
+	mistreated    bool
+	heardFatalNak bool
+	deliveries    []delivery
+	completed     []queue.Completion
+	received      []queue.Completion
+	events        []qp.EventKind // the responder's
+}
+
+func (f *flow) String() string {
+	return fmt.Sprintf("%v %#x of host %d", f.transport, uint32(f.qp.Number()), f.from.index)
+}
+
+func (f *flow) usesSRQ() bool { return f.receives == f.to.shared }
+
+type receive struct {
+	extents  []extent
+	segments []queue.Segment
+	size     int
+	used     bool
+}
+
+type receiveQueue struct {
+	post     func(id uint64, segments ...queue.Segment) error
+	receives []receive
+	late     bool
+	posted   int
+	postAt   clock.Instant
+}
+
+func (h *host) flowFrom(qpn uint32) *flow {
+	for _, f := range h.flows {
+		if uint32(f.qp.Number()) == qpn {
+			return f
+		}
+	}
+	panic(fmt.Sprintf("host %d has no queue pair %#x", h.index, qpn))
+}
+
+// allocate takes fresh memory, full of noise, with guard bytes after it.
+func (w *world) allocate(h *host, length int) extent {
+	e := extent{len(h.memory), length}
+	noise := w.buffers.noise[w.random.IntN(maxExtent):][:length+guardSize]
+	h.memory, h.model = append(h.memory, noise...), append(h.model, noise...)
+	return e
+}
+
+func newWorld(seed uint64, b *buffers, tally map[string]int) *world {
+	b.frames, b.packets = b.frames[:0], b.packets[:0]
+	w := &world{random: rand.New(rand.NewPCG(seed, 0)), buffers: b, tally: tally, deadAt: clock.Never}
+	w.faultPercent, w.tightLink = pick(w, 0, 2, 5, 10, 20, 40), w.oneIn(4)
+	if w.oneIn(30) {
+		w.deadAt = w.now.Add(w.upTo(200 * time.Microsecond))
+	}
+	family := pick(w, "IPv4", "IPv6")
+	tally[family]++
+	for i := range w.hosts {
+		addr := netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})
+		if family == "IPv6" {
+			addr = netip.AddrFrom16([16]byte{0x20, 0x01, 0x0D, 0xB8, 15: byte(i + 1)})
+		}
+		w.hosts[i] = w.newHost(i, addr)
+	}
+	w.hosts[0].port.peer, w.hosts[1].port.peer = w.hosts[1].port, w.hosts[0].port
+	for range 1 + w.random.IntN(3) {
+		w.addConnection()
+	}
+	return w
+}
+
+func (w *world) close() {
+	for i, h := range w.hosts {
+		w.buffers.inbound[i] = h.port.inbound
+		check(h.device.Close())
+	}
+}
+
+func (w *world) newHost(index int, addr netip.Addr) *host {
+	b := w.buffers
+	h := &host{index: index, addr: addr, memory: b.memory[index][:0], model: b.model[index][:0]}
+	h.port = &port{world: w, host: h, inbound: b.inbound[index][:0], info: link.Info{Backend: "simulated", MaxFrame: link.MaxFrame}}
+	if w.oneIn(2) {
+		h.port.info.MaxTrain, h.port.info.MaxTrainPackets = pick(w, 9000, 65000), pick(w, 2, 5, 64)
+	}
+	routes := route.Static(route.Port{
+		Name: "sim", MAC: route.StaticMAC(addr), MTU: 4200, Up: true, Addresses: []netip.Prefix{netip.PrefixFrom(addr, 24)},
+	})
+	config := device.Config{Seed: w.random.Uint64() | 1, Offload: pick(w, nic.OffloadAuto, nic.OffloadOn)}
+	h.device = must(device.NewStepped(h.port, routes, config))
+	h.pd, h.cq = h.device.NewDomain(), must(h.device.CreateCQ(completionDepth))
+	h.writable = must(h.pd.RegisterAt(b.memory[index], localBase, mr.LocalWrite)).Key
+	h.readOnly = must(h.pd.RegisterAt(b.memory[index], localBase, mr.LocalRead)).Key
+	w.allocate(h, 0)
+	h.source = w.allocate(h, 40<<10)
+	return h
+}
+
+func (w *world) addConnection() {
+	transport := pick(w, bth.RC, bth.RC, bth.RC, bth.RC, bth.UC, bth.UD)
+	mtu := pick(w, 256, 256, 256, 512, 1024, 2048, 4096)
+	w.tally[fmt.Sprint("path MTU ", mtu)]++
+	if transport == bth.UD {
+		mtu = int(bth.MaxMTU)
+	}
+	a := &flow{from: w.hosts[0], to: w.hosts[1], transport: transport, mtu: mtu}
+	b := &flow{from: w.hosts[1], to: w.hosts[0], transport: transport, mtu: mtu, back: a}
+	a.back = b
+	w.flows = append(w.flows, a, b)
+	w.open(a)
+	w.open(b)
+	w.plan(a, b)
+	depths := [2]uint8{pick[uint8](w, 1, 2, 4, 16), pick[uint8](w, 1, 2, 4, 16)}
+	w.connect(a, depths[0], depths[1])
+	w.connect(b, depths[1], depths[0])
+}
+
+// open makes a flow's requester, which is also the responder of the flow back.
+func (w *world) open(f *flow) {
+	h := f.from
+	h.flows = append(h.flows, f)
+	config := device.QPConfig{
+		Transport: f.transport, SendCQ: h.cq, SendDepth: pick(w, 1, 4, 16), ReceiveDepth: 2 * maxRequests,
+		Segments: maxSegments, Inline: maxInline,
+	}
+	if f.transport == bth.RC && w.oneIn(3) {
+		if h.srq == nil {
+			h.srq = must(h.pd.CreateSRQ(4*maxRequests, maxSegments))
+			h.shared = &receiveQueue{post: h.srq.PostRecv, late: w.oneIn(2)}
+		}
+		config.SRQ, config.ReceiveDepth, f.back.receives = h.srq, 0, h.shared
+	}
+	f.qp = must(h.pd.CreateQP(config))
+	if config.SRQ == nil {
+		f.back.receives = &receiveQueue{post: f.qp.PostRecv, late: w.oneIn(3)}
+	}
+	if f.transport == bth.UD {
+		f.handle = must(h.pd.CreateAddressHandle(background, device.Address{Destination: f.to.addr})).Number
+	}
+	f.firstPSN = pick(w, bth.PSN(w.random.Uint32())&bth.MaxPSN, bth.MaxPSN-bth.PSN(w.random.IntN(20)))
+	if f.noFlush, f.pauseAt = w.oneIn(4), clock.Never; w.oneIn(4) {
+		f.pauseAt = w.now.Add(w.upTo(80 * time.Microsecond))
+	}
+
+	size := 3*f.mtu + 8
+	if f.mtu == 256 && w.oneIn(6) {
+		size = 2 * qp.InitialWindow * f.mtu
+	}
+	w.allocate(f.to, -len(f.to.memory)&7) // most targets are aligned, as a program's would be
+	w.allocate(f.to, pick(w, 0, 0, 0, 3))
+	e := w.allocate(f.to, size)
+	start := pick(w, 0, 0x1000, -uint64(size))
+	region := must(f.to.pd.RegisterAt(f.to.memory[e.at:][:size], start, mr.LocalWrite|mr.Remote|mr.WindowBind))
+	f.target = view{extent: e, addr: start, key: region.Key}
+}
+
+func (w *world) connect(f *flow, readDepth, serveDepth uint8) {
+	a := device.Defaults()
+	a.Address.Destination, a.RemoteQPN, a.QKey = f.to.addr, f.back.qp.Number(), qkey
+	a.MTU, a.SendPSN, a.ReceivePSN = bth.MTU(f.mtu), f.firstPSN, f.back.firstPSN
+	a.Timeout, a.RNRTimer = pick[uint8](w, 8, 10, 14), pick[uint8](w, 4, 7, 10)
+	a.ReadDepth, a.ServeDepth = readDepth, serveDepth
+	if f.back.noFlush {
+		a.Access &^= mr.RemoteFlush
+	}
+	if f.doomed != nil && f.doomed.fate.status == queue.RNRRetryExceeded {
+		a.RNRRetry, f.receives.late = uint8(w.random.IntN(qp.RetryForever)), false
+	}
+	check(f.qp.Connect(background, a))
+}
