@@ -123,6 +123,7 @@ const (
 	WriteImmediate Operation = "write_imm"
 	Send           Operation = "send"
 	SendImmediate  Operation = "send_imm"
+	SendInvalidate Operation = "send_inv"
 	Read           Operation = "read"
 	CompareSwap    Operation = "cas"
 	FetchAdd       Operation = "faa"
@@ -155,7 +156,11 @@ func (e *Endpoint) Post(r Request) {
 	default:
 		line += fmt.Sprintf(" len=%d", r.Length)
 	}
-	if r.Operation != Send && r.Operation != SendImmediate {
+	switch r.Operation {
+	case Send, SendImmediate:
+	case SendInvalidate:
+		line += fmt.Sprintf(" rkey=%d", r.RKey)
+	default:
 		line += fmt.Sprintf(" addr=%d rkey=%d", r.Address, r.RKey)
 	}
 	if r.Unsignalled {
@@ -165,6 +170,14 @@ func (e *Endpoint) Post(r Request) {
 		line += " fence=1"
 	}
 	e.do(nil, "%s", line)
+}
+
+// FastKey returns the one key that a peer may invalidate.
+func (e *Endpoint) FastKey() uint32 {
+	e.process.host.t.Helper()
+	var reply struct{ RKey uint32 }
+	e.do(&reply, "fast_key")
+	return reply.RKey
 }
 
 // PostReceive posts a receive. On UD the data follows a 40-byte header.
@@ -180,10 +193,11 @@ type Completion struct {
 	Status     int    `json:"status"`
 	StatusText string `json:"status_text"`
 	// Opcode is "send", "write", "read", "cas", "faa", "recv" or "recv_write_imm"; empty after a failure.
-	Opcode    string  `json:"opcode"`
-	Length    int     `json:"len"`
-	Immediate *uint32 `json:"imm"`
-	SourceQPN uint32  `json:"src_qpn"`
+	Opcode      string  `json:"opcode"`
+	Length      int     `json:"len"`
+	Immediate   *uint32 `json:"imm"`
+	Invalidated *uint32 `json:"invalidated"`
+	SourceQPN   uint32  `json:"src_qpn"`
 }
 
 // Poll returns the next completion, if one comes within the limit.

@@ -18,7 +18,7 @@ import (
 )
 
 // Deadline is the longest that any wait in this package lasts, unless Process.Deadline is changed.
-const Deadline = 60 * time.Second
+const Deadline = 40 * time.Second
 
 // Process is a program running in a host. It is killed when the test ends, and if the test has failed
 // its output is logged.
