@@ -15,5 +15,6 @@ func OpenPacketUnprivileged(name string) (Link, error) {
 	if err != nil {
 		return nil, err
 	}
+	base.info.Queues = wire.queues
 	return openPacket(base, wire, 212992)
 }

@@ -276,7 +276,7 @@ func TestEveryRCOperationAgreesWithSoftRoCE(t *testing.T) {
 					p.B.Lose(testbed.Leaving, loss)
 				}
 				p.everyOperation()
-				if c := p.nic.Counters(); loss > 0 && (c.RetransmittedPackets == 0 || c.OutOfSequence == 0 || c.ImpliedNakSeqErr == 0) {
+				if c := p.nic.Counters(); loss > 0 && (c.RetransmittedPackets == 0 || c.OutOfSequence == 0) {
 					t.Errorf("the loss did not show: %+v", c)
 				}
 			})

@@ -5,6 +5,7 @@
 package testbed
 
 import (
+	"fmt"
 	"net/netip"
 	"testing"
 
@@ -111,4 +112,21 @@ func must(t testing.TB, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+// NewSwitch builds hosts on one IPv4 subnet, joined by a bridge. Host i is on the bridge's port "toI".
+func NewSwitch(t testing.TB, count int) (bridge *Host, hosts []*Host) {
+	t.Helper()
+	testenv.NeedRoot(t)
+	bridge = newHost(t, "switch")
+	bridge.Run("ip", "link", "add", "fabric", "up", "type", "bridge")
+	for i := range count {
+		h, port := newHost(t, fmt.Sprint("host ", i)), fmt.Sprint("to", i)
+		end := h.end(fmt.Sprint("192.0.2.", i+1), fmt.Sprint("2001:db8::", i+1))
+		end.Addresses = end.Addresses[:1]
+		connect(t, end, netlab.End{Host: bridge.Host, Name: port}, Options{})
+		bridge.Run("ip", "link", "set", port, "master", "fabric")
+		hosts = append(hosts, h)
+	}
+	return bridge, hosts
 }

@@ -53,8 +53,7 @@ func (h *Host) StartCommand(cmd *exec.Cmd) *Process {
 		close(p.exited)
 	}()
 	h.t.Cleanup(func() {
-		_ = cmd.Process.Kill() // it may have exited
-		<-p.exited
+		p.Kill()
 		if h.t.Failed() {
 			h.t.Logf("%v (%v):\n%s", p, cmd.ProcessState, p.Output())
 		}
@@ -98,6 +97,12 @@ func (p *Process) Exited() bool {
 func (p *Process) Signal(signal os.Signal) {
 	p.host.t.Helper()
 	must(p.host.t, p.cmd.Process.Signal(signal))
+}
+
+// Kill ends the process and waits for that.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill() // it may have exited
+	<-p.exited
 }
 
 // Wait waits for the process to end and returns its exit status, or -1 if a signal killed it.
