@@ -2,8 +2,8 @@
 // notification packets. It has no clock; time is an argument.
 //
 // A card knows its line rate and counts in microseconds. Software knows neither its own top speed nor the
-// link's, and answers in about a millisecond. So the first cut starts from the measured rate, and the
-// increases grow with the rate.
+// link's, and answers in a millisecond or more. So the first cut starts from the measured rate, the
+// increases grow with the rate, and the period grows with the round trip.
 package dcqcn
 
 import (
@@ -20,9 +20,11 @@ type Rate = float64
 const CNPInterval = 50 * time.Microsecond
 
 const (
-	// period is the least time between cuts, and the time between increases and between updates of alpha.
-	period = time.Millisecond
-	gain   = 1.0 / 16 // DCQCN's 1 - g
+	// The period is the least time between cuts, and the time between increases and between updates of
+	// alpha. Were it shorter than the round trip, each cut would be undone before its effect was heard of.
+	shortestPeriod, longestPeriod = time.Millisecond, 50 * time.Millisecond
+
+	gain = 1.0 / 16 // DCQCN's 1 - g
 
 	// Periods since the last cut: the rate first returns to the target, then the target rises by steps,
 	// and then by a share of itself.
@@ -31,7 +33,7 @@ const (
 	hyperGrowth    = 1.0 / 16
 	// The step is additiveStep at stepBase and grows with the square root of the rate. Anything slower
 	// than in proportion still brings unequal senders together.
-	additiveStep Rate = 1e6
+	additiveStep Rate = 2e6
 	stepBase     Rate = 100e6
 
 	minRate Rate = 1e6
@@ -47,6 +49,7 @@ type reaction struct {
 	target  Rate
 	alpha   float64
 
+	period   time.Duration
 	cutAt    clock.Instant
 	tickAt   clock.Instant // the end of alpha's period
 	notified bool          // a CNP came in this period
@@ -54,12 +57,13 @@ type reaction struct {
 }
 
 // notify takes a CNP for a sender that has been going at no more than the given rate.
-func (r *reaction) notify(now clock.Instant, sending Rate) {
+func (r *reaction) notify(now clock.Instant, sending Rate, roundTrip time.Duration) {
 	r.catchUp(now)
+	r.period = min(max(roundTrip, shortestPeriod), longestPeriod)
 	switch {
 	case r.current == 0:
-		*r = reaction{current: sending, target: sending, alpha: 1, tickAt: now.Add(period)}
-	case now.Sub(r.cutAt) < period:
+		*r = reaction{current: sending, target: sending, alpha: 1, period: r.period, tickAt: now.Add(r.period)}
+	case now.Sub(r.cutAt) < r.period:
 		r.notified = true
 		return
 	case r.stage > 0:
@@ -73,7 +77,7 @@ func (r *reaction) notify(now clock.Instant, sending Rate) {
 
 // catchUp applies the periods that have passed, so that no timer is needed. The release bounds their number.
 func (r *reaction) catchUp(now clock.Instant) {
-	for ; r.current != 0 && r.tickAt <= now; r.tickAt = r.tickAt.Add(period) {
+	for ; r.current != 0 && r.tickAt <= now; r.tickAt = r.tickAt.Add(r.period) {
 		if r.alpha *= 1 - gain; r.notified {
 			r.alpha, r.notified = r.alpha+gain, false
 		} else {

@@ -46,13 +46,13 @@ func (p *Pacer) Rate() Rate {
 	return min(p.limit, p.current)
 }
 
-// Notify cuts the rate for a CNP.
-func (p *Pacer) Notify(now clock.Instant) {
-	sending := max(p.peak, rateOf(p.meterBytes, period), leastMeasured)
+// Notify cuts the rate for a CNP. A round trip that is not known is zero.
+func (p *Pacer) Notify(now clock.Instant, roundTrip time.Duration) {
+	sending := max(p.peak, rateOf(p.meterBytes, shortestPeriod), leastMeasured)
 	if p.limit != 0 {
 		sending = min(sending, max(p.limit, minRate))
 	}
-	p.notify(now, sending)
+	p.notify(now, sending, roundTrip)
 }
 
 // Allowance returns how many packets of a size may leave now. If none, ask again at ReadyAt.
@@ -74,7 +74,7 @@ func (p *Pacer) Allowance(now clock.Instant, size int) int {
 
 // Sent charges bytes that have left.
 func (p *Pacer) Sent(now clock.Instant, bytes int) {
-	if elapsed := now.Sub(p.meterSince); elapsed >= period {
+	if elapsed := now.Sub(p.meterSince); elapsed >= shortestPeriod {
 		p.peak = max(p.peak*peakDecay, rateOf(p.meterBytes, elapsed))
 		p.meterSince, p.meterBytes = now, 0
 	}

@@ -12,7 +12,7 @@ const cnpClass = 48<<2 | ecnCapable
 
 func (n *NIC) takeCNP(e *Endpoint) {
 	n.counters.CNPHandled++
-	e.Pacer.Notify(n.now)
+	e.Pacer.Notify(n.now, e.RoundTrip())
 }
 
 // noteMark owes the sender of a marked packet a CNP. A marked ACK earns none: slowing the peer's data

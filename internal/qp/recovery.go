@@ -121,6 +121,9 @@ func (q *QP) advance(to uint64, now clock.Instant) {
 	}
 }
 
+// RoundTrip returns the smoothed time from a request to its answer, or zero before the first.
+func (q *QP) RoundTrip() time.Duration { return q.req.rtt }
+
 // sample smooths the round trip as TCP does (RFC 6298).
 func (r *recovery) sample(rtt time.Duration) {
 	r.timing = 0

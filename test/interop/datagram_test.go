@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
 
@@ -72,7 +73,7 @@ func (g *target) start(length int, flags string) connmgr.Transfer {
 func (g *target) expectRegion(want []byte) {
 	g.t.Helper()
 	guards := bytes.Repeat([]byte{poison}, guard)
-	testbed.SameBytes(g.t, "the region", g.rxe.Get(0, len(want)+2*guard), bytes.Join([][]byte{guards, want, guards}, nil))
+	testenv.SameBytes(g.t, "the region", g.rxe.Get(0, len(want)+2*guard), bytes.Join([][]byte{guards, want, guards}, nil))
 }
 
 func (g *target) write(length int) connmgr.Transfer {
@@ -137,7 +138,7 @@ func TestASplitTransferHasOnePatternAndOneImmediate(t *testing.T) {
 }
 
 func TestASourceFileReachesSoftRoCEThroughARouter(t *testing.T) {
-	path, content := filepath.Join(t.TempDir(), "source"), testbed.Noise(1, guard+largest)
+	path, content := filepath.Join(t.TempDir(), "source"), testenv.Noise(1, guard+largest)
 	must(t, os.WriteFile(path, content, 0o600))
 	g := newTarget(t, testbed.Options{Routed: true}, 1024, "--source", path, "--allow", "198.51.100.0/24")
 	g.Router.Lose(testbed.Forwarded, 1)

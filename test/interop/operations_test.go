@@ -16,6 +16,7 @@ import (
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
 
@@ -63,7 +64,7 @@ func connect(t *testing.T, n *testbed.Network, config device.Config, transport b
 // prepare fills both regions with fresh noise as far as a message and its guards reach.
 func (p *pair) prepare(length int) (ours, theirs []byte) {
 	p.seed += 2
-	ours, theirs = testbed.Noise(p.seed, length+2*guard), testbed.Noise(p.seed+1, length+2*guard)
+	ours, theirs = testenv.Noise(p.seed, length+2*guard), testenv.Noise(p.seed+1, length+2*guard)
 	copy(p.nic.Memory, ours)
 	p.rxe.Put(0, theirs)
 	return ours, theirs
@@ -72,8 +73,8 @@ func (p *pair) prepare(length int) (ours, theirs []byte) {
 func (p *pair) expectMemory(what string, ours, theirs []byte) {
 	p.t.Helper()
 	p.nic.Counters() // orders the loop's writes before our reads
-	testbed.SameBytes(p.t, what+": roced's region", p.nic.Memory[:len(ours)], ours)
-	testbed.SameBytes(p.t, what+": rxe's region", p.rxe.Get(0, len(theirs)), theirs)
+	testenv.SameBytes(p.t, what+": roced's region", p.nic.Memory[:len(ours)], ours)
+	testenv.SameBytes(p.t, what+": rxe's region", p.rxe.Get(0, len(theirs)), theirs)
 }
 
 // header is what a UD receive holds before its data.
@@ -141,7 +142,7 @@ func (p *pair) request(op testbed.Operation, length int) {
 			copy(theirs[guard-qp.GRHSize:], p.rxe.Get(guard-qp.GRHSize, qp.GRHSize))
 		}
 	case p.transport == bth.UC:
-		testbed.Eventually(t, what, func() bool { return bytes.Equal(p.rxe.Get(0, len(theirs)), theirs) })
+		testenv.Eventually(t, what, func() bool { return bytes.Equal(p.rxe.Get(0, len(theirs)), theirs) })
 	}
 	p.expectMemory(what, ours, theirs)
 }
@@ -186,7 +187,7 @@ func (p *pair) serve(op testbed.Operation, length int) {
 	}
 	switch {
 	case op == testbed.Write:
-		testbed.Eventually(t, what, func() bool { return p.nic.Counters().RxWriteRequests == before+1 })
+		testenv.Eventually(t, what, func() bool { return p.nic.Counters().RxWriteRequests == before+1 })
 	case op == testbed.WriteImmediate:
 		want.Kind = queue.KindReceiveWriteImm
 	case p.transport == bth.UD:
@@ -198,7 +199,7 @@ func (p *pair) serve(op testbed.Operation, length int) {
 	if p.transport == bth.UD {
 		grh := p.nic.Memory[guard-qp.GRHSize : guard]
 		addresses := slices.Concat(p.B.IP(p.ipv6).AsSlice(), p.A.IP(p.ipv6).AsSlice())
-		testbed.SameBytes(t, what+": the GRH's addresses", grh[qp.GRHSize-len(addresses):], addresses)
+		testenv.SameBytes(t, what+": the GRH's addresses", grh[qp.GRHSize-len(addresses):], addresses)
 		copy(ours[guard-qp.GRHSize:], grh)
 	}
 	p.expectMemory(what, ours, theirs)
@@ -326,7 +327,7 @@ func TestEachSideWaitsForALateReceive(t *testing.T) {
 	ours, theirs := p.prepare(2 * guard)
 	must(t, p.qp.PostSend(&queue.Send{Op: queue.OpSend}, p.nic.Region.Segment(0, 3000)))
 	p.rxe.Post(testbed.Request{Operation: testbed.Send, Length: 3000})
-	testbed.Eventually(t, "RNR NAKs both ways", func() bool { c := p.nic.Counters(); return c.RNRNakRetryErr > 10 && c.OutOfBuffer > 10 })
+	testenv.Eventually(t, "RNR NAKs both ways", func() bool { c := p.nic.Counters(); return c.RNRNakRetryErr > 10 && c.OutOfBuffer > 10 })
 	must(t, p.qp.PostRecv(0, p.nic.Region.Segment(guard, 3000)))
 	p.rxe.PostReceive(0, guard, 3000)
 	for range 2 {
@@ -378,6 +379,6 @@ func TestAPeerBehindARouterWithASmallerMTU(t *testing.T) {
 	must(t, err)
 	gateway, err := n.Router.Netlink().LinkByName("toA")
 	must(t, err)
-	testbed.SameBytes(t, "the next hop", hop.NextMAC[:], gateway.Attrs().HardwareAddr)
+	testenv.SameBytes(t, "the next hop", hop.NextMAC[:], gateway.Attrs().HardwareAddr)
 	equal(t, "the source", hop.Source, netip.MustParseAddr("192.0.2.1"))
 }

@@ -46,14 +46,14 @@ func TestTheLongestTransferTakesConstantMemory(t *testing.T) {
 }
 
 func TestAFileIsFetchedFromAnOffsetOverIPv6(t *testing.T) {
-	n, directory, content := testbed.New(t, testbed.Options{}), t.TempDir(), testbed.Noise(1, 9<<20)
+	n, directory, content := testbed.New(t, testbed.Options{}), t.TempDir(), testenv.Noise(1, 9<<20)
 	source, out := filepath.Join(directory, "source"), filepath.Join(directory, "out")
 	must(t, os.WriteFile(source, content, 0o600))
 	n.A.StartDaemon("--source", source, "--allow", n.B.IPv6.String())
 	n.B.StartRoced("receive", n.A.IPv6.String(), "--interface", testbed.Interface, "--offset", "12345", "--size", "8MiB", "--out", out).Succeed()
 	got, err := os.ReadFile(out)
 	must(t, err)
-	testbed.SameBytes(t, "the file", got, content[12345:][:8<<20])
+	testenv.SameBytes(t, "the file", got, content[12345:][:8<<20])
 }
 
 func start(length uint32) []byte {
@@ -116,7 +116,7 @@ func TestADaemonThatIsKilledInAFloodLeavesNothingBehind(t *testing.T) {
 		}
 		daemon.Wait()
 	}
-	testbed.Eventually(t, "the XDP program to go", func() bool {
+	testenv.Eventually(t, "the XDP program to go", func() bool {
 		wire, err := n.A.Netlink().LinkByName(testbed.Interface)
 		return err == nil && (wire.Attrs().Xdp == nil || !wire.Attrs().Xdp.Attached)
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/google/gopacket/layers"
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
 
@@ -127,7 +128,7 @@ func (f *fpga) expectFiles(want map[string][]byte) {
 	for suffix, content := range want {
 		got, err := os.ReadFile(f.out + suffix)
 		must(f.t, err)
-		testbed.SameBytes(f.t, "data"+suffix, got, content)
+		testenv.SameBytes(f.t, "data"+suffix, got, content)
 	}
 }
 
@@ -154,7 +155,7 @@ func TestWaitPrintsWhatTheFPGAsScriptNeeds(t *testing.T) {
 	var ip string
 	_, err := fmt.Sscanf(receive.Stdout(), "ip %s\nqpn %d\npsn %d\nrkey %d\naddr %d\n", &ip, &f.qpn, &f.psn, &f.key, &f.address)
 	must(t, err)
-	data := testbed.Noise(1, transferSize)
+	data := testenv.Noise(1, transferSize)
 	f.write(data, nil)
 	receive.Succeed()
 	f.expectFiles(map[string][]byte{"": data})

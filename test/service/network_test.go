@@ -12,6 +12,7 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
 
@@ -85,7 +86,7 @@ func TestManyFlowsOverFourQueuesAndSeveralAddresses(t *testing.T) {
 		n := testbed.New(t, testbed.Options{Queues: 4, Routed: true, MTU: 9000})
 		ip(n.B, "address add 198.51.100.3/24 dev IF")
 		a, b := n.A.OpenNIC(device.Config{Backend: backend}, flows*size), n.B.OpenNIC(device.Config{Backend: backend}, flows*size)
-		copy(a.Memory, testbed.Noise(1, flows*size))
+		copy(a.Memory, testenv.Noise(1, flows*size))
 		for i := range flows {
 			to := []netip.Addr{n.B.IPv4, n.B.IPv4.Next(), n.B.IPv6}[i%3]
 			must(t, write(connect(t, a, b, n.A.IP(to.Is6()), to), a, b, i*size, size))
@@ -94,14 +95,14 @@ func TestManyFlowsOverFourQueuesAndSeveralAddresses(t *testing.T) {
 			a.Complete()
 		}
 		equal(t, "the WRITEs and the path MTU", fmt.Sprint(b.Counters().RxWriteRequests, a.MTU()), fmt.Sprint(flows, 4096))
-		testbed.SameBytes(t, "the region", b.Memory, a.Memory)
+		testenv.SameBytes(t, "the region", b.Memory, a.Memory)
 	})
 }
 
 func TestAMulticastReachesEachHostThatJoined(t *testing.T) {
 	eachBackend(t, func(t *testing.T, backend string) {
 		_, hosts := testbed.NewSwitch(t, 3)
-		group, data := netip.MustParseAddr("239.7.7.7"), testbed.Noise(1, 500)
+		group, data := netip.MustParseAddr("239.7.7.7"), testenv.Noise(1, 500)
 		var nics []*testbed.NIC
 		var sender *device.QP
 		for _, host := range hosts {
@@ -118,7 +119,7 @@ func TestAMulticastReachesEachHostThatJoined(t *testing.T) {
 		nics[2].Complete()
 		for _, nic := range nics {
 			equal(t, "the source", nic.Complete().SourceQPN, uint32(sender.Number()))
-			testbed.SameBytes(t, "the datagram", nic.Memory[qp.GRHSize:][:len(data)], data)
+			testenv.SameBytes(t, "the datagram", nic.Memory[qp.GRHSize:][:len(data)], data)
 		}
 	})
 }

@@ -2,7 +2,6 @@ package testbed
 
 import (
 	"context"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/roced/roced/internal/device"
@@ -81,24 +80,4 @@ func (n *NIC) Counters() nic.Counters {
 	status, err := n.Status()
 	must(n.t, err)
 	return status.Counters
-}
-
-// Noise returns the same random bytes for the same seed.
-func Noise(seed, length int) []byte {
-	b := make([]byte, length)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(b)
-	return b
-}
-
-// SameBytes ends the test at the first difference.
-func SameBytes(t testing.TB, what string, got, want []byte) {
-	t.Helper()
-	if len(got) != len(want) {
-		t.Fatalf("%s: %d bytes, want %d", what, len(got), len(want))
-	}
-	for i := range got {
-		if got[i] != want[i] {
-			t.Fatalf("%s: byte %d of %d is %#02x, want %#02x", what, i, len(got), got[i], want[i])
-		}
-	}
 }

@@ -11,14 +11,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/roced/roced/internal/testenv"
 )
 
 // Deadline is the longest that any wait in this package lasts, unless Process.Deadline is changed.
-const Deadline = 40 * time.Second
+const Deadline = testenv.Deadline
 
 // Process is a program running in a host. It is killed when the test ends, and if the test has failed
 // its output is logged.
@@ -128,7 +129,7 @@ func (p *Process) Succeed() string {
 // Await waits for a condition that the process is to bring about before it ends.
 func (p *Process) Await(what string, condition func() bool) {
 	p.host.t.Helper()
-	eventually(p.host.t, p.Deadline, fmt.Sprintf("%s from %v", what, p), func() bool {
+	testenv.Within(p.host.t, p.Deadline, fmt.Sprintf("%s from %v", what, p), func() bool {
 		p.host.t.Helper()
 		exited, met := p.Exited(), condition()
 		if exited && !met {
@@ -157,21 +158,6 @@ func (p *Process) AwaitListener(port uint16) {
 		}))
 		return found
 	})
-}
-
-// Eventually waits up to Deadline for a condition.
-func Eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
-	eventually(t, Deadline, what, condition)
-}
-
-func eventually(t testing.TB, limit time.Duration, what string, condition func() bool) {
-	t.Helper()
-	for start := time.Now(); !condition(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(start) > limit {
-			t.Fatalf("waited %v for %s", limit, what)
-		}
-	}
 }
 
 type lockedBuffer struct {
