@@ -24,6 +24,7 @@ type commandLine struct {
 	Perftest perftestCommand `cmd:"" help:"Be the other end of ib_write_bw or another perftest program."`
 	Decode   decodeCommand   `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`
 	Fault    faultCommand    `cmd:"" help:"Make a running daemon drop, duplicate, reorder, delay, corrupt or mark packets."`
+	Config   configCommand   `cmd:"" help:"Work with the configuration file of the daemon."`
 }
 
 func main() {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/logs"
 	"github.com/roced/roced/internal/nic"
 )
 
@@ -23,25 +24,26 @@ type nicFlags struct {
 	CPU       []int   `group:"NIC" placeholder:"N" help:"Pin the engine's loop to these CPUs."`
 }
 
+func (f *nicFlags) check() error {
+	if rate := f.QPRate * 1e9; rate != 0 && !(rate >= device.MinRateLimit) { //nolint:staticcheck // refuses NaN too
+		return fmt.Errorf("--qp-rate is %g; the least is %g", f.QPRate, device.MinRateLimit/1e9)
+	}
+	return nil
+}
+
 // open starts the NIC. A path MTU of zero is the largest that the link carries.
 func (f *nicFlags) open(mtu bth.MTU, log *zap.Logger) (*device.Device, error) {
-	rate := f.QPRate * 1e9
-	switch {
-	case f.Interface == "":
+	if f.Interface == "" {
 		return nil, errors.New("name the Ethernet interface with --interface (ip link lists them)")
-	case rate != 0 && !(rate >= device.MinRateLimit): //nolint:staticcheck // refuses NaN too
-		return nil, fmt.Errorf("--qp-rate is %g; the least is %g", f.QPRate, device.MinRateLimit/1e9)
+	}
+	if err := f.check(); err != nil {
+		return nil, err
 	}
 	return device.Open(device.Config{
 		Interface: f.Interface, Backend: f.Backend, Offload: nic.Offload(f.Offload), MTU: mtu,
-		NoECN: !f.ECN, RateLimit: rate, CPUs: f.CPU, Log: log,
+		NoECN: !f.ECN, RateLimit: f.QPRate * 1e9, CPUs: f.CPU, Log: log,
 	})
 }
 
-// newLogger logs to standard error: a line of text with its fields as JSON, which keeps a peer's text on
-// its own line.
-func newLogger(level zapcore.Level) *zap.Logger {
-	config := zap.NewProductionEncoderConfig()
-	config.EncodeTime, config.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
-	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(config), zapcore.Lock(os.Stderr), level))
-}
+// newLogger logs to standard error.
+func newLogger(level zapcore.Level) *zap.Logger { return logs.New(os.Stderr, level, false) }

@@ -5,106 +5,136 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
 
+	"github.com/alecthomas/kong"
+	"github.com/coreos/go-systemd/v22/journal"
 	"go.uber.org/zap"
 
-	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr"
-	"github.com/roced/roced/internal/connmgr/policy"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/logs"
 	"github.com/roced/roced/internal/server"
 )
 
 type serveCommand struct {
-	nicFlags
-	MTU    bth.MTU `group:"NIC" placeholder:"N" help:"Path MTU: 256, 512, 1024, 2048 or 4096 (default: the largest that the link carries)."`
-	Socket string  `placeholder:"PATH" help:"Where to listen for roced status and others (default /run/roced/IF/roced.sock)."`
-
-	ControlPort  number   `group:"Control datagram" default:"17185" placeholder:"PORT" help:"Its UDP port (default ${default}); 0 turns it off."`
-	Allow        []subnet `group:"Control datagram" placeholder:"CIDR" help:"Who may send it, and where data may go (default: the interface's subnets, and only to the sender)."`
-	Source       string   `group:"Control datagram" placeholder:"FILE" help:"Send this file's bytes from rem_addr_offset, not the counter pattern. Needs --allow."`
-	MaxMessage   byteSize `group:"Control datagram" default:"1GiB" placeholder:"SIZE" help:"Split a longer transfer into WRITEs of this size (default ${default})."`
-	ReloadPSN    bool     `group:"Control datagram" name:"reload-psn" help:"Begin every start at rem_psn, as the FPGA does."`
-	HonorUDPPort bool     `group:"Control datagram" name:"honor-udp-port" help:"Send data to rem_udp_port, not to 4791."`
+	Config string `placeholder:"FILE" help:"A TOML file whose keys are these flags. Flags win. SIGHUP reads it again."`
+	settings
 }
 
-// subnet is a flag in CIDR form, or a single address.
-type subnet netip.Prefix
+// daemon is a running roced serve.
+type daemon struct {
+	settings *settings
+	level    zap.AtomicLevel
+	limiter  logs.Limiter
+	// log is for what peers and clients cause, and ownLog, which drops nothing, for what the operator does.
+	log, ownLog *zap.Logger
 
-func (s *subnet) UnmarshalText(text []byte) error {
-	prefix, err := netip.ParsePrefix(string(text))
-	if host, hostErr := netip.ParseAddr(string(text)); hostErr == nil {
-		prefix, err = host.Prefix(host.BitLen())
-	}
-	if err != nil {
-		return fmt.Errorf("%q is not a subnet such as 192.0.2.0/24, or an address", text)
-	}
-	*s = subnet(prefix)
-	return nil
+	device  *device.Device
+	calls   *server.Server
+	control *connmgr.Manager
+	// closers run in reverse, before the device closes.
+	closers []func()
 }
 
-func (c *serveCommand) controlConfig() (connmgr.Config, error) {
-	config := connmgr.Config{
-		Rules:  policy.Rules{HonorUDPPort: c.HonorUDPPort},
-		Source: c.Source, MaxMessage: uint64(c.MaxMessage), ReloadPSN: c.ReloadPSN,
-	}
-	for _, allowed := range c.Allow {
-		config.Allow = append(config.Allow, netip.Prefix(allowed))
-	}
-	if c.ControlPort > 0xFFFF || c.ControlPort == bth.Port {
-		return config, fmt.Errorf("--control-port cannot be %d: use 0 to 65535, but not RoCE's own %d", c.ControlPort, bth.Port)
-	}
-	return config, config.Check()
-}
+func (c *serveCommand) Run(ctx context.Context, commandLine *kong.Context) (err error) {
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	load := func() (*settings, error) { return loadSettings(c.Config, commandLine) }
 
-func (c *serveCommand) Run(ctx context.Context) (err error) {
-	config, err := c.controlConfig()
-	if err != nil {
+	d := &daemon{level: zap.NewAtomicLevel()}
+	if d.settings, err = load(); err != nil {
 		return err
 	}
-	log := newLogger(zap.InfoLevel)
-	d, err := c.open(c.MTU, log)
-	if err != nil {
+	toJournal, _ := journal.StderrIsJournalStream() // if in doubt, it is not
+	d.ownLog = logs.New(os.Stderr, d.level, toJournal)
+	d.log = d.limiter.Bounded(d.ownLog)
+	if d.device, err = d.settings.open(d.settings.MTU, d.log); err != nil {
 		return err
 	}
 	defer func() {
-		if err = errors.Join(err, d.Close()); err == nil {
-			log.Info("stopped", zap.NamedError("cause", context.Cause(ctx)))
+		for _, closer := range slices.Backward(d.closers) {
+			closer()
+		}
+		if err = errors.Join(err, d.device.Close()); err == nil {
+			d.ownLog.Info("stopped", zap.NamedError("cause", context.Cause(ctx)))
 		}
 	}()
-
-	path := cmp.Or(c.Socket, server.DefaultPath(d.Port().Name))
-	calls, err := server.Listen(path)
-	if err != nil {
-		return fmt.Errorf("%w (--socket names another path)", err)
-	}
-	defer calls.Close()
-	control := connmgr.New(d, config, log)
-	defer control.Close()
-	if c.ControlPort != 0 {
-		if err := control.Listen(uint16(c.ControlPort)); err != nil {
-			return err
-		}
-	}
-	server.HandleStatus(calls, version(), d, control)
-	handleFaults(calls, d, log)
-
-	if err := c.logReady(log, d, path); err != nil {
+	if err := d.start(); err != nil {
 		return err
 	}
-	calls.Serve(ctx)
+
+	serving, stop := context.WithCancel(ctx)
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer stop()
+	workers.Go(func() { d.calls.Serve(serving) })
+	return d.supervise(ctx, hangUps, load)
+}
+
+// start opens everything that stands on the device.
+func (d *daemon) start() (err error) {
+	if d.calls, err = server.Listen(d.socket()); err != nil {
+		return fmt.Errorf("%w (--socket names another path)", err)
+	}
+	d.control = connmgr.New(d.device, d.settings.control(), d.log)
+	d.closers = append(d.closers, d.calls.Close, d.control.Close)
+
+	server.HandleStatus(d.calls, version(), d.device, d.control)
+	handleFaults(d.calls, d.device, d.ownLog)
+	return d.apply(d.settings)
+}
+
+// apply puts the reloadable settings in force.
+func (d *daemon) apply(s *settings) error {
+	d.control.Reconfigure(s.control())
+	if err := d.control.Move(uint16(s.ControlPort)); err != nil {
+		return err
+	}
+	return d.level.UnmarshalText([]byte(s.LogLevel))
+}
+
+// reload changes all that it can, or nothing.
+func (d *daemon) reload(load func() (*settings, error)) error {
+	s, err := load()
+	if err != nil {
+		return err
+	}
+	var changed, waiting []string
+	for _, key := range s.origins.Changed(d.settings.origins) {
+		if slices.Contains(reloadable, key) {
+			changed = append(changed, key)
+		} else {
+			waiting = append(waiting, key)
+			s.origins.Keep(key, d.settings.origins)
+		}
+	}
+	if err := d.apply(s); err != nil {
+		return errors.Join(s.origins.Locate(err), d.apply(d.settings))
+	}
+	if d.settings = s; waiting != nil {
+		d.ownLog.Warn("some settings change only with a restart", zap.Strings("keys", waiting))
+	}
+	d.ownLog.Info("reloaded", zap.Strings("changed", changed))
 	return nil
 }
 
-func (c *serveCommand) logReady(log *zap.Logger, d *device.Device, socket string) error {
-	s, err := d.Status()
+func (d *daemon) socket() string {
+	return cmp.Or(d.settings.Socket, server.DefaultPath(d.device.Port().Name))
+}
+
+func (d *daemon) logReady() error {
+	s, err := d.device.Status()
 	if err != nil {
 		return err
 	}
-	log.Info("ready",
+	d.ownLog.Info("ready",
 		zap.String("interface", s.Interface), zap.Bool("up", s.Up), zap.Stringers("addresses", s.Addresses),
 		zap.String("backend", s.Backend), zap.String("mode", s.Mode), zap.String("reason", s.Reason),
-		zap.Int("path_mtu", int(s.MTU)), zap.Uint64("control_port", uint64(c.ControlPort)), zap.String("socket", socket))
+		zap.Int("path_mtu", int(s.MTU)), zap.Uint64("control_port", uint64(d.settings.ControlPort)), zap.String("socket", d.socket()))
 	return nil
 }

@@ -115,7 +115,9 @@ func (m *Manager) Deliver(from, to netip.Addr, payload []byte) {
 	}
 	m.journal.datagram(from, payload, refusal)
 	if start != nil {
-		l.starts <- m.journal.queue(start) // the policy's bound is the channel's
+		t := m.journal.queue(start)
+		t.config = m.config
+		l.starts <- t // the policy's bound is the channel's
 	}
 }
 

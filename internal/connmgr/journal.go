@@ -29,6 +29,7 @@ const (
 // job is a start on its way through a lane, which owns it.
 type job struct {
 	*policy.Start
+	config Config // as it was when the start came
 	record Transfer
 	// reusesPSNs says that the peer has acknowledged some of its PSNs before.
 	reusesPSNs bool

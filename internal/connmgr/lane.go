@@ -80,7 +80,7 @@ func (l *lane) close() {
 
 // run carries out one start.
 func (l *lane) run(ctx context.Context, t *job) error {
-	config := &l.manager.config
+	config := &t.config
 	if t.Epoch != l.epoch {
 		l.epoch, l.failure, l.address, l.nextPSN = t.Epoch, nil, device.Address{}, t.QP.RemotePSN
 	} else if config.ReloadPSN {

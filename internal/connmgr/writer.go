@@ -34,7 +34,7 @@ type writer struct {
 
 func newWriter(l *lane, t *job, region *device.Region) (*writer, error) {
 	before, err := l.qp.Status()
-	return &writer{lane: l, job: t, region: region, before: before, length: uint64(t.Transfer.Length), message: l.manager.config.MaxMessage}, err
+	return &writer{lane: l, job: t, region: region, before: before, length: uint64(t.Transfer.Length), message: t.config.MaxMessage}, err
 }
 
 // packetsIn returns how many packets carry the transfer's first bytes.

@@ -60,3 +60,11 @@ func isHost(port route.Port, addr netip.Addr) bool {
 		return subnet.Contains(addr) && subnet.Bits() < 31 && ^number<<subnet.Bits() == 0
 	})
 }
+
+// SetRules replaces the rules for later datagrams.
+func (t *Table) SetRules(rules Rules) { t.rules = rules }
+
+// Admits reports whether a host may use the daemon, at one of the port's addresses.
+func (r Rules) Admits(port route.Port, from, to netip.Addr) bool {
+	return r.checkSender(port, Arrival{From: from, To: to}) == ""
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/config"
+	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/connmgr/policy"
+)
+
+// settings are the flags of roced serve, and the keys of its configuration file.
+type settings struct {
+	nicFlags
+	MTU      bth.MTU  `group:"NIC" placeholder:"N" help:"Path MTU: 256, 512, 1024, 2048 or 4096 (default: the largest that the link carries)."`
+	Socket   string   `placeholder:"PATH" help:"Where to listen for roced status and others (default /run/roced/IF/roced.sock)."`
+	Allow    []subnet `placeholder:"CIDR" help:"Who may send control datagrams or run perftest, and where data may go (default: the interface's subnets, and only to the asker)."`
+	Metrics  string   `default:"127.0.0.1:9791" placeholder:"IP:PORT" help:"Where Prometheus finds /metrics (default ${default}), or off."`
+	LogLevel string   `enum:"info,warn,error" default:"info" help:"The least that is logged: ${enum}."`
+
+	ControlPort  number   `group:"Control datagram" default:"17185" placeholder:"PORT" help:"Its UDP port (default ${default}); 0 turns it off."`
+	Source       string   `group:"Control datagram" placeholder:"FILE" help:"Send this file's bytes from rem_addr_offset, not the counter pattern. Needs --allow."`
+	MaxMessage   byteSize `group:"Control datagram" default:"1GiB" placeholder:"SIZE" help:"Split a longer transfer into WRITEs of this size (default ${default})."`
+	ReloadPSN    bool     `group:"Control datagram" name:"reload-psn" help:"Begin every start at rem_psn, as the FPGA does."`
+	HonorUDPPort bool     `group:"Control datagram" name:"honor-udp-port" help:"Send data to rem_udp_port, not to 4791."`
+
+	Perftest       bool     `group:"Standing perftest target" help:"Answer ib_write_bw, ib_read_bw and ib_atomic_bw, again and again."`
+	PerftestPort   number   `group:"Standing perftest target" default:"18515" placeholder:"PORT" help:"Its port (default ${default})."`
+	PerftestMemory byteSize `group:"Standing perftest target" default:"1GiB" placeholder:"SIZE" help:"The most buffer that its clients hold together (default ${default})."`
+
+	origins *config.Settings
+}
+
+// reloadable are the keys that SIGHUP changes. The others need a restart.
+var reloadable = []string{
+	"allow", "metrics", "log-level", "control-port", "source", "max-message", "reload-psn", "honor-udp-port",
+	"perftest", "perftest-port", "perftest-memory",
+}
+
+// configError makes the exit status EX_CONFIG, after which systemd does not start the daemon again.
+type configError struct{ error }
+
+func (configError) ExitCode() int   { return 78 }
+func (e configError) Unwrap() error { return e.error }
+
+// loadSettings reads the file, if there is one, and lays the command line's flags over it.
+func loadSettings(path string, commandLine *kong.Context) (*settings, error) {
+	s := new(settings)
+	origins, err := config.Load(s, path, commandLine)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w (the packages have one to copy, /etc/roced/example.toml)", err)
+	} else if err == nil {
+		s.origins, err = origins, origins.Locate(s.check())
+	}
+	if err != nil {
+		return nil, configError{err}
+	}
+	return s, nil
+}
+
+// check refuses what cannot work on any interface. Each error names its flag.
+func (s *settings) check() error {
+	_, addressErr := netip.ParseAddrPort(s.Metrics)
+	switch {
+	case s.MTU != 0 && !s.MTU.Valid():
+		return fmt.Errorf("--mtu cannot be %d: use 256, 512, 1024, 2048 or 4096", s.MTU)
+	case s.ControlPort > 0xFFFF || s.ControlPort == bth.Port:
+		return fmt.Errorf("--control-port cannot be %d: use 0 to 65535, but not RoCE's own %d", s.ControlPort, bth.Port)
+	case s.PerftestPort == 0 || s.PerftestPort > 0xFFFF:
+		return fmt.Errorf("--perftest-port cannot be %d: use 1 to 65535", s.PerftestPort)
+	case s.PerftestMemory < 8<<20:
+		return fmt.Errorf("--perftest-memory is %d bytes: give it at least the 8MiB of one queue pair", s.PerftestMemory)
+	case addressErr != nil && s.Metrics != metricsOff:
+		return fmt.Errorf("--metrics cannot be %q: give an address and a port, such as %s or [::]:9791, or off", s.Metrics, defaultMetrics)
+	}
+	if err := s.nicFlags.check(); err != nil {
+		return err
+	}
+	return new(s.control()).Check()
+}
+
+const (
+	defaultMetrics = "127.0.0.1:9791"
+	metricsOff     = "off"
+)
+
+func (s *settings) rules() policy.Rules {
+	rules := policy.Rules{HonorUDPPort: s.HonorUDPPort}
+	for _, allowed := range s.Allow {
+		rules.Allow = append(rules.Allow, netip.Prefix(allowed))
+	}
+	return rules
+}
+
+func (s *settings) control() connmgr.Config {
+	return connmgr.Config{Rules: s.rules(), Source: s.Source, MaxMessage: uint64(s.MaxMessage), ReloadPSN: s.ReloadPSN}
+}
+
+// subnet is a flag in CIDR form, or a single address.
+type subnet netip.Prefix
+
+func (s *subnet) UnmarshalText(text []byte) error {
+	prefix, err := netip.ParsePrefix(string(text))
+	if host, hostErr := netip.ParseAddr(string(text)); hostErr == nil {
+		prefix, err = host.Prefix(host.BitLen())
+	}
+	if err != nil {
+		return fmt.Errorf("%q is not a subnet such as 192.0.2.0/24, or an address", text)
+	}
+	*s = subnet(prefix)
+	return nil
+}
+
+func (s subnet) MarshalText() ([]byte, error) { return netip.Prefix(s).MarshalText() }
+
+// MarshalText is exact, which String is not.
+func (s byteSize) MarshalText() ([]byte, error) {
+	units := []string{"", "KiB", "MiB", "GiB"}
+	for len(units) > 1 && s != 0 && s%1024 == 0 {
+		s, units = s/1024, units[1:]
+	}
+	return fmt.Appendf(nil, "%d%s", uint64(s), units[0]), nil
+}

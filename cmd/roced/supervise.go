@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"github.com/vishvananda/netlink"
+	"go.uber.org/zap"
+)
+
+// supervise keeps systemd informed and obeys SIGHUP, until the context ends or the interface is removed.
+func (d *daemon) supervise(ctx context.Context, hangUps <-chan os.Signal, load func() (*settings, error)) error {
+	watchdog, err := systemd.SdWatchdogEnabled(false)
+	if err != nil {
+		return err
+	}
+	removed, err := awaitRemoval(ctx, d.device.Port().Name)
+	if err != nil {
+		return err
+	}
+	if err := d.logReady(); err != nil {
+		return err
+	}
+	d.notify(systemd.SdNotifyReady)
+	defer d.notify(systemd.SdNotifyStopping)
+	for feed := time.Tick(watchdog / 4); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-removed:
+			return fmt.Errorf("the interface %s was removed", d.device.Port().Name)
+		case <-feed:
+			if err := d.device.AwaitTurn(); err != nil {
+				return err
+			}
+			d.notify(systemd.SdNotifyWatchdog)
+		case <-hangUps:
+			d.notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
+			if err := d.reload(load); err != nil {
+				d.ownLog.Error("the reload failed, and the old settings stay", zap.Error(err))
+			}
+			d.notify(systemd.SdNotifyReady)
+		}
+	}
+}
+
+// notify does nothing outside systemd.
+func (d *daemon) notify(state string) {
+	if _, err := systemd.SdNotify(false, state); err != nil {
+		d.log.Warn("cannot notify systemd", zap.Error(err))
+	}
+}
+
+// awaitRemoval signals when the interface has gone. The link never works again then, even if another takes
+// the name, so only a restart helps.
+func awaitRemoval(ctx context.Context, name string) (<-chan struct{}, error) {
+	wire, err := netlink.LinkByName(name)
+	if err != nil {
+		return nil, fmt.Errorf("find the interface %s: %w", name, err)
+	}
+	index, removed := wire.Attrs().Index, make(chan struct{})
+	go func() {
+		for tick := time.Tick(removalInterval); ctx.Err() == nil; <-tick {
+			if _, err := netlink.LinkByIndex(index); errors.As(err, new(netlink.LinkNotFoundError)) {
+				close(removed)
+				return
+			}
+		}
+	}()
+	return removed, nil
+}
+
+const removalInterval = 2 * time.Second

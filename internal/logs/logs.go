@@ -1,0 +1,94 @@
+// Package logs makes the daemon's log: lines for journald or a terminal, at a rate that no peer can raise.
+package logs
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+)
+
+// MaxLinesPerSecond bounds what a Bounded logger writes in any one second.
+const MaxLinesPerSecond = 10
+
+// syslogPriority is what journald reads from the start of a line.
+var syslogPriority = map[zapcore.Level]int{zap.DebugLevel: 7, zap.InfoLevel: 6, zap.WarnLevel: 4}
+
+// New returns a logger of text lines with their fields as JSON, which keeps a peer's text on its own line.
+// The journal keeps the time and the level itself.
+func New(out zapcore.WriteSyncer, level zapcore.LevelEnabler, journal bool) *zap.Logger {
+	config := zap.NewProductionEncoderConfig()
+	config.EncodeTime, config.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	if journal {
+		config.TimeKey, config.ConsoleSeparator = zapcore.OmitKey, " "
+		config.EncodeLevel = func(level zapcore.Level, line zapcore.PrimitiveArrayEncoder) {
+			priority, ok := syslogPriority[level]
+			if !ok {
+				priority = 3
+			}
+			line.AppendString(fmt.Sprintf("<%d>%v", priority, level))
+		}
+	}
+	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(config), zapcore.Lock(out), level))
+}
+
+// Limiter keeps loggers within MaxLinesPerSecond together. Its zero value is ready.
+type Limiter struct {
+	mutex   sync.Mutex
+	written [MaxLinesPerSecond]time.Time // a ring of the last lines' times
+	oldest  int
+	dropped uint64
+	told    uint64
+}
+
+// Bounded returns a logger that drops what is past the limit. The next line to pass says how many.
+func (l *Limiter) Bounded(log *zap.Logger) *zap.Logger {
+	return log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return bounded{core, l} }))
+}
+
+// Dropped counts the lines that were not written.
+func (l *Limiter) Dropped() uint64 {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return l.dropped
+}
+
+func (l *Limiter) admit(now time.Time) (untold uint64, ok bool) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if now.Sub(l.written[l.oldest]) <= time.Second {
+		l.dropped++
+		return 0, false
+	}
+	l.written[l.oldest], l.oldest = now, (l.oldest+1)%MaxLinesPerSecond
+	untold, l.told = l.dropped-l.told, l.dropped
+	return untold, true
+}
+
+type bounded struct {
+	zapcore.Core
+	limiter *Limiter
+}
+
+func (b bounded) With(fields []zap.Field) zapcore.Core {
+	return bounded{b.Core.With(fields), b.limiter}
+}
+
+func (b bounded) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if !b.Enabled(entry.Level) {
+		return checked
+	}
+	return checked.AddCore(entry, b)
+}
+
+func (b bounded) Write(entry zapcore.Entry, fields []zap.Field) error {
+	untold, ok := b.limiter.admit(entry.Time)
+	if !ok {
+		return nil
+	} else if untold > 0 {
+		fields = append(fields[:len(fields):len(fields)], zap.Uint64("lines_dropped_before", untold))
+	}
+	return b.Core.Write(entry, fields)
+}
