@@ -1,10 +1,18 @@
 version: "2"
 run:
-  build-tags: [interop]
+  build-tags: [interop, isal]
   allow-serial-runners: true
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, gocritic, intrange, misspell, nolintlint, revive, unconvert, unparam, usetesting]
+  settings:
+    misspell:
+      ignore-rules: [ect] # ECN-capable transport
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: var-naming
+          arguments: [[QPS]] # here QPs are queue pairs
   exclusions:
     generated: disable
     presets: [std-error-handling]

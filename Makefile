@@ -1,6 +1,6 @@
 GO ?= go
 
-.PHONY: build demo test interop lint bench bench-plot clean
+.PHONY: build demo test test-arm64 interop lint bench bench-plot clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/roced ./cmd/roced
@@ -11,6 +11,11 @@ demo: build
 test:
 	$(GO) test ./...
 
+# Cross-builds everything, and runs the ICRC's tests under Debian's qemu-user.
+test-arm64:
+	GOARCH=arm64 $(GO) build ./...
+	GOARCH=arm64 $(GO) test -exec qemu-aarch64 ./internal/icrc
+
 # Against Soft-RoCE's own code. Needs root; installs the Debian packages that it lacks.
 interop:
 	test/rxepeer/build >/dev/null
@@ -19,6 +24,7 @@ interop:
 lint:
 	$(GO) vet -tags interop ./...
 	golangci-lint run
+	git grep -lE '^#!.*(ba)?sh$$' -- ':!*.go' ':!*.md' | xargs shellcheck
 
 # Needs root, two idle cores, and Debian's iperf3 and libisal-dev. BENCH passes flags, such as --only xdp.
 bench: build

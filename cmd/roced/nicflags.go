@@ -25,7 +25,7 @@ type nicFlags struct {
 }
 
 func (f *nicFlags) check() error {
-	if rate := f.QPRate * 1e9; rate != 0 && !(rate >= device.MinRateLimit) { //nolint:staticcheck // refuses NaN too
+	if rate := f.QPRate * 1e9; rate != 0 && !(rate >= device.MinRateLimit) { // refuses NaN too
 		return fmt.Errorf("--qp-rate is %g; the least is %g", f.QPRate, device.MinRateLimit/1e9)
 	}
 	return nil

@@ -41,7 +41,8 @@ func (h *history) of(remote remoteQP) *acknowledged {
 			kept = append(kept, a)
 		}
 	}
-	*h = append(kept[max(0, len(kept)+1-MaxRemembered):], found)
+	kept = append(kept, found)
+	*h = kept[max(0, len(kept)-MaxRemembered):]
 	return found
 }
 

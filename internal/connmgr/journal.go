@@ -21,8 +21,9 @@ import (
 const (
 	// MaxRecent is how many ended transfers a status lists.
 	MaxRecent = 64
-	// Each kind of refusal gets RefusalLogBurst log lines, and then one for each RefusalLogInterval.
-	RefusalLogBurst    = 3
+	// RefusalLogBurst is how many log lines each kind of refusal gets at once.
+	RefusalLogBurst = 3
+	// RefusalLogInterval is the time between its lines after that.
 	RefusalLogInterval = 2 * time.Second
 )
 

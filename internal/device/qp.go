@@ -183,7 +183,7 @@ func (q *QP) ring(postErr error) error {
 
 // SetRateLimit caps what the queue pair sends, headers included, in bits a second. Zero is no limit.
 func (q *QP) SetRateLimit(limit float64) error {
-	if limit != 0 && !(limit >= MinRateLimit) { //nolint:staticcheck // refuses NaN too
+	if limit != 0 && !(limit >= MinRateLimit) { // refuses NaN too
 		return fmt.Errorf("the rate limit is %g bit/s; the least is %d", limit, MinRateLimit)
 	}
 	return q.do(func(e *nic.Endpoint) error { e.Pacer.SetLimit(limit); return nil })

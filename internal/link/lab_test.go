@@ -11,7 +11,6 @@ import (
 
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
-	"github.com/vishvananda/netlink"
 
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/link"
@@ -93,13 +92,6 @@ func newLab(t testing.TB, wire netlab.Wire) (a, b *netlab.Host) {
 	a, b = newHost(t), newHost(t)
 	must(t, netlab.Connect(endA(a), endB(b), wire))
 	return a, b
-}
-
-func device(t testing.TB, host *netlab.Host, name string) netlink.Link {
-	t.Helper()
-	found, err := host.Netlink().LinkByName(name)
-	must(t, err)
-	return found
 }
 
 func noise(size int) []byte {

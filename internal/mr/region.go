@@ -48,7 +48,7 @@ type Backing interface {
 	io.WriterAt
 }
 
-// ErrBusy, from a backing's WriteAt, answers a peer's RC WRITE with an RNR NAK: the packet comes again.
+// ErrBusy from a backing's WriteAt answers a peer's RC WRITE with an RNR NAK: the packet comes again.
 var ErrBusy = errors.New("the backing has no room yet")
 
 // Kind is how a region comes by its range.

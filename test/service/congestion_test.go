@@ -11,15 +11,15 @@ import (
 )
 
 // contend has two hosts write to a third through a 100 Mbit/s port, until 20 MiB are in. The switch marks what
-// arrives above 95 Mbit/s. It returns the first host's share of the data, and the port's loss.
+// arrives above 78 Mbit/s, as this kernel can mark only by rate. It returns the first host's share of the data, and the port's loss.
 func contend(t *testing.T, ecn bool) (share, loss float64) {
 	const size, messages = 64 << 10, 320
 	bridge, hosts := testbed.NewSwitch(t, 3)
-	bridge.Run("tc", strings.Fields("qdisc add dev to2 root tbf rate 100mbit burst 16k limit 100k")...)
+	bridge.Run("tc", strings.Fields("qdisc add dev to2 root tbf rate 100mbit burst 16k limit 200k")...)
 	bridge.Run("nft", `table netdev congestion {
 		chain mark_excess {
 			type filter hook ingress devices = { to0, to1 } priority 0
-			udp dport 4791 ip ecn ect0 limit rate over 11000/second burst 16 packets ip ecn set ce
+			udp dport 4791 ip ecn ect0 limit rate over 9000/second burst 16 packets ip ecn set ce
 		}
 	}`)
 	receiver := hosts[2].OpenNIC(device.Config{Backend: "packet"}, size)

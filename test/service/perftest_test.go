@@ -9,12 +9,12 @@ import (
 	"github.com/roced/roced/test/testbed"
 )
 
-func startPerftest(t *testing.T, flags string) (n *testbed.Network, server, client *testbed.Process) {
-	n = testbed.New(t, testbed.Options{Offloads: true})
+func startPerftest(t *testing.T, flags string) (server, client *testbed.Process) {
+	n := testbed.New(t, testbed.Options{Offloads: true})
 	arguments := append(strings.Fields("perftest "+flags), "--interface", testbed.Interface)
 	server = n.A.StartRoced(arguments...)
 	server.AwaitListener(perftest.DefaultPort)
-	return n, server, n.B.StartRoced(append(arguments, n.A.IPv4.String())...)
+	return server, n.B.StartRoced(append(arguments, n.A.IPv4.String())...)
 }
 
 func TestPerftestAgainstItselfPrintsPerftestsColumns(t *testing.T) {
@@ -24,7 +24,7 @@ func TestPerftestAgainstItselfPrintsPerftestsColumns(t *testing.T) {
 		"write_lat -a -n 5":                                           {"t_typical[usec]", "\n 8388608 5 "},
 		"send_lat -c ud -D 1":                                         {"tps average", "Connection type : UD"},
 	} {
-		_, server, client := startPerftest(t, flags)
+		server, client := startPerftest(t, flags)
 		contains(t, client.Succeed(), want...)
 		contains(t, server.Succeed(), want...)
 	}
@@ -33,7 +33,7 @@ func TestPerftestAgainstItselfPrintsPerftestsColumns(t *testing.T) {
 func TestPerftestEndsWhenItsPeerDies(t *testing.T) {
 	for _, flags := range []string{"write_bw -D 100", "send_bw -n 99999999", "write_lat -n 9999999"} {
 		for victim := range 2 {
-			_, server, client := startPerftest(t, flags)
+			server, client := startPerftest(t, flags)
 			client.AwaitOutput("#bytes")
 			ends := [2]*testbed.Process{server, client}
 			ends[victim].Signal(syscall.SIGKILL)

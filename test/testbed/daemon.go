@@ -20,7 +20,7 @@ type Daemon struct {
 // StartDaemon starts roced serve on the host's interface, and waits until it is ready.
 func (h *Host) StartDaemon(arguments ...string) *Daemon {
 	h.t.Helper()
-	directory, err := os.MkdirTemp("", "roced-") //nolint:usetesting // a test's own has too long a name for a socket
+	directory, err := os.MkdirTemp("", "roced-") // a test's own has too long a name for a socket
 	must(h.t, err)
 	h.t.Cleanup(func() { os.RemoveAll(directory) })
 	d := &Daemon{Socket: filepath.Join(directory, "s")}

@@ -65,7 +65,7 @@ func TestEachRetryOfAREADAsksForTheRemainder(t *testing.T) {
 func TestAnRNRWaitOutlastsTheACKTimeoutAndUsesNoRetry(t *testing.T) {
 	p := newPeer(t, func(s *setup) { s.Timeout, s.Retry = 10, 0 })
 	sent := p.post(queue.Send{Op: queue.OpSend}, 0, 2*mtu)
-	p.expect(p.send(reply(rnrNak|0, 0), reply(nakSequence, 0))) // as Soft-RoCE does
+	p.expect(p.send(reply(rnrNak, 0), reply(nakSequence, 0))) // as Soft-RoCE does
 	p.expect(p.wait(655360*time.Microsecond - 1))
 	p.expect(p.wait(1), sent...)
 	p.send(reply(ack, 1))

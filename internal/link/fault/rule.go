@@ -86,7 +86,7 @@ func (r *Rule) Check() error {
 		return fmt.Errorf("queue pair number %#x has more than 24 bits", uint32(*r.DestQP))
 	case r.PSN != nil && *r.PSN > bth.MaxPSN:
 		return fmt.Errorf("PSN %#x has more than 24 bits", uint32(*r.PSN))
-	case !(r.Probability > 0 && r.Probability <= 1): //nolint:staticcheck // refuses NaN too
+	case !(r.Probability > 0 && r.Probability <= 1): // refuses NaN too
 		return fmt.Errorf("the probability is %g; it must be above 0 and at most 1, so 1%% is 0.01", r.Probability)
 	case r.Delay != 0 && !r.holds():
 		return fmt.Errorf("%s takes no delay: only delay and reorder hold packets", r.Action)
