@@ -18,6 +18,8 @@ import (
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/logs"
+	"github.com/roced/roced/internal/metrics"
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/server"
 )
 
@@ -34,9 +36,12 @@ type daemon struct {
 	// log is for what peers and clients cause, and ownLog, which drops nothing, for what the operator does.
 	log, ownLog *zap.Logger
 
-	device  *device.Device
-	calls   *server.Server
-	control *connmgr.Manager
+	device         *device.Device
+	calls          *server.Server
+	control        *connmgr.Manager
+	target         *perftest.Target
+	metrics        *metrics.Endpoint
+	metricsAddress string
 	// closers run in reverse, before the device closes.
 	closers []func()
 }
@@ -82,9 +87,10 @@ func (d *daemon) start() (err error) {
 		return fmt.Errorf("%w (--socket names another path)", err)
 	}
 	d.control = connmgr.New(d.device, d.settings.control(), d.log)
-	d.closers = append(d.closers, d.calls.Close, d.control.Close)
+	d.target = perftest.NewTarget(d.device, d.log)
+	d.closers = append(d.closers, d.calls.Close, d.control.Close, d.target.Close, func() { d.metrics.Close() })
 
-	server.HandleStatus(d.calls, version(), d.device, d.control)
+	server.HandleStatus(d.calls, d.status)
 	handleFaults(d.calls, d.device, d.ownLog)
 	return d.apply(d.settings)
 }
@@ -95,7 +101,42 @@ func (d *daemon) apply(s *settings) error {
 	if err := d.control.Move(uint16(s.ControlPort)); err != nil {
 		return err
 	}
+	if err := d.target.Configure(s.target()); err != nil {
+		return err
+	}
+	if err := d.moveMetrics(s.Metrics); err != nil {
+		return err
+	}
 	return d.level.UnmarshalText([]byte(s.LogLevel))
+}
+
+// moveMetrics lets a second instance start without metrics, rather than not at all, if nobody chose the address.
+func (d *daemon) moveMetrics(address string) (err error) {
+	if address == d.metricsAddress {
+		return nil
+	}
+	d.metrics.Close()
+	if d.metrics, d.metricsAddress = nil, ""; address == metricsOff {
+		return nil
+	}
+	switch d.metrics, err = metrics.Listen(address, d.status, d.log); {
+	case err == nil:
+		d.metricsAddress = address
+	case address == defaultMetrics:
+		d.ownLog.Warn("no metrics: give this instance another address with --metrics", zap.Error(err))
+	default:
+		return fmt.Errorf("serve metrics: %w (--metrics names another address, or off)", err)
+	}
+	return nil
+}
+
+func (d *daemon) status() (s server.Status, err error) {
+	s = server.Status{
+		Version: version(), PID: os.Getpid(),
+		Control: d.control.Status(), Perftest: d.target.Status(), LogLinesDropped: d.limiter.Dropped(),
+	}
+	s.Status, err = d.device.Status()
+	return s, err
 }
 
 // reload changes all that it can, or nothing.

@@ -12,6 +12,7 @@ import (
 	"github.com/roced/roced/internal/config"
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/connmgr/policy"
+	"github.com/roced/roced/internal/perftest"
 )
 
 // settings are the flags of roced serve, and the keys of its configuration file.
@@ -73,7 +74,7 @@ func (s *settings) check() error {
 		return fmt.Errorf("--control-port cannot be %d: use 0 to 65535, but not RoCE's own %d", s.ControlPort, bth.Port)
 	case s.PerftestPort == 0 || s.PerftestPort > 0xFFFF:
 		return fmt.Errorf("--perftest-port cannot be %d: use 1 to 65535", s.PerftestPort)
-	case s.PerftestMemory < 8<<20:
+	case s.PerftestMemory < perftest.TargetSpan:
 		return fmt.Errorf("--perftest-memory is %d bytes: give it at least the 8MiB of one queue pair", s.PerftestMemory)
 	case addressErr != nil && s.Metrics != metricsOff:
 		return fmt.Errorf("--metrics cannot be %q: give an address and a port, such as %s or [::]:9791, or off", s.Metrics, defaultMetrics)
@@ -99,6 +100,13 @@ func (s *settings) rules() policy.Rules {
 
 func (s *settings) control() connmgr.Config {
 	return connmgr.Config{Rules: s.rules(), Source: s.Source, MaxMessage: uint64(s.MaxMessage), ReloadPSN: s.ReloadPSN}
+}
+
+func (s *settings) target() perftest.TargetConfig {
+	if !s.Perftest {
+		return perftest.TargetConfig{}
+	}
+	return perftest.TargetConfig{Port: uint16(s.PerftestPort), Memory: uint64(s.PerftestMemory), Admits: s.rules().Admits}
 }
 
 // subnet is a flag in CIDR form, or a single address.

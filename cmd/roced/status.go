@@ -10,6 +10,7 @@ import (
 	"slices"
 	"text/tabwriter"
 
+	"github.com/roced/roced/internal/metrics"
 	"github.com/roced/roced/internal/server"
 )
 
@@ -63,6 +64,9 @@ func printStatus(out io.Writer, raw json.RawMessage) error {
 	}
 	printCounters(w, "CONTROL DATAGRAMS", named.Control.Counters)
 	printCounters(w, "REFUSED DATAGRAMS", named.Control.Refused)
+	if s.Perftest.Port != 0 {
+		printCounters(w, "PERFTEST CLIENTS", metrics.ByName(s.Perftest.Counters))
+	}
 	printCounters(w, "PACKETS", named.Counters)
 	return w.Flush()
 }
@@ -80,6 +84,11 @@ func printSummary(w io.Writer, s *server.Status) {
 	fmt.Fprintf(w, "backend\t%s, %s mode: %s\n", s.Backend, s.Mode, s.Reason)
 	fmt.Fprintf(w, "receive queues\t%d\noffload\t%s\npath MTU\t%d\nICRC\t%s\n", s.Queues, s.Offload, s.MTU, s.ICRCKernel)
 	fmt.Fprintf(w, "control datagram\t%s\n", control)
+	target := "off"
+	if t := s.Perftest; t.Port != 0 {
+		target = fmt.Sprintf("port %d; clients: %d; memory: %v", t.Port, t.Clients, byteSize(t.Memory))
+	}
+	fmt.Fprintf(w, "perftest target\t%s\n", target)
 }
 
 func printCounters(w io.Writer, title string, counters map[string]uint64) {

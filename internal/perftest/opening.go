@@ -16,6 +16,20 @@ const (
 
 // agree performs the steps that all eight programs begin with. mtu is the largest that this end takes.
 func agree(ctx context.Context, c *channel, options Options, mtu bth.MTU) (plan, error) {
+	p, err := greet(ctx, c, options, mtu)
+	switch {
+	case err != nil:
+		return p, err
+	case p.peerVersion < negotiatingVersion:
+		return p, p.check()
+	case c.client:
+		return p, propose(ctx, c, p)
+	}
+	return follow(ctx, c, p)
+}
+
+// greet performs the steps that every version has.
+func greet(ctx context.Context, c *channel, options Options, mtu bth.MTU) (plan, error) {
 	p := plan{Options: options}
 	message, err := c.swap(ctx, "the version", ourVersion.encode())
 	if err != nil {
@@ -30,16 +44,8 @@ func agree(ctx context.Context, c *channel, options Options, mtu bth.MTU) (plan,
 	if p.cacheLine, err = agreeOnLarger(ctx, c, "the cache line size", ourCacheLine, MaxCacheLine); err != nil {
 		return p, err
 	}
-	if p.mtu, err = agreeOnMTU(ctx, c, mtu); err != nil {
-		return p, err
-	}
-	switch {
-	case p.peerVersion < negotiatingVersion:
-		return p, p.check()
-	case c.client:
-		return p, propose(ctx, c, p)
-	}
-	return follow(ctx, c, p)
+	p.mtu, err = agreeOnMTU(ctx, c, mtu)
+	return p, err
 }
 
 func agreeOnLarger(ctx context.Context, c *channel, step string, ours, most int) (int, error) {

@@ -2,10 +2,10 @@ package server
 
 import (
 	"context"
-	"os"
 
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/perftest"
 )
 
 // StatusCall is the name of the call that returns a Status.
@@ -16,15 +16,12 @@ type Status struct {
 	Version string `json:"version"`
 	PID     int    `json:"pid"`
 	device.Status
-	Control connmgr.Status `json:"control"`
+	Control         connmgr.Status        `json:"control"`
+	Perftest        perftest.TargetStatus `json:"perftest"`
+	LogLinesDropped uint64                `json:"log_lines_dropped"`
 }
 
 // HandleStatus registers StatusCall.
-func HandleStatus(s *Server, version string, d *device.Device, control *connmgr.Manager) {
-	Handle(s, StatusCall, func(context.Context, Peer, struct{}) (Status, error) {
-		status := Status{Version: version, PID: os.Getpid(), Control: control.Status()}
-		var err error
-		status.Status, err = d.Status()
-		return status, err
-	})
+func HandleStatus(s *Server, snapshot func() (Status, error)) {
+	Handle(s, StatusCall, func(context.Context, Peer, struct{}) (Status, error) { return snapshot() })
 }
