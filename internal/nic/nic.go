@@ -67,6 +67,8 @@ type NIC struct {
 	now       clock.Instant
 	cnp       [bth.Size + bth.CNPPayload]byte
 	cnpPath   Path
+
+	management management
 }
 
 // New makes a NIC on a link, which stays the caller's to close.

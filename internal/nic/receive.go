@@ -135,7 +135,7 @@ func (n *NIC) receivePacket(b []byte) {
 	case a.destination != n.lastOurs:
 		n.receiveMulticast()
 	case e == nil:
-		c.UnknownQP++
+		n.receiveUnclaimed()
 	case e.Transport == bth.UD:
 		n.receiveDatagram(e)
 	default:
