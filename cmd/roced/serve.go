@@ -15,6 +15,7 @@ import (
 	"github.com/coreos/go-systemd/v22/journal"
 	"go.uber.org/zap"
 
+	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/logs"
@@ -39,6 +40,7 @@ type daemon struct {
 	device         *device.Device
 	calls          *server.Server
 	control        *connmgr.Manager
+	cm             *cm.Manager
 	target         *perftest.Target
 	metrics        *metrics.Endpoint
 	metricsAddress string
@@ -83,6 +85,10 @@ func (c *serveCommand) Run(ctx context.Context, commandLine *kong.Context) (err 
 
 // start opens everything that stands on the device.
 func (d *daemon) start() (err error) {
+	if d.cm, err = cm.New(d.device); err != nil {
+		return err
+	}
+	d.closers = append(d.closers, d.cm.Close)
 	if d.calls, err = server.Listen(d.socket()); err != nil {
 		return fmt.Errorf("%w (--socket names another path)", err)
 	}
@@ -134,6 +140,9 @@ func (d *daemon) status() (s server.Status, err error) {
 	s = server.Status{
 		Version: version(), PID: os.Getpid(),
 		Control: d.control.Status(), Perftest: d.target.Status(), LogLinesDropped: d.limiter.Dropped(),
+	}
+	if s.CM, err = d.cm.Status(); err != nil {
+		return s, err
 	}
 	s.Status, err = d.device.Status()
 	return s, err

@@ -37,6 +37,7 @@ func printStatus(out io.Writer, raw json.RawMessage) error {
 	var named struct {
 		Counters map[string]uint64
 		Control  struct{ Counters, Refused map[string]uint64 }
+		CM       struct{ Counters map[string]uint64 }
 	}
 	for _, into := range []any{&s, &named} {
 		if err := json.Unmarshal(raw, into); err != nil {
@@ -62,6 +63,13 @@ func printStatus(out io.Writer, raw json.RawMessage) error {
 	for _, t := range s.Control.Transfers {
 		fmt.Fprintf(w, "%d\t%v\t%d\t%d\t%d\t%.3f\t%s\t%s\n", t.ID, t.Destination, t.LocalQPN, t.Length, t.Bytes, t.Rate, t.Outcome, t.Error)
 	}
+	if len(s.CM.Listeners) > 0 {
+		fmt.Fprintln(w, "\nLISTENER\tPORT SPACE\tWAITING\tBACKLOG")
+	}
+	for _, l := range s.CM.Listeners {
+		fmt.Fprintf(w, "%v\t%s\t%d\t%d\n", l.Address, l.Space, l.Waiting, l.Backlog)
+	}
+	printCounters(w, "CM MESSAGES", named.CM.Counters)
 	printCounters(w, "CONTROL DATAGRAMS", named.Control.Counters)
 	printCounters(w, "REFUSED DATAGRAMS", named.Control.Refused)
 	if s.Perftest.Port != 0 {
@@ -84,6 +92,7 @@ func printSummary(w io.Writer, s *server.Status) {
 	fmt.Fprintf(w, "backend\t%s, %s mode: %s\n", s.Backend, s.Mode, s.Reason)
 	fmt.Fprintf(w, "receive queues\t%d\noffload\t%s\npath MTU\t%d\nICRC\t%s\n", s.Queues, s.Offload, s.MTU, s.ICRCKernel)
 	fmt.Fprintf(w, "control datagram\t%s\n", control)
+	fmt.Fprintf(w, "connection manager\tconnections: %d; IDs: %d; lingering: %d\n", s.CM.Connections, s.CM.IDs, s.CM.Lingering)
 	target := "off"
 	if t := s.Perftest; t.Port != 0 {
 		target = fmt.Sprintf("port %d; clients: %d; memory: %v", t.Port, t.Clients, byteSize(t.Memory))

@@ -92,7 +92,7 @@ func (m *Manager) connection(a *arrival, localID, peerID uint32) *ID {
 func (m *Manager) takeMRA(a *arrival, mra *mad.MRA) bool {
 	id := m.addressee(a, mra.RemoteID, false)
 	switch {
-	case id == nil, !(id.state == reqSent && mra.Answers == mad.AnswersREQ || id.state == repSent && mra.Answers == mad.AnswersREP):
+	case id == nil, (id.state != reqSent || mra.Answers != mad.AnswersREQ) && (id.state != repSent || mra.Answers != mad.AnswersREP):
 		return false
 	case id.extended:
 		m.counters.Duplicates++

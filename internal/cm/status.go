@@ -60,9 +60,10 @@ func (m *Manager) Status() (s Status, err error) {
 		for c := range m.clients {
 			s.IDs += len(c.ids)
 			for id := range c.ids {
-				if id.state == established {
+				switch id.state {
+				case established:
 					s.Connections++
-				} else if id.state == listening {
+				case listening:
 					s.Listeners = append(s.Listeners, ListenerStatus{id.space.String(), id.local, id.waiting, id.backlog})
 				}
 			}

@@ -10,7 +10,7 @@ import (
 const (
 	// managementQPN is the queue pair on which connection managers talk.
 	managementQPN  bth.QPN = 1
-	managementQKey         = 0x80010000
+	managementQKey uint32  = 0x80010000
 )
 
 // Agent takes a datagram for queue pair 1, with the way back to its sender. It must not keep the payload.

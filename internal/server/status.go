@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 
+	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/perftest"
@@ -17,6 +18,7 @@ type Status struct {
 	PID     int    `json:"pid"`
 	device.Status
 	Control         connmgr.Status        `json:"control"`
+	CM              cm.Status             `json:"cm"`
 	Perftest        perftest.TargetStatus `json:"perftest"`
 	LogLinesDropped uint64                `json:"log_lines_dropped"`
 }
