@@ -97,6 +97,7 @@ func (d *daemon) start() (err error) {
 	d.closers = append(d.closers, d.calls.Close, d.control.Close, d.target.Close, func() { d.metrics.Close() })
 
 	server.HandleStatus(d.calls, d.status)
+	d.calls.HandleSessions(newSessions(d.device, d.cm, d.log).Serve)
 	handleFaults(d.calls, d.device, d.ownLog)
 	return d.apply(d.settings)
 }

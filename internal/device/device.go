@@ -59,6 +59,9 @@ type Device struct {
 	mtu     bth.MTU
 	drivers []*driver
 	numbers uint32 // names completion queues and shared receive queues
+	own     *Tenant
+	tenants map[*Tenant]struct{}
+	owners  map[subject]*Tenant
 
 	stepped  bool
 	calls    chan func()
@@ -125,6 +128,7 @@ func NewStepped(l link.Link, routes route.Table, config Config) (*Device, error)
 		Offload: config.Offload, NoECN: config.NoECN, Random: d.random, Report: d.report,
 		Silent: func(p *nic.Path) { routes.Doubt(p.Hop()) },
 	})
+	d.houseOwner()
 	d.port = routes.Port()
 	d.mtu = d.mtuWithin(d.port.MTU)
 	if err := errors.Join(d.checkMTU(), d.nic.SetAddresses(addressesOf(d.port))); err != nil {

@@ -15,11 +15,21 @@ const (
 	loggedPerSecond = 4
 )
 
-// Events delivers what no completion reports.
+// Events delivers what no completion reports, but nothing about another tenant's objects.
 func (d *Device) Events() <-chan qp.Event { return d.events }
 
 // report never blocks, since it runs on the loop.
 func (d *Device) report(event qp.Event) {
+	d.tellTenants(event)
+	if event.Err != nil || event.Kind == qp.PortActive || event.Kind == qp.PortDown {
+		select {
+		case d.toLog <- event:
+		default:
+		}
+	}
+}
+
+func (d *Device) enqueue(event qp.Event) {
 	if len(d.events) == cap(d.events) {
 		select {
 		case <-d.events:
@@ -28,12 +38,6 @@ func (d *Device) report(event qp.Event) {
 		}
 	}
 	d.events <- event
-	if event.Err != nil || event.Kind == qp.PortActive || event.Kind == qp.PortDown {
-		select {
-		case d.toLog <- event:
-		default:
-		}
-	}
 }
 
 func (d *Device) logEvents(ctx context.Context) {

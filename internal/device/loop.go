@@ -71,13 +71,14 @@ func (d *Device) sleep(now clock.Instant) {
 	if len(d.drivers) > 0 {
 		deadline = min(deadline, now.Add(driverNap))
 	}
-	if d.nic.Doorbell.Doze() && !d.called.Load() {
+	if d.nic.Doze() && !d.called.Load() {
 		d.nic.Link().Wait(deadline)
 	}
-	d.nic.Doorbell.Rouse()
+	d.nic.Rouse()
 }
 
-func (d *Device) wake() {
+// Wake ends the loop's sleep. It is for a producer whose doorbell says so.
+func (d *Device) Wake() {
 	d.waking.RLock()
 	defer d.waking.RUnlock()
 	if !d.stopping {
@@ -122,7 +123,7 @@ func (d *Device) do(f func() error) error {
 		return ErrClosed
 	}
 	d.called.Store(true)
-	d.wake()
+	d.Wake()
 	select {
 	case err := <-result:
 		return err

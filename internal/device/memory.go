@@ -10,12 +10,16 @@ import (
 // Domain is a protection domain: its keys work only on its queue pairs.
 type Domain struct {
 	device *Device
+	tenant *Tenant
 	domain mr.Domain
 	closed bool
 }
 
 // NewDomain makes a protection domain.
-func (d *Device) NewDomain() *Domain { return &Domain{device: d} }
+func (d *Device) NewDomain() *Domain { return d.own.NewDomain() }
+
+// NewDomain makes a protection domain.
+func (t *Tenant) NewDomain() *Domain { return &Domain{device: t.device, tenant: t} }
 
 // Close ends a domain that has nothing left in it.
 func (pd *Domain) Close() error {
@@ -65,6 +69,14 @@ func (pd *Domain) RegisterAt(memory []byte, start uint64, access mr.Access) (*Re
 func (pd *Domain) RegisterBacking(backing mr.Backing, start, length uint64, access mr.Access) (*Region, error) {
 	return pd.add(func(t *mr.Table) (*mr.Region, error) {
 		return t.Register(&pd.domain, mr.Span{Backing: backing, Length: length}, start, access)
+	})
+}
+
+// RegisterDistant registers length bytes of another process, from an address there, at the addresses
+// from start on.
+func (pd *Domain) RegisterDistant(process *mr.Process, address, start, length uint64, access mr.Access) (*Region, error) {
+	return pd.add(func(t *mr.Table) (*mr.Region, error) {
+		return t.Register(&pd.domain, t.Distant(process, address, length), start, access)
 	})
 }
 

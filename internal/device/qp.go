@@ -14,8 +14,8 @@ import (
 // Errors from making and posting.
 var (
 	ErrQPNTaken    = nic.ErrQPNTaken
-	ErrNotReady    = errors.New("the queue pair's state does not take this request yet: connect it first")
-	ErrSharedQueue = errors.New("the queue pair uses a shared receive queue: post there")
+	ErrNotReady    = queue.ErrNotReady
+	ErrSharedQueue = queue.ErrSharedQueue
 )
 
 // QPConfig shapes a queue pair. Depths are rounded up to a power of two.
@@ -40,23 +40,21 @@ type QPConfig struct {
 
 // QP is a queue pair.
 type QP struct {
-	device   *Device
-	pd       *Domain
-	config   QPConfig
-	sends    *queue.SendQueue
-	receives *queue.ReceiveQueue // nil with an SRQ
-	slot     uint16
+	queue.Pair
+	device *Device
+	pd     *Domain
+	config QPConfig
 
 	endpoint *nic.Endpoint // the loop's; nil once closed
 }
 
-func (c *QPConfig) check(d *Device) error {
+func (c *QPConfig) check(t *Tenant) error {
 	switch {
 	case c.Transport != bth.RC && c.Transport != bth.UC && c.Transport != bth.UD:
 		return fmt.Errorf("%v is not supported: use RC, UC or UD", c.Transport)
 	case c.SendCQ == nil:
 		return errors.New("a queue pair needs a completion queue")
-	case c.SendCQ.device != d, c.ReceiveCQ.device != d, c.SRQ != nil && c.SRQ.pd.device != d:
+	case c.SendCQ.tenant != t, c.ReceiveCQ.tenant != t, c.SRQ != nil && c.SRQ.pd.tenant != t:
 		return errors.New("the queue pair's queues belong to another device")
 	}
 	return errors.Join(
@@ -73,16 +71,16 @@ func (pd *Domain) CreateQP(config QPConfig) (*QP, error) {
 	if config.ReceiveCQ == nil {
 		config.ReceiveCQ = config.SendCQ
 	}
-	if err := config.check(d); err != nil {
+	if err := config.check(pd.tenant); err != nil {
 		return nil, err
 	}
-	q := &QP{device: d, pd: pd, config: config, sends: queue.NewSendQueue(config.SendDepth, config.Segments, config.Inline)}
-	var receives *qp.Receives
+	q := &QP{device: d, pd: pd, config: config}
+	if err := q.takeRings(); err != nil {
+		return nil, err
+	}
+	receives := &qp.Receives{Queue: q.Receives, Domain: &pd.domain}
 	if config.SRQ != nil {
 		receives = &config.SRQ.receives
-	} else {
-		q.receives = queue.NewReceiveQueue(config.ReceiveDepth, config.Segments)
-		receives = &qp.Receives{Queue: q.receives, Domain: &pd.domain}
 	}
 	err := pd.do(func() (err error) {
 		if config.SendCQ.closed || config.ReceiveCQ.closed || config.SRQ != nil && config.SRQ.closed {
@@ -90,21 +88,50 @@ func (pd *Domain) CreateQP(config QPConfig) (*QP, error) {
 		}
 		q.endpoint, err = d.nic.Add(qp.Config{
 			Number: config.Number, Transport: config.Transport, Domain: &pd.domain, SignalAll: config.SignalAll,
-			Sends: q.sends, Receives: receives, SendCQ: config.SendCQ.cq, ReceiveCQ: config.ReceiveCQ.cq,
+			Sends: q.Sends, Receives: receives, SendCQ: config.SendCQ.cq, ReceiveCQ: config.ReceiveCQ.cq,
 			AdoptMTU: config.AdoptMTU,
-		})
+		}, &pd.tenant.bell)
 		if err != nil {
 			return err
 		}
 		q.endpoint.Pacer.SetLimit(d.config.RateLimit)
-		q.config.Number, q.slot = q.endpoint.Number, q.endpoint.Slot()
+		q.config.Number, q.Slot = q.endpoint.Number, q.endpoint.Slot()
+		d.owners[q.subject()] = pd.tenant
 		q.countUse(+1)
 		return nil
 	})
 	if err != nil {
+		q.giveRings()
 		return nil, err
 	}
 	return q, nil
+}
+
+func (q *QP) subject() subject { return subject{isQP: true, number: uint32(q.Number())} }
+
+func (q *QP) takeRings() error {
+	t, c := q.pd.tenant, &q.config
+	place, err := t.rings.Take(queue.SendShape(c.SendDepth, c.Segments, c.Inline))
+	if err != nil {
+		return err
+	}
+	q.Pair = queue.Pair{Sends: queue.SendQueueAt(place), Doorbell: t.bell.Doorbell, Wake: q.device.Wake}
+	if c.SRQ != nil {
+		return nil
+	}
+	if place, err = t.rings.Take(queue.ReceiveShape(c.ReceiveDepth, c.Segments)); err != nil {
+		q.giveRings()
+		return err
+	}
+	q.Receives = queue.ReceiveQueueAt(place)
+	return nil
+}
+
+func (q *QP) giveRings() {
+	q.pd.tenant.rings.Give(q.Sends.Place())
+	if q.Receives != nil {
+		q.pd.tenant.rings.Give(q.Receives.Place())
+	}
 }
 
 func (q *QP) countUse(change int) {
@@ -127,59 +154,28 @@ func (q *QP) do(f func(e *nic.Endpoint) error) error {
 
 // Close ends the queue pair at once, without completions.
 func (q *QP) Close() error {
-	return q.do(func(e *nic.Endpoint) error {
+	var leaving error
+	if err := q.do(func(e *nic.Endpoint) error {
 		q.endpoint = nil
 		q.countUse(-1)
-		return q.device.nic.Remove(e)
-	})
+		leaving = q.device.nic.Remove(e)
+		delete(q.device.owners, q.subject())
+		return nil
+	}); err != nil {
+		return err
+	}
+	q.giveRings()
+	return leaving
 }
+
+// Transport returns the queue pair's transport.
+func (q *QP) Transport() bth.Transport { return q.config.Transport }
 
 // Number returns the QPN.
 func (q *QP) Number() bth.QPN { return q.config.Number }
 
-// State returns the present state. It is no control verb, so a driver may call it.
-func (q *QP) State() queue.State { return q.sends.State() }
-
 // Err returns why the queue pair is in ERR or SQE, or nil.
 func (q *QP) Err() error { return q.do(func(e *nic.Endpoint) error { return e.Failure() }) }
-
-// PostSend adds a request. Its memory must stay as it is until this request or a later one completes.
-func (q *QP) PostSend(request *queue.Send, segments ...queue.Segment) error {
-	if q.State() < queue.ReadyToSend {
-		return ErrNotReady
-	}
-	return q.ring(q.sends.Post(request, segments))
-}
-
-// PostInline adds a SEND or WRITE and copies its data, which need not be registered.
-func (q *QP) PostInline(request *queue.Send, data []byte) error {
-	if q.State() < queue.ReadyToSend {
-		return ErrNotReady
-	}
-	return q.ring(q.sends.PostInline(request, data))
-}
-
-// PostRecv adds a buffer.
-func (q *QP) PostRecv(id uint64, segments ...queue.Segment) error {
-	switch {
-	case q.receives == nil:
-		return ErrSharedQueue
-	case q.State() == queue.Reset:
-		return ErrNotReady
-	}
-	err := q.receives.Post(id, segments)
-	if q.State() == queue.Error { // only a flush needs the engine's attention
-		return q.ring(err)
-	}
-	return err
-}
-
-func (q *QP) ring(postErr error) error {
-	if postErr == nil && q.device.nic.Doorbell.Ring(q.slot) {
-		q.device.wake()
-	}
-	return postErr
-}
 
 // SetRateLimit caps what the queue pair sends, headers included, in bits a second. Zero is no limit.
 func (q *QP) SetRateLimit(limit float64) error {
@@ -201,3 +197,6 @@ func (q *QP) Join(group netip.Addr) error {
 func (q *QP) Leave(group netip.Addr) error {
 	return q.do(func(e *nic.Endpoint) error { return q.device.nic.Leave(e, group.Unmap()) })
 }
+
+// RateLimit returns the cap on queue pairs that set no limit of their own, or zero.
+func (d *Device) RateLimit() float64 { return d.config.RateLimit }

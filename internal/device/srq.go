@@ -25,13 +25,29 @@ func (pd *Domain) CreateSRQ(depth, segments int) (*SRQ, error) {
 	); err != nil {
 		return nil, err
 	}
-	s := &SRQ{pd: pd, receives: qp.Receives{Queue: queue.NewReceiveQueue(depth, segments), Domain: &pd.domain}}
-	return s, pd.do(func() error {
+	place, err := pd.tenant.rings.Take(queue.ReceiveShape(depth, segments))
+	if err != nil {
+		return nil, err
+	}
+	s := &SRQ{pd: pd, receives: qp.Receives{Queue: queue.ReceiveQueueAt(place), Domain: &pd.domain}}
+	if err := pd.do(func() error {
 		pd.domain.Users++
-		pd.device.numbers++
-		s.receives.Shared = pd.device.numbers
+		s.receives.Shared = pd.tenant.nameQueue()
 		return nil
-	})
+	}); err != nil {
+		pd.tenant.rings.Give(place)
+		return nil, err
+	}
+	return s, nil
+}
+
+// Place returns where the queue's ring is.
+func (s *SRQ) Place() queue.Place { return s.receives.Queue.Place() }
+
+// Limit returns the limit, which is zero again after its event.
+func (s *SRQ) Limit() (limit int, err error) {
+	err = s.pd.do(func() error { limit = s.receives.Limit; return nil })
+	return limit, err
 }
 
 // Number names the queue in events.
@@ -52,7 +68,7 @@ func (s *SRQ) SetLimit(limit int) error {
 
 // Close ends a queue that no queue pair uses.
 func (s *SRQ) Close() error {
-	return s.pd.do(func() error {
+	err := s.pd.do(func() error {
 		switch {
 		case s.closed:
 			return ErrClosed
@@ -61,6 +77,11 @@ func (s *SRQ) Close() error {
 		}
 		s.closed = true
 		s.pd.domain.Users--
+		delete(s.pd.device.owners, subject{number: s.Number()})
 		return nil
 	})
+	if err == nil {
+		s.pd.tenant.rings.Give(s.Place())
+	}
+	return err
 }

@@ -37,6 +37,9 @@ var barrier atomic.Uint32
 func (s *Span) Write(src []byte, endsMessage bool) error {
 	switch last := len(src) - 1; {
 	case s.Backing != nil:
+		if far, ok := s.Backing.(*distant); ok {
+			return far.gather(src, s.Offset, endsMessage)
+		}
 		_, err := s.Backing.WriteAt(src, int64(s.Offset))
 		return err
 	case endsMessage && last >= 0:
@@ -68,5 +71,9 @@ func (s *Span) Update(change func(old uint64) uint64) (uint64, error) {
 	}
 	old := binary.NativeEndian.Uint64(b)
 	binary.NativeEndian.PutUint64(b, change(old))
-	return old, s.Write(b, false)
+	if s.Backing == nil {
+		return old, s.Write(b, false)
+	}
+	_, err := s.Backing.WriteAt(b, int64(s.Offset))
+	return old, err
 }

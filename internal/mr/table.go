@@ -23,6 +23,7 @@ type Table struct {
 	regions map[uint32]*Region // by key index
 	recent  [256]*Region       // spares the packet path the map
 	random  *rand.Rand
+	stage
 }
 
 // NewTable makes a table that draws its keys from random.
@@ -78,6 +79,9 @@ func (t *Table) Release(r *Region) error {
 		return ErrKey
 	case r.borrowers > 0:
 		return ErrLent
+	}
+	if far, ok := r.span.Backing.(*distant); ok && r.kind == Registered {
+		far.release()
 	}
 	r.giveBack()
 	r.domain.Users--

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
@@ -24,6 +23,7 @@ type Endpoint struct {
 	*qp.QP
 	Pacer dcqcn.Pacer
 
+	bell   *Bell
 	slot   uint16
 	path   *Path // nil on UD, and before RTR
 	groups []netip.Addr
@@ -50,8 +50,8 @@ func (e *Endpoint) Slot() uint16 { return e.slot }
 // Path returns the way to the connected peer, or nil.
 func (e *Endpoint) Path() *Path { return e.path }
 
-// Add makes a queue pair. With a number of zero it draws a random one.
-func (n *NIC) Add(config qp.Config) (*Endpoint, error) {
+// Add makes a queue pair on a doorbell. With a number of zero it draws a random one.
+func (n *NIC) Add(config qp.Config, bell *Bell) (*Endpoint, error) {
 	switch {
 	case len(n.endpoints) >= MaxQPs:
 		return nil, fmt.Errorf("the device has its limit of %d queue pairs: close some", MaxQPs)
@@ -66,12 +66,8 @@ func (n *NIC) Add(config qp.Config) (*Endpoint, error) {
 	}
 	e := &Endpoint{QP: n.Engine.New(config)}
 	e.timer.Fire = func(now clock.Instant) { n.tick(e, now) }
-	if last := len(n.freeSlots) - 1; last >= 0 {
-		e.slot, n.freeSlots = n.freeSlots[last], n.freeSlots[:last]
-	} else {
-		e.slot, n.slots = uint16(len(n.slots)), append(n.slots, nil)
-	}
-	n.slots[e.slot], n.endpoints[config.Number] = e, e
+	n.seat(e, bell)
+	n.endpoints[config.Number] = e
 	return e, nil
 }
 
@@ -87,13 +83,9 @@ func (n *NIC) Remove(e *Endpoint) error {
 	n.Engine.Timers.Stop(&e.timer)
 	e.Close()
 	delete(n.endpoints, e.Number)
-	n.slots[e.slot], n.freeSlots, n.lastEndpoint = nil, append(n.freeSlots, e.slot), nil
+	n.unseat(e)
+	n.lastEndpoint = nil
 	return err
-}
-
-// Endpoints returns every queue pair, in slot order.
-func (n *NIC) Endpoints() []*Endpoint {
-	return slices.DeleteFunc(slices.Clone(n.slots), func(e *Endpoint) bool { return e == nil })
 }
 
 // SetPath connects a queue pair to a path from NewPath, or to none, and releases the one it had.

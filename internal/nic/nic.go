@@ -12,7 +12,6 @@ import (
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/qp"
-	"github.com/roced/roced/internal/queue"
 )
 
 const (
@@ -35,8 +34,7 @@ type Config struct {
 
 // NIC is one port and its queue pairs.
 type NIC struct {
-	Engine   qp.Engine
-	Doorbell queue.Doorbell
+	Engine qp.Engine
 
 	config   Config
 	counters Counters
@@ -44,8 +42,7 @@ type NIC struct {
 	loopback framer // made for the first path to one of our own addresses
 
 	endpoints map[bth.QPN]*Endpoint
-	slots     []*Endpoint
-	freeSlots []uint16
+	bells     []*Bell // those that have queue pairs
 	handles   map[uint32]*Path
 	peers     map[netip.Addr]*peer
 	ours      map[netip.Addr]bool
@@ -117,6 +114,7 @@ func (n *NIC) Receive(now clock.Instant) bool {
 	if n.loopback.link != nil {
 		count += n.receiveFrom(n.loopback.link, true)
 	}
+	n.Engine.Keys.Settle()
 	return count > 0
 }
 
@@ -124,12 +122,7 @@ func (n *NIC) Receive(now clock.Instant) bool {
 // has more to send.
 func (n *NIC) Transmit(now clock.Instant) bool {
 	n.now = now
-	n.rung = n.Doorbell.Answer(n.rung[:0])
-	for _, slot := range n.rung {
-		if int(slot) < len(n.slots) && n.slots[slot] != nil {
-			n.Review(n.slots[slot])
-		}
-	}
+	n.answerBells()
 	// After a stall the answer that a timer waits for may be in the receive ring already.
 	if n.deferrals++; !n.backlogged || n.deferrals > maxTimerDeferrals {
 		n.deferrals = 0

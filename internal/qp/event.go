@@ -17,6 +17,7 @@ const (
 	AccessError    EventKind = 3 // the peer broke a key, bound or right
 	Established    EventKind = 4 // the first packet arrived in RTR
 	Drained        EventKind = 5
+	DeviceFatal    EventKind = 8 // a client has lost its daemon
 	PortActive     EventKind = 9
 	PortDown       EventKind = 10
 	SRQLimit       EventKind = 15
@@ -33,6 +34,7 @@ var eventNames = map[EventKind]string{
 	AccessError:    "access violation by the peer",
 	Established:    "communication established",
 	Drained:        "send queue drained",
+	DeviceFatal:    "device failed",
 	PortActive:     "port active",
 	PortDown:       "port down",
 	SRQLimit:       "shared receive queue below its limit",

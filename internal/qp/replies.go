@@ -133,6 +133,7 @@ func (q *QP) sendAnswer(a *answer) bool {
 			return q.failAnswer(a, v)
 		}
 		payload = q.engine.spans[:1]
+		q.engine.Keys.ReadAhead(payload, mr.Message{QPN: uint32(q.Number), First: uint64(a.first), Answer: true}, a.next == 0, a.rest.Length)
 	}
 
 	// A resumed READ goes on with Middle or Last: a ConnectX fails its queue pair on a new First.

@@ -238,7 +238,11 @@ func (q *QP) transmit(index uint32, sequence uint64, ask bool) error {
 
 func (q *QP) gather(index uint32, w *work, offset, length uint32) ([]mr.Span, error) {
 	if w.Flags&queue.Inline == 0 {
-		return q.engine.resolve(q.user(), q.Sends.Segments(index, &w.Send), offset, length, mr.LocalRead)
+		spans, err := q.engine.resolve(q.user(), q.Sends.Segments(index, &w.Send), offset, length, mr.LocalRead)
+		if w.packets > 1 && err == nil {
+			q.engine.Keys.ReadAhead(spans, mr.Message{QPN: uint32(q.Number), First: w.first}, offset == 0, w.length-offset)
+		}
+		return spans, err
 	}
 	q.engine.spans[0] = mr.SpanOf(q.Sends.InlineData(index, &w.Send)[offset : offset+length])
 	return q.engine.spans[:1], nil

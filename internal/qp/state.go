@@ -179,7 +179,7 @@ func (q *QP) stop() {
 func (q *QP) flushSends() {
 	r := &q.req
 	// The bound keeps a producer that refills the ring from holding the loop.
-	for posted := q.Sends.Posted(r.oldest); r.oldest != r.fetched || r.oldest != posted && q.fetch(); {
+	for posted := q.Sends.Posted(r.oldest); r.oldest != r.fetched || int32(posted-r.oldest) > 0 && q.fetch(); {
 		q.completeOldest(queue.Flushed)
 	}
 	r.abandon()

@@ -61,10 +61,11 @@ type CompletionQueue struct {
 	pushed uint32 // the engine's
 }
 
-// NewCompletionQueue makes a queue of at least the given depth, within the package's limits.
-func NewCompletionQueue(depth int) *CompletionQueue {
-	return &CompletionQueue{ring: newRing(depth, int(unsafe.Sizeof(Completion{})))}
-}
+// CompletionShape is that of a queue of at least the given depth, within the package's limits.
+func CompletionShape(depth int) Shape { return shapeOf(depth, int(unsafe.Sizeof(Completion{}))) }
+
+// CompletionQueueAt returns one side's view of a queue.
+func CompletionQueueAt(p Place) *CompletionQueue { return &CompletionQueue{ring: ringAt(p)} }
 
 func (q *CompletionQueue) at(index uint32) *Completion {
 	return (*Completion)(unsafe.Pointer(&q.entry(index)[0]))
@@ -109,17 +110,16 @@ func (q *CompletionQueue) Armed() Interest { return Interest(q.signal.Load()) }
 // Disarm uses up the consumer's request for an event. It is the engine's.
 func (q *CompletionQueue) Disarm() { q.signal.Store(uint32(Disarmed)) }
 
-// Resized returns a queue of another depth with the same completions, or nil if they do not fit.
-// Neither side may use q meanwhile.
-func (q *CompletionQueue) Resized(depth int) *CompletionQueue {
+// CopyTo gives a new queue the same completions, unless there are more than most. It is the engine's,
+// and nobody may poll meanwhile.
+func (q *CompletionQueue) CopyTo(other *CompletionQueue, most int) bool {
 	held := q.Len()
-	if held > depth {
-		return nil
+	if held > most {
+		return false
 	}
-	resized := NewCompletionQueue(depth)
 	for i := held; i > 0; i-- {
-		resized.Push(q.at(q.pushed - uint32(i)))
+		other.Push(q.at(q.pushed - uint32(i)))
 	}
-	resized.Arm(q.Armed())
-	return resized
+	other.Arm(q.Armed())
+	return true
 }

@@ -3,6 +3,7 @@ package queue
 import (
 	"math/bits"
 	"sync/atomic"
+	"unsafe"
 )
 
 // Slots is how many queue pairs one doorbell serves.
@@ -19,6 +20,14 @@ type Doorbell struct {
 	words      [Slots / 64]atomic.Uint64 // a bit for each slot
 }
 
+// DoorbellSize is the bytes that a doorbell takes.
+const DoorbellSize = int(unsafe.Sizeof(Doorbell{}))
+
+// DoorbellAt returns the doorbell in memory that is aligned to 8 bytes.
+func DoorbellAt(memory []byte) *Doorbell {
+	return (*Doorbell)(unsafe.Pointer(&memory[:DoorbellSize][0]))
+}
+
 // Ring marks a slot, and reports whether the caller must wake the engine.
 func (d *Doorbell) Ring(slot uint16) (wake bool) {
 	set(&d.words[slot/64], slot%64)
@@ -33,14 +42,15 @@ func set(word *atomic.Uint64, bit uint16) {
 	}
 }
 
-// Answer clears the marked slots and appends them to into. It is the engine's.
-func (d *Doorbell) Answer(into []uint16) []uint16 {
+// Answer clears the marked slots and appends them to into. It is the engine's. It reads only the words of
+// the slots in use, so that garbage costs no more than ringing those.
+func (d *Doorbell) Answer(into []uint16, inUse int) []uint16 {
 	if d.groups.Load() == 0 {
 		return into
 	}
 	for groups := d.groups.Swap(0); groups != 0; groups &= groups - 1 {
 		first := bits.TrailingZeros64(groups) * wordsPerGroup
-		for i := first; i < first+wordsPerGroup; i++ {
+		for i := first; i < first+wordsPerGroup && i*64 < inUse; i++ {
 			if d.words[i].Load() == 0 {
 				continue
 			}

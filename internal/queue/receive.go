@@ -17,10 +17,13 @@ type ReceiveQueue struct {
 	taken uint32 // the engine's
 }
 
-// NewReceiveQueue makes a queue of at least the given depth, within the package's limits.
-func NewReceiveQueue(depth, segments int) *ReceiveQueue {
-	return &ReceiveQueue{ring: newRing(depth, receiveSize+max(segments, 1)*segmentSize)}
+// ReceiveShape is that of a queue of at least the given depth, within the package's limits.
+func ReceiveShape(depth, segments int) Shape {
+	return shapeOf(depth, receiveSize+max(segments, 1)*segmentSize)
 }
+
+// ReceiveQueueAt returns one side's view of a queue.
+func ReceiveQueueAt(p Place) *ReceiveQueue { return &ReceiveQueue{ring: ringAt(p)} }
 
 // Post adds a buffer.
 func (q *ReceiveQueue) Post(id uint64, segments []Segment) error {

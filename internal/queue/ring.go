@@ -46,13 +46,39 @@ type ring struct {
 	mask    uint32
 }
 
-// newRing rounds the depth up to a power of two.
-func newRing(depth, stride int) ring {
-	depth = 1 << bits.Len(uint(max(depth, 1)-1))
-	const head = int(unsafe.Sizeof(control{}))
-	words := make([]uint64, (head+depth*stride)/8)
-	memory := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), len(words)*8)
-	return ring{(*control)(unsafe.Pointer(&words[0])), memory[head:], stride, uint32(depth - 1)}
+// Shape is a ring's geometry.
+type Shape struct {
+	Depth  int // a power of two
+	Stride int // bytes in an entry
+}
+
+const controlSize = int(unsafe.Sizeof(control{}))
+
+func shapeOf(depth, stride int) Shape { return Shape{1 << bits.Len(uint(max(depth, 1)-1)), stride} }
+
+// Size returns the bytes that a ring of this shape takes.
+func (s Shape) Size() int { return controlSize + s.Depth*s.Stride }
+
+// Place is a ring's memory, aligned to 8 bytes and all zero when the ring is new.
+type Place struct {
+	Shape
+	Memory []byte
+}
+
+// OnHeap places a ring in this process alone.
+func (s Shape) OnHeap() Place {
+	words := make([]uint64, s.Size()/8)
+	return Place{s, unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), len(words)*8)}
+}
+
+func ringAt(p Place) ring {
+	return ring{(*control)(unsafe.Pointer(&p.Memory[0])), p.Memory[controlSize:p.Size()], p.Stride, uint32(p.Depth - 1)}
+}
+
+// Place returns where the ring is.
+func (r *ring) Place() Place {
+	shape := Shape{r.Depth(), r.stride}
+	return Place{shape, unsafe.Slice((*byte)(unsafe.Pointer(r.control)), shape.Size())}
 }
 
 // Depth returns how many entries the queue holds.

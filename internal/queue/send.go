@@ -63,11 +63,13 @@ const sendSize = int(unsafe.Sizeof(Send{}))
 // SendQueue carries send requests to the engine. An entry stays in it until its request completes.
 type SendQueue struct{ ring }
 
-// NewSendQueue makes a queue of at least the given depth, within the package's limits.
-func NewSendQueue(depth, segments, inline int) *SendQueue {
-	room := max(segments, (inline+segmentSize-1)/segmentSize, 1) * segmentSize
-	return &SendQueue{newRing(depth, sendSize+room)}
+// SendShape is that of a queue of at least the given depth, within the package's limits.
+func SendShape(depth, segments, inline int) Shape {
+	return shapeOf(depth, sendSize+max(segments, (inline+segmentSize-1)/segmentSize, 1)*segmentSize)
 }
+
+// SendQueueAt returns one side's view of a queue.
+func SendQueueAt(p Place) *SendQueue { return &SendQueue{ringAt(p)} }
 
 // Post adds a request whose data is in registered memory.
 func (q *SendQueue) Post(request *Send, segments []Segment) error {

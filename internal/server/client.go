@@ -37,12 +37,17 @@ func Call(ctx context.Context, path, call string, arguments, result any) error {
 	}
 }
 
-func exchange(ctx context.Context, path string, call request) (r reply, err error) {
+// Dial connects to the socket at path.
+func Dial(path string) (*net.UnixConn, error) {
 	address, err := addressOf(path)
 	if err != nil {
-		return r, err
+		return nil, err
 	}
-	conn, err := net.DialUnix("unix", nil, address)
+	return net.DialUnix("unix", nil, address)
+}
+
+func exchange(ctx context.Context, path string, call request) (r reply, err error) {
+	conn, err := Dial(path)
 	if err != nil {
 		return r, err
 	}

@@ -1,5 +1,5 @@
 // Package server is the daemon's Unix socket. A connection carries one call: a JSON request, then a JSON
-// reply.
+// reply. Or it opens a session, which package session serves.
 package server
 
 import (

@@ -31,6 +31,7 @@ type Server struct {
 	listener *net.UnixListener
 	handlers map[string]handler
 	timeout  time.Duration
+	sessions func(context.Context, Peer, *net.UnixConn)
 }
 
 // Handle registers a call, before Serve. Handlers run concurrently, and must return when ctx ends. An
@@ -69,8 +70,15 @@ func (s *Server) Serve(ctx context.Context) {
 		case seats <- struct{}{}:
 			clients.Go(func() {
 				defer conn.Close()
-				defer func() { <-seats }()
+				leave := sync.OnceFunc(func() { <-seats })
+				defer leave()
 				defer context.AfterFunc(ctx, func() { conn.Close() })()
+				_ = conn.SetReadDeadline(time.Now().Add(s.timeout)) // fails only once closed, and then so does the read
+				if peer, ok := s.opensSession(conn); ok {
+					leave() // sessions have limits of their own
+					s.sessions(ctx, peer, conn)
+					return
+				}
 				result, err := s.answer(ctx, conn)
 				s.send(conn, result, err)
 			})
@@ -82,11 +90,10 @@ func (s *Server) Serve(ctx context.Context) {
 }
 
 func (s *Server) answer(ctx context.Context, conn *net.UnixConn) (any, error) {
-	peer, err := peerOf(conn)
+	peer, err := PeerOf(conn)
 	if err != nil {
 		return nil, fmt.Errorf("identify the caller: %w", err)
 	}
-	_ = conn.SetReadDeadline(time.Now().Add(s.timeout)) // fails only once closed, and then so does the read
 	return s.dispatch(ctx, peer, conn)
 }
 
@@ -123,7 +130,8 @@ func (s *Server) send(conn net.Conn, result any, err error) {
 	_ = json.NewEncoder(conn).Encode(r)
 }
 
-func peerOf(conn *net.UnixConn) (peer Peer, err error) {
+// PeerOf asks the kernel who is at the other end.
+func PeerOf(conn *net.UnixConn) (peer Peer, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return peer, err

@@ -23,7 +23,14 @@ type Status struct {
 	LogLinesDropped uint64                `json:"log_lines_dropped"`
 }
 
-// HandleStatus registers StatusCall.
+// HandleStatus registers StatusCall. Queue pair numbers help to forge packets, so only a privileged
+// caller is shown queue pairs and transfers.
 func HandleStatus(s *Server, snapshot func() (Status, error)) {
-	Handle(s, StatusCall, func(context.Context, Peer, struct{}) (Status, error) { return snapshot() })
+	Handle(s, StatusCall, func(_ context.Context, peer Peer, _ struct{}) (Status, error) {
+		status, err := snapshot()
+		if !peer.Privileged() {
+			status.QPs, status.Control.Transfers = []device.QPStatus{}, []connmgr.Transfer{}
+		}
+		return status, err
+	})
 }

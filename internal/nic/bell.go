@@ -1,0 +1,74 @@
+package nic
+
+import (
+	"slices"
+
+	"github.com/roced/roced/internal/queue"
+)
+
+// Bell is a doorbell with the queue pairs in its slots. Each client has its own, and so can ring for no
+// other's queue pairs.
+type Bell struct {
+	Doorbell *queue.Doorbell
+
+	slots []*Endpoint
+	free  []uint16
+}
+
+func (n *NIC) seat(e *Endpoint, b *Bell) {
+	if len(b.slots) == 0 {
+		n.bells = append(n.bells, b)
+	}
+	if last := len(b.free) - 1; last >= 0 {
+		e.slot, b.free = b.free[last], b.free[:last]
+	} else {
+		e.slot, b.slots = uint16(len(b.slots)), append(b.slots, nil)
+	}
+	e.bell, b.slots[e.slot] = b, e
+}
+
+// unseat forgets a bell with its last queue pair, so that its memory may go.
+func (n *NIC) unseat(e *Endpoint) {
+	b := e.bell
+	if b.slots[e.slot], b.free = nil, append(b.free, e.slot); len(b.free) == len(b.slots) {
+		b.slots, b.free = nil, nil
+		n.bells = slices.DeleteFunc(n.bells, func(other *Bell) bool { return other == b })
+	}
+}
+
+func (n *NIC) answerBells() {
+	for _, b := range n.bells {
+		n.rung = b.Doorbell.Answer(n.rung[:0], len(b.slots))
+		for _, slot := range n.rung {
+			if int(slot) < len(b.slots) && b.slots[slot] != nil {
+				n.Review(b.slots[slot])
+			}
+		}
+	}
+}
+
+// Doze asks every producer for a wake-up, and reports whether the engine may now sleep. Rouse must follow.
+func (n *NIC) Doze() bool {
+	for _, b := range n.bells {
+		if !b.Doorbell.Doze() {
+			return false
+		}
+	}
+	return true
+}
+
+// Rouse says that the engine is polling again.
+func (n *NIC) Rouse() {
+	for _, b := range n.bells {
+		b.Doorbell.Rouse()
+	}
+}
+
+// Endpoints returns every queue pair, by doorbell and slot.
+func (n *NIC) Endpoints() []*Endpoint {
+	endpoints := make([]*Endpoint, 0, len(n.endpoints))
+	for _, b := range n.bells {
+		endpoints = append(endpoints, b.slots...)
+	}
+	return slices.DeleteFunc(endpoints, func(e *Endpoint) bool { return e == nil })
+}

@@ -1,0 +1,72 @@
+package protocol
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/route"
+)
+
+// AddressOf returns an address's form in a frame.
+func AddressOf(a device.Address) Address {
+	return Address{
+		Destination: GIDOf(a.Destination), Source: GIDOf(a.Source),
+		FlowLabel: a.FlowLabel, TrafficClass: a.TrafficClass, HopLimit: a.HopLimit,
+	}
+}
+
+// Plain undoes AddressOf.
+func (a Address) Plain() device.Address {
+	return device.Address{
+		Destination: a.Destination.Addr(), Source: a.Source.Addr(),
+		Marks: nic.Marks{FlowLabel: a.FlowLabel, TrafficClass: a.TrafficClass, HopLimit: a.HopLimit},
+	}
+}
+
+// errnos lets the device's sentinels cross the socket.
+var errnos = map[error]unix.Errno{
+	device.ErrClosed:     unix.ENODEV,
+	device.ErrInUse:      unix.EBUSY,
+	mr.ErrLent:           unix.EBUSY,
+	device.ErrQPNTaken:   unix.EEXIST,
+	route.ErrNoSource:    unix.EADDRNOTAVAIL,
+	route.ErrNoRoute:     unix.ENETUNREACH,
+	route.ErrNoNeighbour: unix.ETIMEDOUT,
+}
+
+// Error is a refusal: an errno for a C program, and the reason for a person.
+type Error struct {
+	Errno  unix.Errno
+	Reason string
+}
+
+func (e *Error) Error() string { return e.Reason }
+
+func (e *Error) Unwrap() error { return e.Errno }
+
+// Is matches the device's sentinel for the errno.
+func (e *Error) Is(target error) bool {
+	for sentinel, errno := range errnos {
+		if target == sentinel { //nolint:errorlint // Is compares one link of the chain
+			return errno == e.Errno
+		}
+	}
+	return false
+}
+
+// ErrnoOf returns the errno that stands for an error: a sentinel's, one that it wraps, or else EINVAL.
+func ErrnoOf(err error) unix.Errno {
+	for sentinel, errno := range errnos {
+		if errors.Is(err, sentinel) {
+			return errno
+		}
+	}
+	if errno, ok := errors.AsType[unix.Errno](err); ok && errno != 0 {
+		return errno
+	}
+	return unix.EINVAL
+}

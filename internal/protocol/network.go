@@ -1,0 +1,118 @@
+package protocol
+
+import (
+	"net/netip"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/route"
+)
+
+// GID is an IPv6 or IPv4-mapped address. All zero is none.
+type GID [16]byte
+
+// GIDOf returns an address's GID.
+func GIDOf(address netip.Addr) GID { return address.As16() }
+
+// Addr undoes GIDOf.
+func (g GID) Addr() netip.Addr {
+	if g == (GID{}) {
+		return netip.Addr{}
+	}
+	return netip.AddrFrom16(g).Unmap()
+}
+
+// MaxGIDs is the length of the GID table.
+const MaxGIDs = 64
+
+// Port is the interface's state. An address keeps its index in GIDs for as long as it exists.
+type Port struct {
+	Name       [16]byte
+	MAC        [6]byte
+	Up         bool
+	_          uint8
+	LinkMTU    uint32
+	PathMTU    uint32
+	GIDs       [MaxGIDs]GID
+	PrefixBits [MaxGIDs]uint8
+}
+
+// Address says where packets go. A client chooses neither the UDP port nor the VLAN.
+type Address struct {
+	Destination  GID
+	Source       GID
+	FlowLabel    uint32
+	TrafficClass uint8
+	HopLimit     uint8
+	_            uint16
+}
+
+// Hop is a route.Hop.
+type Hop struct {
+	Source      GID
+	Destination GID
+	SourceMAC   [6]byte
+	NextMAC     [6]byte
+	MTU         uint32
+	VLAN        uint16
+	Local       bool
+	_           uint8
+}
+
+// HopOf returns a hop's form in a frame.
+func HopOf(h route.Hop) Hop {
+	return Hop{
+		Source: GIDOf(h.Source), Destination: GIDOf(h.Destination), SourceMAC: h.SourceMAC, NextMAC: h.NextMAC,
+		MTU: uint32(h.MTU), VLAN: h.VLAN, Local: h.Local,
+	}
+}
+
+// Plain undoes HopOf.
+func (h Hop) Plain() route.Hop {
+	return route.Hop{
+		Source: h.Source.Addr(), Destination: h.Destination.Addr(), SourceMAC: h.SourceMAC, NextMAC: h.NextMAC,
+		MTU: int(h.MTU), VLAN: h.VLAN, Local: h.Local,
+	}
+}
+
+// Attributes are qp.Attributes and the peer's address.
+type Attributes struct {
+	Address     Address
+	Access      uint32
+	QKey        uint32
+	RemoteQPN   uint32
+	ReceivePSN  uint32
+	SendPSN     uint32
+	MTU         uint16
+	State       uint8
+	NotifyDrain bool
+	Timeout     uint8
+	Retry       uint8
+	RNRRetry    uint8
+	RNRTimer    uint8
+	ReadDepth   uint8
+	ServeDepth  uint8
+	_           uint16
+}
+
+// AttributesOf returns attributes' form in a frame.
+func AttributesOf(a qp.Attributes, address Address) Attributes {
+	return Attributes{
+		Address: address, Access: uint32(a.Access), QKey: a.QKey, RemoteQPN: uint32(a.RemoteQPN),
+		ReceivePSN: uint32(a.ReceivePSN), SendPSN: uint32(a.SendPSN), MTU: uint16(a.MTU), State: uint8(a.State),
+		NotifyDrain: a.NotifyDrain, Timeout: a.Timeout, Retry: a.Retry, RNRRetry: a.RNRRetry, RNRTimer: a.RNRTimer,
+		ReadDepth: a.ReadDepth, ServeDepth: a.ServeDepth,
+	}
+}
+
+// Plain returns all but the address.
+func (a Attributes) Plain() qp.Attributes {
+	return qp.Attributes{
+		Access: mr.Access(a.Access), QKey: a.QKey, RemoteQPN: bth.QPN(a.RemoteQPN),
+		ReceivePSN: bth.PSN(a.ReceivePSN), SendPSN: bth.PSN(a.SendPSN), MTU: bth.MTU(a.MTU), State: queue.State(a.State),
+		NotifyDrain: a.NotifyDrain, Timeout: a.Timeout, Retry: a.Retry, RNRRetry: a.RNRRetry, RNRTimer: a.RNRTimer,
+		ReadDepth: a.ReadDepth, ServeDepth: a.ServeDepth,
+	}
+}
