@@ -11,6 +11,7 @@ import (
 type decodeCommand struct {
 	File        string `arg:"" help:"A pcap or pcapng file, gzipped or not, or - for standard input."`
 	JSON        bool   `help:"Print one JSON object a line."`
+	Summary     bool   `help:"Explain the capture flow by flow: rate, gaps, retransmissions, NAKs and bad ICRCs."`
 	ControlPort number `default:"17185" help:"The UDP port of control datagrams; 0 for none."`
 }
 
@@ -38,7 +39,11 @@ func (c *decodeCommand) decode() error {
 		}
 		defer in.Close()
 	}
-	if err := decode.Run(os.Stdout, in, decode.Options{JSON: c.JSON, ControlPort: uint16(c.ControlPort)}); err != nil {
+	run := decode.Run
+	if c.Summary {
+		run = decode.Summarize
+	}
+	if err := run(os.Stdout, in, decode.Options{JSON: c.JSON, ControlPort: uint16(c.ControlPort)}); err != nil {
 		return fmt.Errorf("decode %q: %w", c.File, err)
 	}
 	return nil

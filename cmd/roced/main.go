@@ -18,6 +18,9 @@ type commandLine struct {
 
 	Serve    serveCommand    `cmd:"" help:"Run the daemon on an interface."`
 	Status   statusCommand   `cmd:"" help:"Show a running daemon: its backend, queue pairs, transfers and counters."`
+	Top      topCommand      `cmd:"" help:"Show live rates, retransmissions and errors for each queue pair."`
+	Capture  captureCommand  `cmd:"" help:"Record the packets of a running daemon as pcapng, with the reason for each drop."`
+	Doctor   doctorCommand   `cmd:"" help:"Check whether an interface is ready for roced, and say what would fix it."`
 	Trigger  triggerCommand  `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
 	Receive  receiveCommand  `cmd:"" help:"Fetch data from an FPGA or another roced into a file."`
 	Demo     demoCommand     `cmd:"" help:"Move a gibibyte between two made-up hosts, and verify it."`

@@ -15,6 +15,7 @@ import (
 	"github.com/coreos/go-systemd/v22/journal"
 	"go.uber.org/zap"
 
+	"github.com/roced/roced/internal/capture"
 	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/device"
@@ -44,6 +45,7 @@ type daemon struct {
 	target         *perftest.Target
 	metrics        *metrics.Endpoint
 	metricsAddress string
+	recorder       capture.Recorder
 	// closers run in reverse, before the device closes.
 	closers []func()
 }
@@ -98,6 +100,8 @@ func (d *daemon) start() (err error) {
 
 	server.HandleStatus(d.calls, d.status)
 	d.calls.HandleSessions(newSessions(d.device, d.cm, d.log).Serve)
+	d.recorder.Device = d.device
+	handleCapture(d.calls, &d.recorder, d.ownLog)
 	handleFaults(d.calls, d.device, d.ownLog)
 	return d.apply(d.settings)
 }
@@ -141,6 +145,7 @@ func (d *daemon) status() (s server.Status, err error) {
 	s = server.Status{
 		Version: version(), PID: os.Getpid(),
 		Control: d.control.Status(), Perftest: d.target.Status(), LogLinesDropped: d.limiter.Dropped(),
+		CaptureFramesLost: d.recorder.Lost(),
 	}
 	if s.CM, err = d.cm.Status(); err != nil {
 		return s, err

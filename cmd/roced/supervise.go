@@ -27,17 +27,15 @@ func (d *daemon) supervise(ctx context.Context, hangUps <-chan os.Signal, load f
 	}
 	d.notify(systemd.SdNotifyReady)
 	defer d.notify(systemd.SdNotifyStopping)
-	for feed := time.Tick(watchdog / 4); ; {
+	if watchdog > 0 {
+		go d.feedWatchdog(ctx, watchdog/4)
+	}
+	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-removed:
 			return fmt.Errorf("the interface %s was removed", d.device.Port().Name)
-		case <-feed:
-			if err := d.device.AwaitTurn(); err != nil {
-				return err
-			}
-			d.notify(systemd.SdNotifyWatchdog)
 		case <-hangUps:
 			d.notify(systemd.SdNotifyReloading + "\n" + systemd.SdNotifyMonotonicUsec())
 			if err := d.reload(load); err != nil {
@@ -45,6 +43,13 @@ func (d *daemon) supervise(ctx context.Context, hangUps <-chan os.Signal, load f
 			}
 			d.notify(systemd.SdNotifyReady)
 		}
+	}
+}
+
+// feedWatchdog falls silent while the engine's loop is stuck, so that systemd restarts the daemon.
+func (d *daemon) feedWatchdog(ctx context.Context, interval time.Duration) {
+	for tick := time.Tick(interval); ctx.Err() == nil && d.device.AwaitTurn() == nil; <-tick {
+		d.notify(systemd.SdNotifyWatchdog)
 	}
 }
 

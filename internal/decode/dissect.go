@@ -75,7 +75,7 @@ func (d *dissector) dissect(number int, f frame) record {
 	d.found, d.vlans.ids = d.found[:0], d.vlans.ids[:0]
 	err := parser.DecodeLayers(data, &d.found)
 
-	e := envelope{Frame: number, Time: f.time.UTC().Format(timeLayout), VLANs: d.vlans.ids}
+	e := envelope{Frame: number, Time: f.time.UTC().Format(timeLayout), VLANs: d.vlans.ids, at: f.time}
 	switch {
 	case first == layers.LayerTypeLRH:
 		e.Protocol = "infiniband"

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/layers"
@@ -25,6 +26,8 @@ type envelope struct {
 	DSCP       *uint8      `json:"dscp,omitempty"`
 	ECN        *uint8      `json:"ecn,omitempty"`
 	LRH        *localRoute `json:"lrh,omitempty"`
+
+	at time.Time
 }
 
 func (e *envelope) address(source, dest netip.Addr, trafficClass uint8) {

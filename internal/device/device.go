@@ -53,6 +53,7 @@ type Device struct {
 	routes route.Table
 
 	// The loop's.
+	tapped  link.Tapped
 	nic     *nic.NIC
 	random  *rand.Rand
 	port    route.Port
@@ -120,7 +121,7 @@ func NewStepped(l link.Link, routes route.Table, config Config) (*Device, error)
 		_, _ = cryptorand.Read(seed[:]) // never fails
 	}
 	d := &Device{
-		config: config, link: l, routes: routes, random: rand.New(rand.NewChaCha8(seed)), stepped: true,
+		config: config, link: l, tapped: link.Tapped{Link: l}, routes: routes, random: rand.New(rand.NewChaCha8(seed)), stepped: true,
 		calls: make(chan func(), 64), stopped: make(chan struct{}), cancel: func() {},
 		events: make(chan qp.Event, MaxEvents), toLog: make(chan qp.Event, loggedPerSecond),
 	}
@@ -194,5 +195,5 @@ func (d *Device) RandomPSN() (psn bth.PSN) {
 // WrapLink runs wrap on the loop with the device's own link, and uses the link that it returns: a wrapper,
 // or the bare link again. A wrapper's Wait must end on the bare link's Wake. It is never closed.
 func (d *Device) WrapLink(wrap func(bare link.Link) link.Link) error {
-	return d.do(func() error { d.nic.SetLink(wrap(d.link)); return nil })
+	return d.do(func() error { d.useLink(wrap(&d.tapped)); return nil })
 }

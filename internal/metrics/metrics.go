@@ -53,9 +53,11 @@ func (source Source) Collect(out chan<- prometheus.Metric) {
 		e.emit("control_refused_total", "Control datagrams that were not obeyed.", prometheus.CounterValue, float64(count), "reason", string(reason))
 	}
 
+	e.counters("cm_", s.CM.Counters)
 	e.counters("perftest_", s.Perftest.Counters)
 	e.gauge("perftest_clients", "Clients of the standing perftest target.", s.Perftest.Clients)
 	e.gauge("perftest_memory_bytes", "What they hold of its memory limit.", int(s.Perftest.Memory))
+	e.emit("capture_frames_lost_total", "Frames that ended captures had no room for.", prometheus.CounterValue, float64(s.CaptureFramesLost))
 	e.emit("log_lines_dropped_total", "Log lines past the rate limit.", prometheus.CounterValue, float64(s.LogLinesDropped))
 }
 

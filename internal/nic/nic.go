@@ -38,6 +38,7 @@ type NIC struct {
 
 	config   Config
 	counters Counters
+	tap      *tap
 	wire     framer
 	loopback framer // made for the first path to one of our own addresses
 

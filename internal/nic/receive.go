@@ -30,6 +30,8 @@ func (n *NIC) receiveFrom(l link.Link, looped bool) int {
 		frame := &n.frames[i]
 		payload, dropped := n.unwrap(frame)
 		switch n.arrival.inTrain = frame.Stride > 0 && frame.Stride < len(payload); {
+		case n.tap != nil:
+			n.receiveTapped(frame, payload, dropped)
 		case dropped != nil:
 			*dropped++
 		case n.arrival.inTrain:

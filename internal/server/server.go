@@ -128,6 +128,9 @@ func (s *Server) send(conn net.Conn, result any, err error) {
 	}
 	_ = conn.SetWriteDeadline(time.Now().Add(s.timeout))
 	_ = json.NewEncoder(conn).Encode(r)
+	if stream, ok := result.(Stream); ok && stream.Run != nil {
+		s.stream(conn, stream)
+	}
 }
 
 // PeerOf asks the kernel who is at the other end.

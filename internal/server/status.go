@@ -17,10 +17,11 @@ type Status struct {
 	Version string `json:"version"`
 	PID     int    `json:"pid"`
 	device.Status
-	Control         connmgr.Status        `json:"control"`
-	CM              cm.Status             `json:"cm"`
-	Perftest        perftest.TargetStatus `json:"perftest"`
-	LogLinesDropped uint64                `json:"log_lines_dropped"`
+	Control           connmgr.Status        `json:"control"`
+	CM                cm.Status             `json:"cm"`
+	Perftest          perftest.TargetStatus `json:"perftest"`
+	CaptureFramesLost uint64                `json:"capture_frames_lost"`
+	LogLinesDropped   uint64                `json:"log_lines_dropped"`
 }
 
 // HandleStatus registers StatusCall. Queue pair numbers help to forge packets, so only a privileged

@@ -38,6 +38,7 @@ type verdict struct {
 
 // lane is one direction: the frames that are held, and those that are ready to go on.
 type lane struct {
+	tap         link.Tap // may be nil
 	direction   Direction
 	first, last *parcel // ready
 	timers      clock.Timers
@@ -138,6 +139,7 @@ func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Ins
 			l.push(l.cut(&t, done, i, false))
 		}
 		if done = i + 1; v.drop {
+			l.showDrop(&t, i)
 			continue
 		}
 		for range v.duplicates {

@@ -31,10 +31,11 @@ type Link struct {
 
 // Wrap returns a link with no rules yet. now is clock.Now, or a test's clock.
 func Wrap(bare link.Link, now func() clock.Instant) *Link {
+	tap, _ := bare.(link.Tap)
 	return &Link{
 		Link: bare, now: now,
-		in:  lane{direction: In, overtakable: map[flow]*parcel{}},
-		out: lane{direction: Out, overtakable: map[flow]*parcel{}},
+		in:  lane{tap: tap, direction: In, overtakable: map[flow]*parcel{}},
+		out: lane{tap: tap, direction: Out, overtakable: map[flow]*parcel{}},
 	}
 }
 

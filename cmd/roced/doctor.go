@@ -1,0 +1,57 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/roced/roced/internal/doctor"
+	"github.com/roced/roced/internal/server"
+)
+
+type doctorCommand struct {
+	Interface string     `arg:"" help:"The Ethernet interface."`
+	Peer      netip.Addr `arg:"" optional:"" help:"An IP address whose route and neighbour to check."`
+	Socket    string     `placeholder:"PATH" help:"The socket of the interface's daemon, if that is not the default."`
+	JSON      bool       `help:"Print the findings as a JSON array."`
+}
+
+func (c *doctorCommand) Run(ctx context.Context) error {
+	facts, err := doctor.Gather(ctx, c.Interface, c.Peer)
+	if err != nil {
+		return err
+	}
+	if facts.Program, err = os.Executable(); err != nil {
+		return err
+	}
+	facts.Daemon, facts.DaemonHasXDP = c.findDaemon(ctx)
+	findings := facts.Examine()
+	if c.JSON {
+		err = json.NewEncoder(os.Stdout).Encode(findings)
+	} else {
+		err = doctor.Print(os.Stdout, findings)
+	}
+	if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Verdict == doctor.Fail }) {
+		return errors.Join(err, errors.New("a check failed"))
+	}
+	return err
+}
+
+// findDaemon gives a daemon whose socket this user may not open the benefit of the doubt.
+func (c *doctorCommand) findDaemon(ctx context.Context) (running, hasXDP bool) {
+	path := cmp.Or(c.Socket, server.DefaultPath(c.Interface))
+	conn, err := server.Dial(path)
+	if err != nil {
+		denied := errors.Is(err, fs.ErrPermission)
+		return denied, denied
+	}
+	conn.Close()
+	var status server.Status
+	running = server.Call(ctx, path, server.StatusCall, nil, &status) == nil && status.Interface == c.Interface
+	return running, running && status.Backend == "xdp"
+}

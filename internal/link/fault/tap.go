@@ -1,0 +1,15 @@
+package fault
+
+import "github.com/roced/roced/internal/link"
+
+// showDrop lets a capture see a packet that neither the wire nor the engine will.
+func (l *lane) showDrop(t *train, index int) {
+	if l.tap == nil {
+		return
+	}
+	s := link.Sighting{Header: t.header, Payload: t.packets(index, index+1), Stride: t.stride, First: index, Tag: t.tag, Dropped: "fault_rule"}
+	if l.direction == Out {
+		s.Way = link.Outbound
+	}
+	l.tap.See(s)
+}
