@@ -45,8 +45,13 @@ func (*BTH) LayerType() gopacket.LayerType { return LayerTypeBTH }
 // CanDecode returns LayerTypeBTH.
 func (*BTH) CanDecode() gopacket.LayerClass { return LayerTypeBTH }
 
-// NextLayerType returns gopacket.LayerTypePayload.
-func (*BTH) NextLayerType() gopacket.LayerType { return gopacket.LayerTypePayload }
+// NextLayerType returns LayerTypeCM for a whole connection manager message, else gopacket.LayerTypePayload.
+func (t *BTH) NextLayerType() gopacket.LayerType {
+	if t.carriesCM() {
+		return LayerTypeCM
+	}
+	return gopacket.LayerTypePayload
+}
 
 // DecodeFromBytes reads from the BTH to the end of the ICRC, which it does not check. It learns of a
 // snapped packet from feedback, if that is a gopacket.Packet or a gopacket.DecodingLayerParser.

@@ -1,4 +1,5 @@
-// Package layers adds RoCEv2, RoCEv1, native InfiniBand and roced's control datagram to gopacket.
+// Package layers adds RoCEv2, RoCEv1, native InfiniBand, its connection manager and roced's control datagram
+// to gopacket.
 //
 // Importing it registers UDP ports 4791 and 17185, EtherType 0x8915 and link type 247, so that
 // [gopacket.NewPacket] finds the layers. Each is also a [gopacket.DecodingLayer] and a
@@ -7,6 +8,7 @@
 //	RoCEv2      Ethernet, IPv4 or IPv6, UDP, BTH, payload
 //	RoCEv1      Ethernet, GRH, BTH, payload
 //	InfiniBand  LRH, GRH if routed, BTH, payload
+//	CM          any of those, with CM for the payload
 //	control     Ethernet, IPv4 or IPv6, UDP, Control
 //
 // [CheckICRC] verifies a decoded packet, and [Serialize] builds one with its lengths, pad and CRCs.
@@ -36,6 +38,7 @@ var (
 	LayerTypeGRH     = register[GRH](4792, "GRH")
 	LayerTypeLRH     = register[LRH](4793, "LRH")
 	LayerTypeControl = register[Control](4794, "Control")
+	LayerTypeCM      = register[CM](4795, "CM")
 )
 
 // The reasons for which a packet is rejected. Errors wrap them and add the value found.

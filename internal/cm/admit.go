@@ -24,7 +24,7 @@ func (m *Manager) takeREQ(a *arrival, req *mad.REQ) {
 		rej := &m.scratch.rej
 		*rej = mad.REJ{RemoteID: req.LocalID, Answers: mad.AnswersREQ, Reason: uint16(reason)}
 		if reason == mad.BadMTU {
-			rej.InfoLength, rej.Info[0] = 1, mtuCode(m.port.PathMTU(a.back))<<4
+			rej.InfoLength, rej.Info[0] = 1, mad.MTUCode(m.port.PathMTU(a.back))<<4
 		}
 		m.answerStray(a, rej)
 		return
@@ -36,7 +36,7 @@ func (m *Manager) takeREQ(a *arrival, req *mad.REQ) {
 	id.meet(req.GUID, req.LocalID, req.QPN)
 	id.interval, id.retries = wait(req.LocalTimeout), req.MaxRetries
 	t := &id.attributes
-	t.MTU, t.SendPSN, t.Timeout = mtuOfCode(req.MTU), bth.PSN(req.StartingPSN), req.AckTimeout
+	t.MTU, t.SendPSN, t.Timeout = mad.MTUOf(req.MTU), bth.PSN(req.StartingPSN), req.AckTimeout
 	t.Retry, t.RNRRetry = req.RetryCount, req.RNRRetryCount
 	t.ReadDepth, t.ServeDepth = min(req.ResponderResources, qp.MaxReadDepth), min(req.InitiatorDepth, qp.MaxReadDepth)
 	t.Address.TrafficClass, t.Address.FlowLabel = req.TrafficClass, req.FlowLabel
@@ -49,11 +49,8 @@ func (m *Manager) takeREQ(a *arrival, req *mad.REQ) {
 
 // judgeREQ finds a request's listener, or counts and returns the reason to reject it.
 func (m *Manager) judgeREQ(a *arrival, req *mad.REQ) (listener *ID, header mad.IPHeader, reason mad.Reason) {
-	if m.endStale(a, req.GUID, req.QPN) {
-		return nil, header, mad.Stale
-	}
 	listener, header, reason = m.findListener(a, req.ServiceID, req.Private[:])
-	switch mtu := mtuOfCode(req.MTU); {
+	switch mtu := mad.MTUOf(req.MTU); {
 	case reason != 0:
 		return nil, header, reason
 	// A connection goes only to the address that asked, so nobody can aim a listener's data at a third host.
@@ -66,6 +63,9 @@ func (m *Manager) judgeREQ(a *arrival, req *mad.REQ) (listener *ID, header mad.I
 	case !mtu.Valid() || mtu > m.port.PathMTU(a.back):
 		m.counters.BadMTU++
 		return nil, header, mad.BadMTU
+	// Last, or a late copy of a refused REQ would end the connection that its successor made.
+	case m.endStale(a, req.GUID, req.QPN):
+		return nil, header, mad.Stale
 	default:
 		return listener, header, 0
 	}

@@ -3,7 +3,6 @@ package cm
 import (
 	"cmp"
 	"context"
-	"math/bits"
 	"syscall"
 
 	"github.com/roced/roced/internal/bth"
@@ -28,10 +27,6 @@ const (
 	hopLimit      = 64
 	flowLabelMask = 1<<20 - 1
 )
-
-func mtuCode(mtu bth.MTU) uint8 { return uint8(bits.Len(uint(mtu / bth.MinMTU))) }
-
-func mtuOfCode(code uint8) bth.MTU { return bth.MinMTU / 2 << code }
 
 func transportCode(t bth.Transport) uint8 {
 	if t == bth.UC {
@@ -93,7 +88,7 @@ func (id *ID) request(p *Params) *mad.REQ {
 		ResponderResources: p.ServeDepth, InitiatorDepth: p.ReadDepth, FlowControl: p.FlowControl, SRQ: p.SRQ,
 		RetryCount: a.Retry, RNRRetryCount: min(p.RNRRetry, maxRetryCount), AckTimeout: a.Timeout,
 		RemoteTimeout: responseTimeout, LocalTimeout: responseTimeout, MaxRetries: maxRetries,
-		PKey: bth.DefaultPKey, MTU: mtuCode(a.MTU), LocalLID: permissiveLID, RemoteLID: permissiveLID,
+		PKey: bth.DefaultPKey, MTU: mad.MTUCode(a.MTU), LocalLID: permissiveLID, RemoteLID: permissiveLID,
 		LocalGID: id.hop.Source, RemoteGID: id.hop.Destination,
 		FlowLabel: a.Address.FlowLabel, TrafficClass: a.Address.TrafficClass, HopLimit: hopLimit,
 	}

@@ -125,6 +125,7 @@ func FuzzFrame(f *testing.F) {
 		f.Add(uint16(e.link), e.wrap(transport(layers.WriteOnlyImm), gopacket.Payload("hello")))
 	}
 	f.Add(uint16(1), serialize(f, overIPv4(17185), &layers.Control{QPValid: true, TransferValid: true}))
+	f.Add(uint16(1), cmFrame(f, request("192.0.2.1", "192.0.2.2")))
 	f.Fuzz(func(t *testing.T, link uint16, data []byte) {
 		if !linkType(link).supported() {
 			return

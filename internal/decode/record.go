@@ -63,6 +63,7 @@ type packet struct {
 	AtomicAckETH  *atomicAckETH `json:"atomic_ack_eth,omitempty"`
 	Immediate     *uint32       `json:"immediate,omitempty"`
 	IETH          *ieth         `json:"ieth,omitempty"`
+	CM            cmMessage     `json:"cm,omitempty"`
 	PayloadLength int           `json:"payload_length"`
 	ICRC          string        `json:"icrc"`
 	Error         string        `json:"error,omitempty"`
@@ -116,7 +117,7 @@ func newPacket(e envelope, t *layers.BTH, payloadLength int) *packet {
 	return &packet{
 		envelope: e, Opcode: t.Opcode, OpcodeName: t.Opcode.String(), DestQP: t.DestQP, PSN: t.PSN, PKey: t.PKey,
 		Solicited: t.Solicited, MigReq: t.MigReq, AckReq: t.AckReq, FECN: t.FECN, BECN: t.BECN,
-		Pad: t.PadCount, PayloadLength: payloadLength,
+		Pad: t.PadCount, PayloadLength: payloadLength, CM: cmOf(t),
 
 		DETH:         onlyIf(carries(layers.ExtDETH), deth(t.DETH)),
 		FETH:         onlyIf(carries(layers.ExtFETH), feth{t.FETH >> 4 & 3, t.FETH & 0x0F}),

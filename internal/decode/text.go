@@ -40,7 +40,10 @@ func (p *packet) String() string {
 	l.flag(p.BECN, "becn")
 	l.flag(p.ECN != nil && *p.ECN == congestionExperienced, "ecn=CE")
 	p.addExtensions(&l)
-	if p.PayloadLength > 0 {
+	if p.CM != nil {
+		l.add("CM")
+		p.CM.addTo(&l)
+	} else if p.PayloadLength > 0 {
 		l.add("payload=%d", p.PayloadLength)
 	}
 	l.add("icrc=%s", p.ICRC)

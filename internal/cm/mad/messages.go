@@ -1,6 +1,11 @@
 package mad
 
-import "net/netip"
+import (
+	"math/bits"
+	"net/netip"
+
+	"github.com/roced/roced/internal/bth"
+)
 
 // REQ asks for a connection. A time-out is a code t that stands for 4.096 µs << t.
 type REQ struct {
@@ -75,6 +80,12 @@ func (m *REQ) layout(c codec) {
 	c.bytes(m.AlternatePath[:], 96)
 	c.bytes(m.Private[:], 140)
 }
+
+// MTUCode returns a path MTU as a REQ holds it.
+func MTUCode(mtu bth.MTU) uint8 { return uint8(bits.Len(uint(mtu / bth.MinMTU))) }
+
+// MTUOf undoes MTUCode. The result need not be valid.
+func MTUOf(code uint8) bth.MTU { return bth.MinMTU / 2 << code }
 
 // What an MRA or a REJ answers.
 const (
