@@ -201,7 +201,7 @@ func (id *ID) askWithSmallerMTU(now clock.Instant) {
 	id.enrol()
 	id.beginTransaction()
 	id.attributes.MTU /= 2
-	req.LocalID, req.MTU = id.localID, mtuCode(id.attributes.MTU)
+	req.LocalID, req.MTU = id.localID, mad.MTUCode(id.attributes.MTU)
 	id.ask(reqSent, req, now)
 }
 
