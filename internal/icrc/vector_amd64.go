@@ -6,10 +6,16 @@ package icrc
 func updateCLMUL(s uint32, src *byte, n int) uint32
 
 //go:noescape
+func updateAVX(s uint32, src *byte, n int) uint32
+
+//go:noescape
 func updateAVX512(s uint32, src *byte, n int) uint32
 
 //go:noescape
 func copyCLMUL(s uint32, dst *byte, src *byte, n int) uint32
+
+//go:noescape
+func copyAVX(s uint32, dst *byte, src *byte, n int) uint32
 
 //go:noescape
 func copyAVX512(s uint32, dst *byte, src *byte, n int) uint32

@@ -756,6 +756,206 @@ reduce:
 	MOVL      AX, ret+24(FP)
 	RET
 
+// func updateAVX(s uint32, src *byte, n int) uint32
+// Requires: AVX, MMX+, PCLMULQDQ, SSE2
+TEXT ·updateAVX(SB), NOSPLIT, $0-28
+	MOVQ src+8(FP), AX
+	MOVQ n+16(FP), CX
+	MOVL s+0(FP), DX
+	MOVQ DX, X1
+	PXOR X0, X0
+
+	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
+	MOVQ       CX, DX
+	ANDQ       $0x0f, DX
+	JZ         whole
+	MOVOU      -16(AX)(CX*1), X2
+	LEAQ       tailMask<>+0(SB), BX
+	MOVOU      (BX)(DX*1), X3
+	PAND       X3, X2
+	MOVOU      weights<>+496(SB), X3
+	VPCLMULQDQ $0x11, X3, X2, X4
+	VPCLMULQDQ $0x00, X3, X2, X2
+	VPXOR      X4, X2, X2
+	PXOR       X2, X0
+
+whole:
+	CMPQ  CX, $0x00000040
+	JB    rest
+	MOVOU (AX), X2
+	MOVOU 16(AX), X3
+	MOVOU 32(AX), X4
+	MOVOU 48(AX), X5
+	PXOR  X1, X2
+	PXOR  X1, X1
+	ADDQ  $0x00000040, AX
+	SUBQ  $0x00000040, CX
+	CMPQ  CX, $0x000000c0
+	JB    four
+	MOVOU (AX), X6
+	MOVOU 16(AX), X7
+	MOVOU 32(AX), X8
+	MOVOU 48(AX), X9
+	ADDQ  $0x00000040, AX
+	SUBQ  $0x00000040, CX
+	MOVOU weights<>+376(SB), X10
+
+eight:
+	PREFETCHT0 1024(AX)
+	VPCLMULQDQ $0x11, X10, X2, X11
+	VPCLMULQDQ $0x00, X10, X2, X2
+	VPXOR      X11, X2, X2
+	VPXOR      (AX), X2, X2
+	VPCLMULQDQ $0x11, X10, X3, X11
+	VPCLMULQDQ $0x00, X10, X3, X3
+	VPXOR      X11, X3, X3
+	VPXOR      16(AX), X3, X3
+	VPCLMULQDQ $0x11, X10, X4, X11
+	VPCLMULQDQ $0x00, X10, X4, X4
+	VPXOR      X11, X4, X4
+	VPXOR      32(AX), X4, X4
+	VPCLMULQDQ $0x11, X10, X5, X11
+	VPCLMULQDQ $0x00, X10, X5, X5
+	VPXOR      X11, X5, X5
+	VPXOR      48(AX), X5, X5
+	PREFETCHT0 1088(AX)
+	VPCLMULQDQ $0x11, X10, X6, X11
+	VPCLMULQDQ $0x00, X10, X6, X6
+	VPXOR      X11, X6, X6
+	VPXOR      64(AX), X6, X6
+	VPCLMULQDQ $0x11, X10, X7, X11
+	VPCLMULQDQ $0x00, X10, X7, X7
+	VPXOR      X11, X7, X7
+	VPXOR      80(AX), X7, X7
+	VPCLMULQDQ $0x11, X10, X8, X11
+	VPCLMULQDQ $0x00, X10, X8, X8
+	VPXOR      X11, X8, X8
+	VPXOR      96(AX), X8, X8
+	VPCLMULQDQ $0x11, X10, X9, X11
+	VPCLMULQDQ $0x00, X10, X9, X9
+	VPXOR      X11, X9, X9
+	VPXOR      112(AX), X9, X9
+	ADDQ       $0x00000080, AX
+	SUBQ       $0x00000080, CX
+	CMPQ       CX, $0x00000080
+	JAE        eight
+	MOVOU      weights<>+440(SB), X10
+	VPCLMULQDQ $0x11, X10, X2, X11
+	VPCLMULQDQ $0x00, X10, X2, X2
+	VPXOR      X11, X2, X2
+	VPXOR      X6, X2, X2
+	VPCLMULQDQ $0x11, X10, X3, X6
+	VPCLMULQDQ $0x00, X10, X3, X3
+	VPXOR      X6, X3, X3
+	VPXOR      X7, X3, X3
+	VPCLMULQDQ $0x11, X10, X4, X6
+	VPCLMULQDQ $0x00, X10, X4, X4
+	VPXOR      X6, X4, X4
+	VPXOR      X8, X4, X4
+	VPCLMULQDQ $0x11, X10, X5, X6
+	VPCLMULQDQ $0x00, X10, X5, X5
+	VPXOR      X6, X5, X5
+	VPXOR      X9, X5, X5
+
+four:
+	CMPQ  CX, $0x00000040
+	JB    merge
+	MOVOU weights<>+440(SB), X6
+
+fold:
+	VPCLMULQDQ $0x11, X6, X2, X7
+	VPCLMULQDQ $0x00, X6, X2, X2
+	VPXOR      X7, X2, X2
+	MOVOU      (AX), X7
+	PXOR       X7, X2
+	VPCLMULQDQ $0x11, X6, X3, X7
+	VPCLMULQDQ $0x00, X6, X3, X3
+	VPXOR      X7, X3, X3
+	MOVOU      16(AX), X7
+	PXOR       X7, X3
+	VPCLMULQDQ $0x11, X6, X4, X7
+	VPCLMULQDQ $0x00, X6, X4, X4
+	VPXOR      X7, X4, X4
+	MOVOU      32(AX), X7
+	PXOR       X7, X4
+	VPCLMULQDQ $0x11, X6, X5, X7
+	VPCLMULQDQ $0x00, X6, X5, X5
+	VPXOR      X7, X5, X5
+	MOVOU      48(AX), X7
+	PXOR       X7, X5
+	ADDQ       $0x00000040, AX
+	SUBQ       $0x00000040, CX
+	CMPQ       CX, $0x00000040
+	JAE        fold
+
+merge:
+	MOVQ       $0x000001c0, DX
+	SUBQ       CX, DX
+	MOVQ       DX, BX
+	ANDQ       $0x07, BX
+	IMUL3Q     $0x0000023f, BX, BX
+	LEAQ       weights<>+0(SB), SI
+	ADDQ       DX, SI
+	ADDQ       BX, SI
+	MOVOU      (SI), X6
+	VPCLMULQDQ $0x11, X6, X2, X7
+	VPCLMULQDQ $0x00, X6, X2, X2
+	VPXOR      X7, X2, X2
+	PXOR       X2, X0
+	MOVOU      16(SI), X2
+	VPCLMULQDQ $0x11, X2, X3, X6
+	VPCLMULQDQ $0x00, X2, X3, X3
+	VPXOR      X6, X3, X3
+	PXOR       X3, X0
+	MOVOU      32(SI), X2
+	VPCLMULQDQ $0x11, X2, X4, X3
+	VPCLMULQDQ $0x00, X2, X4, X4
+	VPXOR      X3, X4, X4
+	PXOR       X4, X0
+	MOVOU      48(SI), X2
+	VPCLMULQDQ $0x11, X2, X5, X3
+	VPCLMULQDQ $0x00, X2, X5, X5
+	VPXOR      X3, X5, X5
+	PXOR       X5, X0
+	CMPQ       CX, $0x00000010
+	JB         reduce
+
+rest:
+	MOVQ   $0x00000200, DX
+	SUBQ   CX, DX
+	MOVQ   DX, BX
+	ANDQ   $0x07, BX
+	IMUL3Q $0x0000023f, BX, BX
+	LEAQ   weights<>+0(SB), SI
+	ADDQ   DX, SI
+	ADDQ   BX, SI
+
+single:
+	MOVOU      (AX), X2
+	PXOR       X1, X2
+	PXOR       X1, X1
+	MOVOU      (SI), X3
+	VPCLMULQDQ $0x11, X3, X2, X4
+	VPCLMULQDQ $0x00, X3, X2, X2
+	VPXOR      X4, X2, X2
+	PXOR       X2, X0
+	ADDQ       $0x10, SI
+	ADDQ       $0x00000010, AX
+	SUBQ       $0x00000010, CX
+	CMPQ       CX, $0x00000010
+	JAE        single
+
+reduce:
+	MOVOU     barrett<>+0(SB), X1
+	MOVO      X0, X2
+	PCLMULQDQ $0x00, X1, X2
+	PCLMULQDQ $0x10, X1, X2
+	PXOR      X2, X0
+	PSRLDQ    $0x08, X0
+	MOVQ      X0, AX
+	MOVL      AX, ret+24(FP)
+	RET
+
 // func updateAVX512(s uint32, src *byte, n int) uint32
 // Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2, PCLMULQDQ, VPCLMULQDQ
 TEXT ·updateAVX512(SB), NOSPLIT, $0-28
@@ -1025,6 +1225,244 @@ single:
 	SUBQ      $0x00000010, DX
 	CMPQ      DX, $0x00000010
 	JAE       single
+
+reduce:
+	MOVOU     barrett<>+0(SB), X1
+	MOVO      X0, X2
+	PCLMULQDQ $0x00, X1, X2
+	PCLMULQDQ $0x10, X1, X2
+	PXOR      X2, X0
+	PSRLDQ    $0x08, X0
+	MOVQ      X0, AX
+	MOVL      AX, ret+32(FP)
+	RET
+
+// func copyAVX(s uint32, dst *byte, src *byte, n int) uint32
+// Requires: AVX, MMX+, PCLMULQDQ, SSE2
+TEXT ·copyAVX(SB), NOSPLIT, $0-36
+	MOVQ dst+8(FP), AX
+	MOVQ src+16(FP), CX
+	MOVQ n+24(FP), DX
+	MOVL s+0(FP), BX
+	MOVQ BX, X1
+	PXOR X0, X0
+
+	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
+	MOVQ       DX, BX
+	ANDQ       $0x0f, BX
+	JZ         whole
+	MOVOU      -16(CX)(DX*1), X2
+	MOVOU      X2, -16(AX)(DX*1)
+	LEAQ       tailMask<>+0(SB), SI
+	MOVOU      (SI)(BX*1), X3
+	PAND       X3, X2
+	MOVOU      weights<>+496(SB), X3
+	VPCLMULQDQ $0x11, X3, X2, X4
+	VPCLMULQDQ $0x00, X3, X2, X2
+	VPXOR      X4, X2, X2
+	PXOR       X2, X0
+
+whole:
+	CMPQ  DX, $0x00000040
+	JB    rest
+	MOVOU (CX), X2
+	MOVOU X2, (AX)
+	MOVOU 16(CX), X3
+	MOVOU X3, 16(AX)
+	MOVOU 32(CX), X4
+	MOVOU X4, 32(AX)
+	MOVOU 48(CX), X5
+	MOVOU X5, 48(AX)
+	PXOR  X1, X2
+	PXOR  X1, X1
+	ADDQ  $0x00000040, CX
+	ADDQ  $0x00000040, AX
+	SUBQ  $0x00000040, DX
+	CMPQ  DX, $0x000000c0
+	JB    four
+	MOVOU (CX), X6
+	MOVOU X6, (AX)
+	MOVOU 16(CX), X7
+	MOVOU X7, 16(AX)
+	MOVOU 32(CX), X8
+	MOVOU X8, 32(AX)
+	MOVOU 48(CX), X9
+	MOVOU X9, 48(AX)
+	ADDQ  $0x00000040, CX
+	ADDQ  $0x00000040, AX
+	SUBQ  $0x00000040, DX
+	MOVOU weights<>+376(SB), X10
+
+eight:
+	PREFETCHT0 1024(CX)
+	PREFETCHT0 1024(AX)
+	MOVOU      (CX), X11
+	MOVOU      X11, (AX)
+	VPCLMULQDQ $0x11, X10, X2, X12
+	VPCLMULQDQ $0x00, X10, X2, X2
+	VPXOR      X12, X2, X2
+	VPXOR      X11, X2, X2
+	MOVOU      16(CX), X11
+	MOVOU      X11, 16(AX)
+	VPCLMULQDQ $0x11, X10, X3, X12
+	VPCLMULQDQ $0x00, X10, X3, X3
+	VPXOR      X12, X3, X3
+	VPXOR      X11, X3, X3
+	MOVOU      32(CX), X11
+	MOVOU      X11, 32(AX)
+	VPCLMULQDQ $0x11, X10, X4, X12
+	VPCLMULQDQ $0x00, X10, X4, X4
+	VPXOR      X12, X4, X4
+	VPXOR      X11, X4, X4
+	MOVOU      48(CX), X11
+	MOVOU      X11, 48(AX)
+	VPCLMULQDQ $0x11, X10, X5, X12
+	VPCLMULQDQ $0x00, X10, X5, X5
+	VPXOR      X12, X5, X5
+	VPXOR      X11, X5, X5
+	PREFETCHT0 1088(CX)
+	PREFETCHT0 1088(AX)
+	MOVOU      64(CX), X11
+	MOVOU      X11, 64(AX)
+	VPCLMULQDQ $0x11, X10, X6, X12
+	VPCLMULQDQ $0x00, X10, X6, X6
+	VPXOR      X12, X6, X6
+	VPXOR      X11, X6, X6
+	MOVOU      80(CX), X11
+	MOVOU      X11, 80(AX)
+	VPCLMULQDQ $0x11, X10, X7, X12
+	VPCLMULQDQ $0x00, X10, X7, X7
+	VPXOR      X12, X7, X7
+	VPXOR      X11, X7, X7
+	MOVOU      96(CX), X11
+	MOVOU      X11, 96(AX)
+	VPCLMULQDQ $0x11, X10, X8, X12
+	VPCLMULQDQ $0x00, X10, X8, X8
+	VPXOR      X12, X8, X8
+	VPXOR      X11, X8, X8
+	MOVOU      112(CX), X11
+	MOVOU      X11, 112(AX)
+	VPCLMULQDQ $0x11, X10, X9, X12
+	VPCLMULQDQ $0x00, X10, X9, X9
+	VPXOR      X12, X9, X9
+	VPXOR      X11, X9, X9
+	ADDQ       $0x00000080, CX
+	ADDQ       $0x00000080, AX
+	SUBQ       $0x00000080, DX
+	CMPQ       DX, $0x00000080
+	JAE        eight
+	MOVOU      weights<>+440(SB), X10
+	VPCLMULQDQ $0x11, X10, X2, X11
+	VPCLMULQDQ $0x00, X10, X2, X2
+	VPXOR      X11, X2, X2
+	VPXOR      X6, X2, X2
+	VPCLMULQDQ $0x11, X10, X3, X6
+	VPCLMULQDQ $0x00, X10, X3, X3
+	VPXOR      X6, X3, X3
+	VPXOR      X7, X3, X3
+	VPCLMULQDQ $0x11, X10, X4, X6
+	VPCLMULQDQ $0x00, X10, X4, X4
+	VPXOR      X6, X4, X4
+	VPXOR      X8, X4, X4
+	VPCLMULQDQ $0x11, X10, X5, X6
+	VPCLMULQDQ $0x00, X10, X5, X5
+	VPXOR      X6, X5, X5
+	VPXOR      X9, X5, X5
+
+four:
+	CMPQ  DX, $0x00000040
+	JB    merge
+	MOVOU weights<>+440(SB), X6
+
+fold:
+	VPCLMULQDQ $0x11, X6, X2, X7
+	VPCLMULQDQ $0x00, X6, X2, X2
+	VPXOR      X7, X2, X2
+	MOVOU      (CX), X7
+	MOVOU      X7, (AX)
+	PXOR       X7, X2
+	VPCLMULQDQ $0x11, X6, X3, X7
+	VPCLMULQDQ $0x00, X6, X3, X3
+	VPXOR      X7, X3, X3
+	MOVOU      16(CX), X7
+	MOVOU      X7, 16(AX)
+	PXOR       X7, X3
+	VPCLMULQDQ $0x11, X6, X4, X7
+	VPCLMULQDQ $0x00, X6, X4, X4
+	VPXOR      X7, X4, X4
+	MOVOU      32(CX), X7
+	MOVOU      X7, 32(AX)
+	PXOR       X7, X4
+	VPCLMULQDQ $0x11, X6, X5, X7
+	VPCLMULQDQ $0x00, X6, X5, X5
+	VPXOR      X7, X5, X5
+	MOVOU      48(CX), X7
+	MOVOU      X7, 48(AX)
+	PXOR       X7, X5
+	ADDQ       $0x00000040, CX
+	ADDQ       $0x00000040, AX
+	SUBQ       $0x00000040, DX
+	CMPQ       DX, $0x00000040
+	JAE        fold
+
+merge:
+	MOVQ       $0x000001c0, BX
+	SUBQ       DX, BX
+	MOVQ       BX, SI
+	ANDQ       $0x07, SI
+	IMUL3Q     $0x0000023f, SI, SI
+	LEAQ       weights<>+0(SB), DI
+	ADDQ       BX, DI
+	ADDQ       SI, DI
+	MOVOU      (DI), X6
+	VPCLMULQDQ $0x11, X6, X2, X7
+	VPCLMULQDQ $0x00, X6, X2, X2
+	VPXOR      X7, X2, X2
+	PXOR       X2, X0
+	MOVOU      16(DI), X2
+	VPCLMULQDQ $0x11, X2, X3, X6
+	VPCLMULQDQ $0x00, X2, X3, X3
+	VPXOR      X6, X3, X3
+	PXOR       X3, X0
+	MOVOU      32(DI), X2
+	VPCLMULQDQ $0x11, X2, X4, X3
+	VPCLMULQDQ $0x00, X2, X4, X4
+	VPXOR      X3, X4, X4
+	PXOR       X4, X0
+	MOVOU      48(DI), X2
+	VPCLMULQDQ $0x11, X2, X5, X3
+	VPCLMULQDQ $0x00, X2, X5, X5
+	VPXOR      X3, X5, X5
+	PXOR       X5, X0
+	CMPQ       DX, $0x00000010
+	JB         reduce
+
+rest:
+	MOVQ   $0x00000200, BX
+	SUBQ   DX, BX
+	MOVQ   BX, SI
+	ANDQ   $0x07, SI
+	IMUL3Q $0x0000023f, SI, SI
+	LEAQ   weights<>+0(SB), DI
+	ADDQ   BX, DI
+	ADDQ   SI, DI
+
+single:
+	MOVOU      (CX), X2
+	MOVOU      X2, (AX)
+	PXOR       X1, X2
+	PXOR       X1, X1
+	MOVOU      (DI), X3
+	VPCLMULQDQ $0x11, X3, X2, X4
+	VPCLMULQDQ $0x00, X3, X2, X2
+	VPXOR      X4, X2, X2
+	PXOR       X2, X0
+	ADDQ       $0x10, DI
+	ADDQ       $0x00000010, CX
+	ADDQ       $0x00000010, AX
+	SUBQ       $0x00000010, DX
+	CMPQ       DX, $0x00000010
+	JAE        single
 
 reduce:
 	MOVOU     barrett<>+0(SB), X1

@@ -26,7 +26,7 @@ func openPacket(base *base, wire netInterface, receiveBuffer int) (Link, error) 
 	if err := l.packetSender.open(wire, max(MaxFrame, base.info.MaxTrain)); err != nil {
 		return nil, err
 	}
-	if err := l.packetReceiver.open(wire, receiveBuffer); err != nil {
+	if err := l.packetReceiver.open(wire, base.lock, receiveBuffer); err != nil {
 		unix.Close(l.packetSender.fd)
 		return nil, err
 	}
@@ -62,6 +62,7 @@ func growBuffer(fd, forced, limited, size int) error {
 
 func (l *packetLink) Wait(deadline clock.Instant) {
 	l.release()
+	l.recycler.sweep()
 	l.poller.wait(deadline)
 }
 

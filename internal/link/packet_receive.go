@@ -33,10 +33,11 @@ type packetReceiver struct {
 	slots              [][]byte
 	next, lent         int // the lent slots are those just before next
 	trains             []byte
+	recycler           recycler
 	overflow, oversize atomic.Uint64
 }
 
-func (r *packetReceiver) open(wire netInterface, buffer int) (err error) {
+func (r *packetReceiver) open(wire netInterface, lock *portLock, buffer int) (err error) {
 	r.trains = make([]byte, trainsPerBatch*trainRoom)
 	r.fd, err = openPacketSocket(func(fd int) error {
 		err := errors.Join(
@@ -53,7 +54,11 @@ func (r *packetReceiver) open(wire netInterface, buffer int) (err error) {
 		}
 		// Only a socket for every protocol sees frames before the kernel forgets their VLAN tags.
 		everything := binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})
-		if err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: wire.index}); err != nil {
+		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: wire.index})
+		if err == nil && len(r.slots[0]) < trainRoom {
+			err = r.recycler.open(lock, buffer)
+		}
+		if err != nil {
 			return errors.Join(err, unix.Munmap(r.ring))
 		}
 		return nil
@@ -89,6 +94,7 @@ func (r *packetReceiver) mapRing(fd int) error {
 func slotHeader(slot []byte) *unix.Tpacket2Hdr { return (*unix.Tpacket2Hdr)(unsafe.Pointer(&slot[0])) }
 
 func (r *packetReceiver) release() {
+	r.recycler.settle()
 	for ; r.lent > 0; r.lent-- {
 		index := r.next - r.lent
 		if index < 0 {
@@ -138,6 +144,7 @@ func (r *packetReceiver) readQueued(room []byte) []byte {
 		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(r.fd), uintptr(unsafe.Pointer(&room[0])),
 			uintptr(len(room)), unix.MSG_DONTWAIT, 0, 0)
 		if errno == 0 {
+			r.recycler.noteRead(room[offloadHeaderSize:])
 			return room[:n]
 		}
 		if errno != unix.ENETDOWN { // that one is reported once, ahead of the frame

@@ -14,7 +14,7 @@ const rocePort = 4791
 // ErrPortTaken says that something else serves RoCE on the interface.
 var ErrPortTaken = errors.New("UDP port 4791 is in use: stop the other roced, or remove Soft-RoCE's device (`rdma link delete`) and module")
 
-// portLock holds RoCE's UDP port on one interface, with sockets that drop everything. That keeps out a
+// portLock holds RoCE's UDP port on one interface, with sockets that deliver nothing. That keeps out a
 // second RoCE stack, and keeps the kernel from answering our packets with ICMP errors.
 type portLock struct {
 	index      int

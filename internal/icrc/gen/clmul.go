@@ -6,10 +6,21 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// emitCLMUL emits a kernel that needs only SSE2 and PCLMULQDQ, for at least 16 bytes.
-func emitCLMUL(c constants, fused bool) {
-	const width, stride = 16, 4 * 16
-	in, state := openKernel("CLMUL", fused)
+const (
+	width = 16
+	// prefetchDistance reaches well into the next packet. A frame is in another core's cache, and folding
+	// takes too many instructions for the processor to run that far ahead by itself.
+	prefetchDistance = 1024
+)
+
+// emitCLMUL emits a kernel for at least 16 bytes. It needs PCLMULQDQ, and SSE2 or AVX.
+func emitCLMUL(c constants, fused, avx bool) {
+	const stride = 4 * width
+	name, multiply := "CLMUL", multiplyXMM
+	if avx {
+		name, multiply = "AVX", multiplyAVX
+	}
+	in, state := openKernel(name, fused)
 	read := func(src, dst operand.Mem) reg.VecVirtual {
 		v := loadXMM(src)
 		if fused {
@@ -20,7 +31,7 @@ func emitCLMUL(c constants, fused bool) {
 	next := func(offset int) reg.VecVirtual { return read(in.src.Offset(offset), in.dst.Offset(offset)) }
 	sum, carry := build.XMM(), build.XMM()
 	weigh := func(v reg.VecVirtual, weights operand.Mem) {
-		multiplyXMM(v, loadXMM(weights))
+		multiply(v, loadXMM(weights))
 		build.PXOR(v, sum)
 	}
 	build.MOVQ(state.As64(), carry)
@@ -45,11 +56,14 @@ func emitCLMUL(c constants, fused bool) {
 	build.PXOR(carry, lanes[0])
 	build.PXOR(carry, carry)
 	in.advance(stride)
+	if avx {
+		foldEight(c, in, lanes)
+	}
 	in.jumpIfBelow(stride, "merge")
 	by := loadXMM(c.foldBy(stride))
 	build.Label("fold")
 	for i, lane := range lanes {
-		multiplyXMM(lane, by)
+		multiply(lane, by)
 		build.PXOR(next(i*width), lane)
 	}
 	in.advance(stride)
@@ -97,4 +111,52 @@ func multiplyXMM(v, weights reg.VecVirtual) {
 	build.PCLMULQDQ(lowByLow, weights, v)
 	build.PCLMULQDQ(highByHigh, weights, high)
 	build.PXOR(high, v)
+}
+
+func multiplyAVX(v, weights reg.VecVirtual) {
+	high := build.XMM()
+	build.VPCLMULQDQ(highByHigh, weights, v, high)
+	build.VPCLMULQDQ(lowByLow, weights, v, v)
+	build.VPXOR(high, v, v)
+}
+
+// foldEight takes most of a long input through twice as many lanes, so that no multiplication waits for
+// the one before, and leaves the result in the four that it was given.
+func foldEight(c constants, in stream, four [4]reg.VecVirtual) {
+	const half, stride = 4 * width, 8 * width
+	in.jumpIfBelow(half+stride, "four")
+	lanes := four[:]
+	for i := range four {
+		v := loadXMM(in.src.Offset(i * width))
+		if in.fused {
+			build.MOVOU(v, in.dst.Offset(i*width))
+		}
+		lanes = append(lanes, v)
+	}
+	in.advance(half)
+	by := loadXMM(c.foldBy(stride))
+	build.Label("eight")
+	for i, lane := range lanes {
+		if i*width%64 == 0 {
+			build.PREFETCHT0(in.src.Offset(prefetchDistance + i*width))
+			if in.fused {
+				build.PREFETCHT0(in.dst.Offset(prefetchDistance + i*width))
+			}
+		}
+		var next operand.Op = in.src.Offset(i * width)
+		if in.fused {
+			next = loadXMM(in.src.Offset(i * width))
+			build.MOVOU(next, in.dst.Offset(i*width))
+		}
+		multiplyAVX(lane, by)
+		build.VPXOR(next, lane, lane)
+	}
+	in.advance(stride)
+	in.jumpIfAtLeast(stride, "eight")
+	by = loadXMM(c.foldBy(half))
+	for i, lane := range four {
+		multiplyAVX(lane, by)
+		build.VPXOR(lanes[len(four)+i], lane, lane)
+	}
+	build.Label("four")
 }

@@ -10,7 +10,8 @@ import "github.com/mmcloughlin/avo/build"
 func main() {
 	c := emitConstants()
 	for _, fused := range []bool{false, true} {
-		emitCLMUL(c, fused)
+		emitCLMUL(c, fused, false)
+		emitCLMUL(c, fused, true)
 		emitAVX512(c, fused)
 	}
 	emitBeginAVX512(c)
