@@ -22,6 +22,7 @@ type nicFlags struct {
 	ECN       bool    `group:"NIC" negatable:"" default:"true" help:"Mark packets ECN-capable."`
 	QPRate    float64 `group:"NIC" placeholder:"GBIT" help:"Limit each queue pair to this many Gbit/s."`
 	CPU       []int   `group:"NIC" placeholder:"N" help:"Pin the engine's loop to these CPUs."`
+	BusyPoll  bool    `group:"NIC" help:"On xdp, run the driver's receive work on the loop's core."`
 }
 
 func (f *nicFlags) check() error {
@@ -41,7 +42,7 @@ func (f *nicFlags) open(mtu bth.MTU, log *zap.Logger) (*device.Device, error) {
 	}
 	return device.Open(device.Config{
 		Interface: f.Interface, Backend: f.Backend, Offload: nic.Offload(f.Offload), MTU: mtu,
-		NoECN: !f.ECN, RateLimit: f.QPRate * 1e9, CPUs: f.CPU, Log: log,
+		NoECN: !f.ECN, RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, Log: log,
 	})
 }
 

@@ -44,8 +44,10 @@ type Config struct {
 	Mode               Mode
 	// Port is the UDP destination port to take.
 	Port uint16
-	// MaxFrame is the longest frame wanted, at most 8192.
+	// MaxFrame is the longest frame wanted, at most 4224.
 	MaxFrame int
+	// BusyPoll has Release run the driver's receive work on the caller's core.
+	BusyPoll bool
 }
 
 // Stats counts lost frames.

@@ -41,7 +41,7 @@ func (r *receiver) Release() (waiting bool) {
 		q.arrived = q.rx.producer.Load()
 		if q.arrived != q.next {
 			waiting = true
-		} else if q.fill.needsWakeup() {
+		} else if q.busyPoll || q.fill.needsWakeup() {
 			_, _, _ = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(q.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
 		}
 	}

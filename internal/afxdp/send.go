@@ -13,6 +13,9 @@ const (
 	sendSlots = 2048
 	// slotSize is two chunks, so that a long frame is written in one piece and described in two.
 	slotSize = 2 * chunkSize
+	// longHead is how much of a long frame lies in the first. In copy mode the kernel allocates and zeroes
+	// the next power of two for that part, and a page for the other.
+	longHead = 128
 	// patience is how long the kernel may take nothing before the wire counts as dead.
 	patience = time.Second
 )
@@ -24,6 +27,7 @@ type sender struct {
 	limit    int
 	base     uint64           // where the slots start in the UMEM
 	free     []uint16         // a stack, so that the slots in use stay in the cache
+	offset   uint64           // where the reservation starts in its slot
 	parts    [sendSlots]uint8 // descriptors of each slot that have not completed
 
 	taken, published, next uint32 // transmit ring indices: taken <= published <= next
@@ -52,19 +56,22 @@ func (s *sender) Reserve(size int) []byte {
 	if len(s.free) == 0 || size > s.limit {
 		return nil
 	}
-	return s.socket.umem[s.address(s.free[len(s.free)-1]):][:size:size]
+	if s.offset = 0; size > chunkSize {
+		s.offset = chunkSize - longHead
+	}
+	return s.socket.umem[s.address(s.free[len(s.free)-1])+s.offset:][:size:size]
 }
 
 // Commit queues the first size bytes of the reservation.
 func (s *sender) Commit(size int) {
 	slot := s.free[len(s.free)-1]
 	s.free = s.free[:len(s.free)-1]
-	address := s.address(slot)
+	address, head := s.address(slot)+s.offset, chunkSize-int(s.offset)
 	s.parts[slot] = 1
-	if size > chunkSize {
-		*s.socket.tx.at(s.next) = unix.XDPDesc{Addr: address, Len: chunkSize, Options: unix.XDP_PKT_CONTD}
+	if size > head {
+		*s.socket.tx.at(s.next) = unix.XDPDesc{Addr: address, Len: uint32(head), Options: unix.XDP_PKT_CONTD}
 		s.next++
-		s.parts[slot], address, size = 2, address+chunkSize, size-chunkSize
+		s.parts[slot], address, size = 2, address+uint64(head), size-head
 	}
 	*s.socket.tx.at(s.next) = unix.XDPDesc{Addr: address, Len: uint32(size)}
 	s.next++

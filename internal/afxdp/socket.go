@@ -23,6 +23,7 @@ type socket struct {
 	umem        []byte
 	chunks      int
 	multiBuffer bool
+	busyPoll    bool
 	rx, tx      ring[unix.XDPDesc]
 	fill, done  ring[uint64]
 	mappings    [][]byte
@@ -47,6 +48,9 @@ func openSocket(config Config, queue int) (*socket, error) {
 		if err = s.mapRings(slots); err == nil {
 			err = s.bind(config, queue)
 		}
+	}
+	if err == nil && config.BusyPoll {
+		err = s.preferBusyPolling()
 	}
 	if err != nil {
 		s.Close()
@@ -118,6 +122,17 @@ func (s *socket) bind(config Config, queue int) error {
 	}
 	if err != nil {
 		return fmt.Errorf("bind: %w", hint(err, unix.EBUSY, "another AF_XDP socket has the queue"))
+	}
+	return nil
+}
+
+func (s *socket) preferBusyPolling() error {
+	const microseconds, frames = 20, 64 // a call that does not block polls once, whatever the time
+	s.busyPoll = true
+	for _, option := range [][2]int{{unix.SO_PREFER_BUSY_POLL, 1}, {unix.SO_BUSY_POLL, microseconds}, {unix.SO_BUSY_POLL_BUDGET, frames}} {
+		if err := unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, option[0], option[1]); err != nil {
+			return fmt.Errorf("turn on busy polling: %w", hint(err, unix.EPERM, "grant CAP_NET_ADMIN"))
+		}
 	}
 	return nil
 }

@@ -30,9 +30,10 @@ var (
 
 // Config sets up a device.
 type Config struct {
-	// Interface and Backend are Open's.
+	// Interface, Backend and BusyPoll are Open's.
 	Interface string
 	Backend   string
+	BusyPoll  bool
 	// MTU caps the path MTU. Zero is the largest that the link carries.
 	MTU     bth.MTU
 	Offload nic.Offload
@@ -84,7 +85,7 @@ func Open(config Config) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := link.Open(link.Config{Interface: config.Interface, Backend: config.Backend})
+	l, err := link.Open(link.Config{Interface: config.Interface, Backend: config.Backend, BusyPoll: config.BusyPoll})
 	if err != nil {
 		return nil, errors.Join(err, routes.Close())
 	}

@@ -3,7 +3,9 @@ package link
 import "github.com/roced/roced/internal/afxdp"
 
 // OpenGeneric opens the mode that Open never comes to on veth.
-func OpenGeneric(name string) (Link, error) { return openFirst(name, []choice{{"xdp", afxdp.Generic}}) }
+func OpenGeneric(name string) (Link, error) {
+	return openFirst(Config{Interface: name}, []choice{{"xdp", afxdp.Generic}})
+}
 
 // OpenPacketUnprivileged opens a packet link with the socket buffer that a stock net.core.rmem_max allows.
 func OpenPacketUnprivileged(name string) (Link, error) {

@@ -19,6 +19,8 @@ type Config struct {
 	Interface string
 	// Backend is "xdp", "packet", or "auto" or empty for the best that works.
 	Backend string
+	// BusyPoll has Receive on xdp run the driver's receive work, in place of its interrupts.
+	BusyPoll bool
 }
 
 // choice is a backend in one of its modes.
@@ -44,15 +46,15 @@ func Open(config Config) (Link, error) {
 	if choices == nil {
 		return nil, fmt.Errorf("unknown backend %q: use auto, xdp or packet", config.Backend)
 	}
-	l, err := openFirst(config.Interface, choices)
+	l, err := openFirst(config, choices)
 	if err != nil {
 		return nil, fmt.Errorf("open interface %q: %w", config.Interface, err)
 	}
 	return l, nil
 }
 
-func openFirst(name string, choices []choice) (Link, error) {
-	wire, err := findInterface(name)
+func openFirst(config Config, choices []choice) (Link, error) {
+	wire, err := findInterface(config.Interface)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +71,7 @@ func openFirst(name string, choices []choice) (Link, error) {
 		base.info = Info{Backend: c.backend, Mode: string(c.mode), Reason: reason(choices, failures), Queues: wire.queues}
 		var l Link
 		if c.backend == "xdp" {
-			l, err = openXDP(base, wire, c.mode)
+			l, err = openXDP(base, wire, c.mode, config.BusyPoll)
 		} else {
 			l, err = openPacket(base, wire, packetReceiveBuffer)
 		}

@@ -22,9 +22,10 @@ type xdpLink struct {
 	device *afxdp.Device
 }
 
-func openXDP(base *base, wire netInterface, mode afxdp.Mode) (Link, error) {
+func openXDP(base *base, wire netInterface, mode afxdp.Mode, busyPoll bool) (Link, error) {
 	device, err := afxdp.Open(afxdp.Config{
 		Index: wire.index, MTU: wire.mtu, Queues: wire.queues, Mode: mode, Port: rocePort, MaxFrame: MaxFrame,
+		BusyPoll: busyPoll,
 	})
 	if err != nil {
 		return nil, err
