@@ -95,7 +95,7 @@ func (d *daemon) start() (err error) {
 		return fmt.Errorf("%w (--socket names another path)", err)
 	}
 	d.control = connmgr.New(d.device, d.settings.control(), d.log)
-	d.target = perftest.NewTarget(d.device, d.log)
+	d.target = perftest.NewTarget(d.device, d.cm, d.log)
 	d.closers = append(d.closers, d.calls.Close, d.control.Close, d.target.Close, func() { d.metrics.Close() })
 
 	server.HandleStatus(d.calls, d.status)

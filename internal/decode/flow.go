@@ -88,6 +88,8 @@ func (f *flow) add(p *packet) {
 	}
 }
 
+func (f *flow) troubled() bool { return f.Gaps+f.Retransmitted+f.BadICRC > 0 || len(f.NAKs) > 0 }
+
 func (f *flow) follow(s *sequence, p *packet, adjacent bool) {
 	psn := bth.PSN(p.PSN)
 	ahead := psn.Sub(s.highest)

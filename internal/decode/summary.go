@@ -100,11 +100,10 @@ func (s *summary) print(out io.Writer) error {
 			f.Packets, f.PayloadBytes, f.Rate, f.Gaps, f.Retransmitted, naks, f.BadICRC)
 	}
 	fmt.Fprintln(w)
-	findings := s.findings()
-	if findings == nil {
-		findings = []string{"No gap, retransmission, NAK or bad ICRC."}
+	if !slices.ContainsFunc(s.Flows, (*flow).troubled) {
+		fmt.Fprintln(w, "No gap, retransmission, NAK or bad ICRC.")
 	}
-	for _, finding := range findings {
+	for _, finding := range s.findings() {
 		fmt.Fprintln(w, finding)
 	}
 	if s.Truncated > 0 {

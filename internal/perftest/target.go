@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"sync"
@@ -13,6 +14,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/route"
 )
@@ -49,20 +52,22 @@ type TargetCounters struct {
 // serves many clients at once, and is safe for concurrent use.
 type Target struct {
 	device  *device.Device
+	cm      cm.Provider
 	log     *zap.Logger
 	workers sync.WaitGroup
 
-	mutex    sync.Mutex
-	config   TargetConfig
-	listener net.Listener
-	seats    map[*seat]bool
-	memory   uint64
-	counters TargetCounters
+	mutex      sync.Mutex
+	config     TargetConfig
+	listeners  []io.Closer
+	connecting map[netip.Addr]chan *cm.Request // by the host of a -R client
+	seats      map[*seat]bool
+	memory     uint64
+	counters   TargetCounters
 }
 
 // NewTarget makes a target that is off. Close it before the device.
-func NewTarget(d *device.Device, log *zap.Logger) *Target {
-	return &Target{device: d, log: log, seats: map[*seat]bool{}}
+func NewTarget(d *device.Device, manager cm.Provider, log *zap.Logger) *Target {
+	return &Target{device: d, cm: manager, log: log, connecting: map[netip.Addr]chan *cm.Request{}, seats: map[*seat]bool{}}
 }
 
 var errTargetOff = errors.New("the target was turned off, or no longer allows this client")
@@ -87,23 +92,35 @@ func (t *Target) Configure(config TargetConfig) error {
 }
 
 func (t *Target) move(port uint16) (err error) {
-	var listener net.Listener
+	var listeners []io.Closer
 	if port != 0 {
-		name := t.device.Port().Name
-		config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-			closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), name) })
-			return errors.Join(closed, err)
-		}}
-		if listener, err = config.Listen(context.Background(), "tcp", fmt.Sprint(":", port)); err != nil {
-			return fmt.Errorf("answer perftest on %s: %w (--perftest-port names another port; --perftest turns it on and off)", name, err)
+		if listeners, err = t.listen(port); err != nil {
+			return fmt.Errorf("answer perftest: %w (--perftest-port names another port; --perftest turns it on and off)", err)
 		}
-		t.workers.Go(func() { t.accept(listener) })
 	}
-	if t.listener != nil {
-		t.listener.Close()
+	for _, old := range t.listeners {
+		old.Close()
 	}
-	t.listener = listener
+	t.listeners = listeners
 	return nil
+}
+
+func (t *Target) listen(port uint16) ([]io.Closer, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), t.device.Port().Name) })
+		return errors.Join(closed, err)
+	}}
+	tcp, err := config.Listen(context.Background(), "tcp", fmt.Sprint(":", port))
+	if err != nil {
+		return nil, err
+	}
+	rdma, err := cm.Listen(t.cm, bth.RC, netip.AddrPortFrom(netip.Addr{}, port), 0)
+	if err != nil {
+		return nil, errors.Join(err, tcp.Close())
+	}
+	t.workers.Go(func() { t.accept(tcp) })
+	t.workers.Go(func() { t.acceptCM(rdma) })
+	return []io.Closer{tcp, rdma}, nil
 }
 
 func (t *Target) admits(remote, local netip.Addr) bool {

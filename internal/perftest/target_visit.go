@@ -22,6 +22,7 @@ type visit struct {
 	plan
 	channel *channel
 	codec   keysCodec
+	overCM  bool
 
 	pd     *device.Domain
 	cq     *device.CQ
@@ -47,7 +48,11 @@ func (v *visit) serveTCP() error {
 	if err := v.begin(); err != nil {
 		return err
 	}
-	if err := v.meetLanes(); err != nil {
+	first, err := v.hear()
+	if err == nil {
+		err = v.meetLanes(first)
+	}
+	if err != nil {
 		return err
 	}
 	return v.attend()
@@ -71,27 +76,22 @@ func (v *visit) begin() (err error) {
 	if test := theirs.test(); test.Latency || theirs.Connection != RC || test.Verb != Write && !test.Verb.fetches() {
 		err = fmt.Errorf("it runs %v on %v, and %w", test, theirs.Connection, errOtherTest)
 	} else {
-		followed.Test = test
+		followed.Test, theirs.RDMACM = test, 0
 		followed, err = followed.following(theirs)
 	}
 	if err == nil {
 		v.plan = followed
 	}
 	// After a refusal our own parameters make the client name the difference too.
-	return errors.Join(err, v.channel.write(negotiationStep, v.parameters().encode(len(record))))
+	ours := v.parameters()
+	ours.RDMACM = flag(v.overCM)
+	return errors.Join(err, v.channel.write(negotiationStep, ours.encode(len(record))))
 }
 
 // meetLanes makes a queue pair for each of the client's, and connects them. The client names each twice,
 // so the first to come again ends the list.
-func (v *visit) meetLanes() error {
-	for {
-		theirs, err := v.hear()
-		if err != nil {
-			return err
-		}
-		if len(v.lanes) > 0 && theirs.qpn == v.lanes[0].theirs.qpn {
-			break
-		}
+func (v *visit) meetLanes(theirs keys) error {
+	for len(v.lanes) == 0 || theirs.qpn != v.lanes[0].theirs.qpn {
 		local, err := v.addressFor(theirs)
 		if err == nil {
 			err = v.addLane(local)
@@ -104,6 +104,9 @@ func (v *visit) meetLanes() error {
 		if err := v.tell(l.ours); err != nil {
 			return err
 		}
+		if theirs, err = v.hear(); err != nil {
+			return err
+		}
 	}
 	for i := range v.lanes {
 		if err := v.connect(&v.lanes[i]); err != nil {
@@ -113,7 +116,7 @@ func (v *visit) meetLanes() error {
 	if err := v.tell(v.lanes[0].ours); err != nil {
 		return err
 	}
-	return v.swapKeys(append(slices.Clone(v.lanes[1:]), v.lanes[0])...)
+	return v.swapKeys(slices.Concat(v.lanes[1:], v.lanes[:1])...)
 }
 
 // attend waits while the client sends, and takes its report.
@@ -137,10 +140,15 @@ func (v *visit) attend() error {
 	if err := v.tell(v.lanes[0].ours); err != nil {
 		return err
 	}
-	steps := sequence{plan: v.plan, ctx: v.ctx, channel: v.channel}
-	if v.result = steps.swapResults(Result{}); steps.err != nil {
-		return steps.err
+	var words resultWords
+	for i := range words {
+		theirs, err := v.channel.swap(v.ctx, "the results", words[i][:])
+		if err != nil {
+			return err
+		}
+		copy(words[i][:], theirs)
 	}
+	v.result = words.result()
 	if err := v.swapKeys(v.lanes[0]); err != nil {
 		return err
 	}
@@ -265,8 +273,10 @@ func (v *visit) explain(err error) error {
 		return context.Cause(v.ctx)
 	}
 	for _, l := range v.lanes {
-		if failure := l.qp.Err(); failure != nil {
+		if failure := l.qp.Err(); errors.Is(failure, mr.ErrBounds) {
 			return fmt.Errorf("%w (each queue pair has %d bytes, so -s cannot be more)", failure, v.span())
+		} else if failure != nil {
+			return failure
 		}
 	}
 	if errors.Is(err, errPeerLeft) {

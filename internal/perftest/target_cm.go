@@ -1,0 +1,180 @@
+package perftest
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/cm"
+)
+
+// With -R or -z a client has no TCP connection: it reaches the target through the connection manager.
+
+// wideKeysVersion has eight more bytes before the GID in its binary keys.
+const wideKeysVersion version = 629
+
+func binaryKeys(peer version) keysCodec {
+	be, gidAt := binary.BigEndian, 32
+	if peer >= wideKeysVersion {
+		gidAt += 8
+	}
+	size := gidAt + 24
+	return keysCodec{
+		size: size,
+		encode: func(k keys) []byte {
+			message := make([]byte, size)
+			for i, word := range []uint32{0, uint32(k.outstanding), uint32(k.qpn), uint32(k.psn), k.rkey} {
+				be.PutUint32(message[4*i:], word)
+			}
+			be.PutUint64(message[24:], k.address)
+			if k.gid.IsValid() {
+				*(*[16]byte)(message[gidAt:]) = k.gid.As16()
+			}
+			return message
+		},
+		parse: func(message []byte) (keys, error) {
+			qpn, psn := be.Uint32(message[8:]), be.Uint32(message[12:])
+			if qpn > uint32(bth.MulticastQPN) {
+				return keys{}, fmt.Errorf("the peer sent %x for its keys: %s", message, sameFlags)
+			}
+			return keys{qpn: bth.QPN(qpn), psn: bth.PSN(psn) & bth.MaxPSN, gid: netip.AddrFrom16([16]byte(message[gidAt:])).Unmap()}, nil
+		},
+	}
+}
+
+// acceptCM takes each request for a new client's, unless a client on that host is connecting its queue pairs.
+func (t *Target) acceptCM(listener *cm.Listener) {
+	for {
+		request, err := listener.Next(context.Background())
+		if err != nil {
+			return
+		}
+		if t.handOver(request) {
+			continue
+		}
+		s := t.seat(request.Remote.Addr(), request.Local.Addr())
+		if s == nil {
+			_ = request.Reject(nil) // the peer may have given up
+			continue
+		}
+		t.workers.Go(func() {
+			v := &visit{seat: s, overCM: true}
+			t.leave(v, v.serveCM(request))
+		})
+	}
+}
+
+func (t *Target) handOver(request *cm.Request) bool {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	requests := t.connecting[request.Remote.Addr()]
+	if requests == nil {
+		return false
+	}
+	select {
+	case requests <- request:
+	default:
+		_ = request.Reject(nil) // the peer may have given up
+	}
+	return true
+}
+
+// expectRequests sends a host's requests to the caller until it is done.
+func (t *Target) expectRequests(host netip.Addr) (_ <-chan *cm.Request, done func(), err error) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if t.connecting[host] != nil {
+		return nil, nil, errors.New("another -R client on its host is connecting, and their requests look alike: start one after the other")
+	}
+	requests := make(chan *cm.Request, cm.MaxBacklog)
+	t.connecting[host] = requests
+	return requests, func() {
+		t.mutex.Lock()
+		delete(t.connecting, host)
+		t.mutex.Unlock()
+		for range len(requests) {
+			_ = (<-requests).Reject(nil) // the peer may have given up
+		}
+	}, nil
+}
+
+func (v *visit) serveCM(request *cm.Request) error {
+	if err := v.openMessages(request); err != nil {
+		return err
+	}
+	if err := v.begin(); err != nil {
+		return err
+	}
+	v.codec = binaryKeys(v.peerVersion)
+	first, err := v.hear()
+	if err != nil {
+		return err
+	}
+	if first.qpn != 0 { // -z: only the messages go through the connection manager
+		err = v.meetLanes(first)
+	} else if err = v.acceptLanes(); err == nil {
+		err = v.swapKeys(slices.Concat(v.lanes, v.lanes, v.lanes[:1])...)
+	}
+	if err != nil {
+		return err
+	}
+	return v.attend()
+}
+
+// acceptLanes answers the empty keys that the client sends before its connections, takes those, and answers
+// the empty keys after them.
+func (v *visit) acceptLanes() error {
+	requests, done, err := v.target.expectRequests(v.remote)
+	if err != nil {
+		return err
+	}
+	defer done()
+	if err := v.tell(keys{}); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(v.ctx)
+	spoken := make(chan struct{})
+	go func() {
+		defer close(spoken)
+		_ = v.channel.peek(ctx, 1, 0) // the read that follows meets any error again
+	}()
+	defer func() { cancel(); <-spoken }()
+	for {
+		select {
+		case request := <-requests:
+			if err := v.acceptLane(request); err != nil {
+				return err
+			}
+		case <-time.After(StepTimeout):
+			return fmt.Errorf("it made no connection for %v", StepTimeout)
+		case <-spoken:
+			if len(v.lanes) == 0 {
+				return fmt.Errorf("it connected no RC queue pair, and %w", errOtherTest)
+			}
+			return v.swapKeys(targetLane{})
+		}
+	}
+}
+
+func (v *visit) acceptLane(request *cm.Request) error {
+	if err := v.addLane(request.Local.Addr()); err != nil {
+		return errors.Join(err, request.Reject(nil))
+	}
+	_, err := v.accept(request, v.lanes[len(v.lanes)-1].qp)
+	return err
+}
+
+func (v *visit) accept(request *cm.Request, q cm.QP) (*cm.Conn, error) {
+	ctx, cancel := context.WithTimeout(v.ctx, StepTimeout)
+	defer cancel()
+	conn, err := request.Accept(ctx, q, cm.Defaults())
+	if err == nil {
+		v.undo = append(v.undo, func() error { conn.Close(); return nil })
+	}
+	return conn, err
+}

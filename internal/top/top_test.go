@@ -1,0 +1,39 @@
+package top
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/qp"
+)
+
+func TestRatesOrderAndLimit(t *testing.T) {
+	before := device.Status{QPs: []device.QPStatus{
+		{QPN: 2, Stats: qp.Stats{SentBytes: 1e9, RetransmittedPackets: 10}}, {QPN: 3, Stats: qp.Stats{ReceivedBytes: 9e9}},
+	}}
+	after := device.Status{Interface: "eth1", Up: true, Backend: "xdp", Mode: "copy", MTU: 1024, QPs: []device.QPStatus{
+		{QPN: 2, Stats: qp.Stats{SentBytes: 1.5e9, RetransmittedPackets: 30, Timeouts: 1}},
+		{QPN: 3, Stats: qp.Stats{ReceivedBytes: 1e9}}, // a new one with the old number
+		{QPN: 4}, {QPN: 5}, {QPN: 6, Error: "broken"},
+	}}
+	after.Counters.TxBytes, after.Counters.TxPackets, after.Counters.ICRCErrors, after.Counters.RxWriteRequests = 1e9, 8, 3, 1
+	var screen strings.Builder
+	if err := Render(&screen, &before, &after, 2*time.Second, 9); err != nil {
+		t.Fatal(err)
+	}
+	want := `eth1 up, xdp (copy mode), path MTU 1024, 5 queue pairs
+		in 0.000 Gbit/s, 0 packets/s; out 4.000 Gbit/s, 4 packets/s
+		rising: icrc_errors +3
+
+		QPN TYPE STATE PEER IN GBIT/S OUT GBIT/S RETRANS/S RETRANS TIMEOUTS ERROR
+		6 - 0.000 0.000 0 0 0 broken
+		3 - 4.000 0.000 0 0 0
+		2 - 0.000 2.000 10 30 1
+		and 2 more`
+	squeeze := func(s string) string { return strings.Join(strings.Fields(s), " ") }
+	if squeeze(screen.String()) != squeeze(want) || strings.Count(screen.String(), "\n") != 9 {
+		t.Error(screen.String())
+	}
+}
