@@ -4,6 +4,7 @@ GO ?= go
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/roced ./cmd/roced
+	$(MAKE) -C libverbs
 
 demo: build
 	bin/roced demo
@@ -35,4 +36,4 @@ bench-plot: build
 	$(GO) run ./bench/rig --rounds 3 --plot docs/rate.svg
 
 clean:
-	rm -rf bin
+	rm -rf bin build lib

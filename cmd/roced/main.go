@@ -17,6 +17,7 @@ type commandLine struct {
 	Version kong.VersionFlag `help:"Print the version and exit."`
 
 	Serve    serveCommand    `cmd:"" help:"Run the daemon on an interface."`
+	Run      runCommand      `cmd:"" help:"Run an unmodified RDMA program on roced."`
 	Status   statusCommand   `cmd:"" help:"Show a running daemon: its backend, queue pairs, transfers and counters."`
 	Top      topCommand      `cmd:"" help:"Show live rates, retransmissions and errors for each queue pair."`
 	Capture  captureCommand  `cmd:"" help:"Record the packets of a running daemon as pcapng, with the reason for each drop."`
@@ -28,6 +29,8 @@ type commandLine struct {
 	Decode   decodeCommand   `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`
 	Fault    faultCommand    `cmd:"" help:"Make a running daemon drop, duplicate, reorder, delay, corrupt or mark packets."`
 	Config   configCommand   `cmd:"" help:"Work with the configuration file of the daemon."`
+
+	MemoryDaemon memoryDaemonCommand `cmd:"" hidden:""`
 }
 
 func main() {

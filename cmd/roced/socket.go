@@ -9,7 +9,7 @@ import (
 
 // socketFlag is the flag of every command that talks to a running daemon.
 type socketFlag struct {
-	Socket string `placeholder:"PATH" help:"The daemon's socket (default: the only one under /run/roced)."`
+	Socket string `placeholder:"PATH" env:"ROCED_SOCKET" help:"The daemon's socket (default: the only one under /run/roced)."`
 }
 
 // call makes one call to the daemon.

@@ -94,7 +94,7 @@ func Over(ctx context.Context, conn *net.UnixConn) (*Device, error) {
 
 func (d *Device) greet() error {
 	var welcome protocol.Welcome
-	files, err := d.CallWithFiles(protocol.CallHello, nil, &welcome, 2)
+	files, err := d.CallWithFiles(protocol.CallHello, protocol.Hello{AllEvents: true}, &welcome, 2)
 	if err != nil {
 		return err
 	}

@@ -118,7 +118,7 @@ func (q *queuePair) Err() error {
 }
 
 func (q *queuePair) SetRateLimit(limit float64) error {
-	if !(limit >= 0) { //nolint:staticcheck // refuses NaN too
+	if !(limit >= 0) { // refuses NaN too
 		return fmt.Errorf("the rate limit is %g bit/s; the least is %d", limit, device.MinRateLimit)
 	}
 	return q.call(protocol.CallSetRateLimit, protocol.Setting{Number: q.name.Number, Value: uint64(math.Ceil(min(limit, 1<<62)))}, nil)

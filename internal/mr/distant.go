@@ -79,7 +79,8 @@ func (d *distant) gather(src []byte, address uint64, endsMessage bool) error {
 	// One copy does not promise ascending stores, and programs poll the last byte.
 	all, last := g.bytes, len(g.bytes)-1
 	if g.bytes = all[:last]; d.stage.write() == nil {
-		g.region, g.at, g.bytes = d, g.at+uint64(last), append(all[:0], all[last])
+		g.region, g.at = d, g.at+uint64(last)
+		g.bytes = append(g.bytes, all[last])
 		_ = d.stage.write()
 	}
 	if d.broken {

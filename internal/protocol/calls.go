@@ -5,7 +5,7 @@ type Call uint16
 
 // The calls, each with its request and its reply.
 const (
-	CallHello        Call = iota + 1 // nothing; Welcome, with the ring memory and the event channel
+	CallHello        Call = iota + 1 // Hello; Welcome, with the ring memory and the event channel
 	CallPort                         // nothing; Port
 	CallResolve                      // Address; Hop
 	CallStatus                       // nothing; JSON, with the caller's queue pairs only
@@ -53,6 +53,12 @@ const (
 type Object struct {
 	Kind   Kind
 	Number uint32
+}
+
+// Hello opens a session.
+type Hello struct {
+	// AllEvents asks also for the kinds from FirstOwnEvent on.
+	AllEvents bool
 }
 
 // Welcome tells a new client where its doorbell is, and its limits.
@@ -198,6 +204,7 @@ type Event struct {
 
 // The kinds of event that libibverbs lacks.
 const (
+	FirstOwnEvent   = 128
 	EventCompletion = 256 // a completion queue has what it was armed for
 	EventStream     = 257 // a region's stream is no longer empty
 )

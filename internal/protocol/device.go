@@ -51,7 +51,7 @@ func (e *Error) Unwrap() error { return e.Errno }
 // Is matches the device's sentinel for the errno.
 func (e *Error) Is(target error) bool {
 	for sentinel, errno := range errnos {
-		if target == sentinel { //nolint:errorlint // Is compares one link of the chain
+		if target == sentinel {
 			return errno == e.Errno
 		}
 	}

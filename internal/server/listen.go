@@ -110,9 +110,11 @@ func stale(address *net.UnixAddr) bool {
 
 // Instances returns the sockets of the running daemons under a directory such as RunDirectory.
 func Instances(directory string) (paths []string) {
-	names, _ := fs.Glob(os.DirFS(directory), "*/"+socketName) // the pattern is well-formed
-	for _, name := range names {
-		if path := filepath.Join(directory, name); !stale(&net.UnixAddr{Net: "unix", Name: path}) {
+	entries, _ := os.ReadDir(directory) // absent until a daemon has run
+	for _, entry := range entries {
+		path := filepath.Join(directory, entry.Name(), socketName)
+		// One that the caller may not even see counts, so that using it says so.
+		if _, err := os.Lstat(path); errors.Is(err, fs.ErrPermission) || err == nil && !stale(&net.UnixAddr{Net: "unix", Name: path}) {
 			paths = append(paths, path)
 		}
 	}

@@ -24,7 +24,7 @@ func (s *Server) opensSession(conn *net.UnixConn) (Peer, bool) {
 	var first [1]byte
 	_ = raw.Read(func(fd uintptr) bool { // the read of the request meets any error again
 		_, _, err := unix.Recvfrom(int(fd), first[:], unix.MSG_PEEK)
-		return err != unix.EAGAIN //nolint:errorlint // a bare errno
+		return err != unix.EAGAIN
 	})
 	if first[0] != protocol.Mark {
 		return Peer{}, false

@@ -92,7 +92,7 @@ func (c *Channel) Send(message []byte) bool {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if len(c.backlog) == 0 {
-		err := error(net.ErrClosed)
+		err := net.ErrClosed
 		_ = c.raw.Control(func(fd uintptr) { err = unix.Send(int(fd), message, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
 		if err != unix.EAGAIN { //nolint:errorlint // a bare errno
 			return err == nil

@@ -28,10 +28,11 @@ type Session struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	rings   *arena
-	events  *Channel
-	tenant  *device.Tenant
-	process *mr.Process
+	greeting protocol.Hello
+	rings    *arena
+	events   *Channel
+	tenant   *device.Tenant
+	process  *mr.Process
 	objects
 	groups      int
 	sharedBytes uint64
@@ -88,6 +89,9 @@ func (s *Session) answer(reply []byte, refusal error) error {
 }
 
 func (s *Session) hello() (welcome protocol.Welcome, err error) {
+	if err := protocol.Decode(s.request.Body, &s.greeting); err != nil {
+		return welcome, err
+	}
 	limits := &s.service.Limits
 	_ = s.conn.SetDeadline(time.Time{}) // fails only once closed
 	memory, err := s.share("roced-rings", limits.RingBytes)
@@ -126,6 +130,9 @@ func (s *Session) relayWakeUps() {
 }
 
 func (s *Session) report(event qp.Event) {
+	if event.Kind >= protocol.FirstOwnEvent && !s.greeting.AllEvents {
+		return
+	}
 	message := protocol.Encode(protocol.Event{Kind: uint32(event.Kind), Number: event.Number})
 	if event.Err != nil {
 		message = append(message, event.Err.Error()...)

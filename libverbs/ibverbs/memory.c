@@ -1,0 +1,148 @@
+/* Protection domains, regions and windows. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "objects.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+struct region {
+	struct ibv_mr verbs;
+	unsigned access;
+	uint64_t start;
+};
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	struct ibv_pd *pd = calloc(1, sizeof(*pd));
+	struct roced_object name;
+
+	if (!pd || roced_call(context, ROCED_CALL_NEW_DOMAIN, NULL, 0, &name, sizeof(name), NULL))
+		return abandon(pd, errno);
+	*pd = (struct ibv_pd){ context, name.number };
+	return pd;
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	int error = close_object(pd->context, ROCED_KIND_DOMAIN, pd->handle);
+
+	if (!error)
+		free(pd);
+	return error;
+}
+
+/*
+ * Brings the pages in, as pinning would, so that the engine does not wait for them. It also checks that
+ * they may be written, since the daemon's writes pass over a page's protection.
+ */
+static bool populate(void *address, size_t length, unsigned access)
+{
+	const unsigned writes = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+	int advice = access & writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+	size_t lead = (uintptr_t)address % getpagesize();
+	void *first = (void *)((uintptr_t)address - lead);
+
+	if (!length || !madvise(first, lead + length, advice))
+		return true;
+	/* Before Linux 5.14 one can learn only whether the pages are mapped. */
+	return madvise(first, 0, advice) && !msync(first, lead + length, MS_ASYNC);
+}
+
+static int register_region(struct ibv_pd *pd, void *address, size_t length, uint64_t start, unsigned access, struct region *region)
+{
+	struct roced_register request = {
+		.domain = pd->handle, .source = ROCED_SOURCE_PROCESS, .access = access & ~IBV_ACCESS_OPTIONAL_RANGE,
+		.address = (uintptr_t)address, .length = length, .start = start,
+	};
+	struct roced_region reply;
+	int error;
+
+	if (access & IBV_ACCESS_ON_DEMAND)
+		return EOPNOTSUPP;
+	if (length > UINTPTR_MAX - (uintptr_t)address)
+		return EINVAL;
+	if (!populate(address, length, access))
+		return EFAULT;
+	if ((error = session_lend_memory(context_of(pd->context))) || (error = ASK(pd->context, ROCED_CALL_REGISTER, &request, &reply)))
+		return error;
+	*region = (struct region){ { pd->context, pd, address, length, reply.object.number, reply.key, reply.key }, access, start };
+	return 0;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t start, unsigned access)
+{
+	struct region *region = malloc(sizeof(*region));
+	int error = region ? register_region(pd, address, length, start, access, region) : ENOMEM;
+
+	return error ? abandon(region, error) : &region->verbs;
+}
+
+struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t start, int access)
+{
+	return ibv_reg_mr_iova2(pd, address, length, start, access);
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, access);
+}
+
+/* The region gets new keys. After any failure the old one stands. */
+int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	struct region *old = (struct region *)mr, new;
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!address || !length)) ||
+	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)) || (flags & IBV_REREG_MR_CHANGE_PD && (!pd || pd->context != mr->context))) {
+		errno = EINVAL;
+		return IBV_REREG_MR_ERR_INPUT;
+	}
+	int error = register_region(flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd, moves ? address : mr->addr,
+				    moves ? length : mr->length, moves ? (uintptr_t)address : old->start,
+				    flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : old->access, &new);
+	if (!error && (error = close_object(mr->context, ROCED_KIND_REGION, mr->handle)))
+		close_object(mr->context, ROCED_KIND_REGION, new.verbs.handle);
+	if (error) {
+		errno = error;
+		return IBV_REREG_MR_ERR_CMD;
+	}
+	*old = new;
+	return 0;
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	int error = close_object(mr->context, ROCED_KIND_REGION, mr->handle);
+
+	if (!error)
+		free(mr);
+	return error;
+}
+
+struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	struct roced_register request = {
+		.domain = pd->handle, .source = type == IBV_MW_TYPE_1 ? ROCED_SOURCE_WINDOW1 : ROCED_SOURCE_WINDOW2,
+	};
+	struct roced_region reply;
+
+	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
+		return fail_null(EINVAL);
+	struct ibv_mw *mw = malloc(sizeof(*mw));
+	if (!mw || ASK(pd->context, ROCED_CALL_REGISTER, &request, &reply))
+		return abandon(mw, errno);
+	*mw = (struct ibv_mw){ pd->context, pd, reply.key, reply.object.number, type };
+	return mw;
+}
+
+int dealloc_mw(struct ibv_mw *mw)
+{
+	int error = close_object(mw->context, ROCED_KIND_WINDOW, mw->handle);
+
+	if (!error)
+		free(mw);
+	return error;
+}

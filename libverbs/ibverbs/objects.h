@@ -1,0 +1,173 @@
+/* The objects behind libibverbs' pointers, and what the library's files share. */
+#pragma once
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "ring.h"
+#include "session.h"
+
+#define OUTER(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
+#define UNUSED __attribute__((unused))
+#define PORT 1
+
+/* A descriptor that events arrive on. */
+struct inbox {
+	int fd;
+	bool may_be_stale; /* it may hold events about destroyed objects */
+};
+
+struct context {
+	struct roced_welcome welcome;
+	pthread_mutex_t calling;
+	int ring_fd;
+	struct doorbell *doorbell;
+	int distrusted_user; /* the daemon's, or -1 if it may have our memory */
+	bool memory_lent;    /* under verbs.context.mutex */
+	bool inherited;	     /* over fork: the session is the parent's */
+	atomic_bool gone;    /* the session has ended, or is inherited */
+	LIST_ENTRY(context) siblings;
+
+	pthread_mutex_t events_lock;
+	void *subjects; /* a tsearch tree */
+	struct inbox events;
+	bool told_fatal;
+
+	struct verbs_context verbs;
+};
+
+/* What an event can be about. */
+struct subject {
+	struct roced_object name;
+	uint32_t async_events, completion_events; /* handed out so far */
+};
+
+struct channel {
+	struct ibv_comp_channel verbs;
+	uint32_t number;
+	struct inbox inbox;
+};
+
+struct cq {
+	union {
+		struct ibv_cq verbs;
+		struct ibv_cq_ex extended;
+	};
+	struct subject subject;
+	struct ring ring;
+	struct ibv_wc current; /* of an extended poll */
+};
+
+struct srq {
+	struct ibv_srq verbs;
+	struct subject subject;
+	struct ring ring;
+};
+
+struct qp {
+	union {
+		struct ibv_qp verbs;
+		struct ibv_qp_ex extended;
+	};
+	struct subject subject;
+	struct ring sends, receives;
+	uint32_t slot;
+	struct ibv_qp_cap cap;
+	bool signal_all, is_extended;
+	uint8_t service_level;
+	uint32_t rate_limit;
+
+	/* Between ibv_wr_start and its end. */
+	uint32_t next;
+	struct send_entry *building; /* NULL after an error */
+	int error;
+};
+
+static inline struct context *context_of(struct ibv_context *context)
+{
+	return OUTER(context, struct context, verbs.context);
+}
+
+static inline int fail(int error)
+{
+	return errno = error;
+}
+
+static inline void *fail_null(int error)
+{
+	errno = error;
+	return NULL;
+}
+
+/* Frees an object that could not be made. */
+static inline void *abandon(void *object, int error)
+{
+	free(object);
+	return fail_null(error);
+}
+
+/* session.c */
+#define ASK(context, call, request, reply) \
+	roced_call(context, call, request, sizeof(*(request)), reply, sizeof(*(reply)), NULL)
+#define TELL(context, call, request) roced_call(context, call, request, sizeof(*(request)), NULL, 0, NULL)
+int session_open(struct context *context);
+void session_close(struct context *context);
+int session_lend_memory(struct context *context);
+bool session_ended(struct context *context);
+int close_object(struct ibv_context *context, uint32_t kind, uint32_t number);
+int ring_map(struct ibv_context *context, struct ring *ring, struct roced_ring place);
+void ring_unmap(struct ring *ring);
+
+/* daemon.c */
+__attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+int connect_to_daemon(int *distrusted_user);
+
+/* port.c */
+int query_port_state(struct ibv_context *context, struct roced_port *port);
+int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size);
+int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+		    struct ibv_device_attr_ex *attr, size_t size);
+int gid_index(const struct roced_port *port, const void *gid);
+enum ibv_mtu mtu_code(uint32_t bytes);
+
+/* events.c */
+int subject_add(struct ibv_context *context, struct subject *subject, uint32_t kind, uint32_t number);
+void subject_remove(struct ibv_context *context, struct subject *subject, struct ibv_comp_channel *channel);
+void await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond, const uint32_t *acked, uint32_t handed_out);
+
+/* idle.c */
+void note_progress(void);
+int note_empty_poll(struct context *context);
+
+/* address.c */
+int address_from(struct ibv_context *context, const struct ibv_ah_attr *attr, struct roced_address *address);
+int address_to(struct ibv_context *context, const struct roced_address *address, struct ibv_ah_attr *attr);
+
+/* memory.c */
+struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
+int dealloc_mw(struct ibv_mw *mw);
+
+/* cq.c and poll.c */
+struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr);
+int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc);
+int req_notify_cq(struct ibv_cq *cq, int solicited_only);
+void offer_extended_polls(struct ibv_cq_ex *cq);
+
+/* qp.c and qp_state.c */
+struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+int modify_qp_rate_limit(struct ibv_qp *qp, struct ibv_qp_rate_limit_attr *attr);
+
+/* post.c and post_extended.c */
+uint64_t operations_of(enum ibv_qp_type type);
+int begin_send(struct qp *qp, uint32_t index, enum ibv_wr_opcode op, uint64_t id, unsigned flags, struct send_entry **entry);
+int set_segments(struct qp *qp, struct send_entry *entry, const struct ibv_sge *segments, size_t count);
+int append_inline(struct qp *qp, struct send_entry *entry, const void *data, size_t length);
+int set_binding(struct send_entry *entry, struct ibv_mw *mw, uint32_t key, const struct ibv_mw_bind_info *info);
+void publish_sends(struct qp *qp, uint32_t end);
+int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+void offer_extended_posts(struct ibv_qp_ex *qp);
