@@ -28,6 +28,7 @@
 #define ROCED_CALL_SET_RATE_LIMIT 22
 #define ROCED_CALL_SET_SRQ_LIMIT 15
 #define ROCED_CALL_STATUS 4
+#define ROCED_CALL_SUPERSEDE 26
 #define ROCED_EVENT_CHANNEL 4294967295
 #define ROCED_EVENT_COMPLETION 256
 #define ROCED_EVENT_STREAM 257
@@ -128,6 +129,12 @@ struct roced_region {
 	struct roced_ring stream;
 };
 _Static_assert(sizeof(struct roced_region) == 40, "layout");
+
+struct roced_succession {
+	uint32_t old;
+	uint32_t successor;
+};
+_Static_assert(sizeof(struct roced_succession) == 8, "layout");
 
 struct roced_create_cq {
 	uint32_t depth;

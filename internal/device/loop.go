@@ -32,8 +32,11 @@ func (d *Device) loop(started chan<- error) {
 		return
 	}
 	for lastBusy := clock.Now(); ; {
-		if d.called.Load() && !d.runCalls() {
-			return
+		// Calls run after the step, so that work posted before a call is begun before it, as on a card.
+		waiting := 0
+		if d.called.Load() {
+			d.called.Store(false)
+			waiting = len(d.calls)
 		}
 		now := clock.Now()
 		busy := d.nic.Receive(now)
@@ -42,8 +45,11 @@ func (d *Device) loop(started chan<- error) {
 		}
 		if d.nic.Transmit(now) || busy {
 			lastBusy = now
-		} else if now.Sub(lastBusy) > spin {
+		} else if waiting == 0 && now.Sub(lastBusy) > spin {
 			d.sleep(now)
+		}
+		if waiting > 0 && !d.runCalls(waiting) {
+			return
 		}
 	}
 }
@@ -87,9 +93,8 @@ func (d *Device) Wake() {
 }
 
 // runCalls runs the calls that are waiting, and reports false for the nil one that stops the loop.
-func (d *Device) runCalls() bool {
-	d.called.Store(false)
-	for range len(d.calls) {
+func (d *Device) runCalls(waiting int) bool {
+	for range waiting {
 		call := <-d.calls
 		if call == nil {
 			return false

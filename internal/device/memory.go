@@ -104,6 +104,15 @@ func (r *Region) Segment(offset, length int) queue.Segment {
 	return queue.Segment{Addr: r.Addr + uint64(offset), Length: uint32(length), Key: r.Key}
 }
 
+// Supersede closes another region and takes its key.
+func (r *Region) Supersede(old *Region) error {
+	return r.device.do(func() error {
+		err := r.device.nic.Engine.Keys.Supersede(old.region, r.region)
+		r.Key = r.region.Key()
+		return err
+	})
+}
+
 // Close deregisters the region. Once it returns, the engine touches its memory or backing no more.
 func (r *Region) Close() error {
 	return r.device.do(func() error { return r.device.nic.Engine.Keys.Release(r.region) })

@@ -13,6 +13,10 @@ type Loan struct {
 
 // Bind points a window at a range. A length of zero unbinds a type 1 window.
 func (t *Table) Bind(user User, loan Loan) error {
+	// Programs do not keep a type 2 window's tag up to date, and cards do not look at it.
+	if w := t.regions[loan.Key>>8]; w != nil && w.kind == Window2 {
+		loan.Key = w.key
+	}
 	w := t.find(user.Domain, loan.Key)
 	switch {
 	case w == nil || loan.NewKey>>8 != loan.Key>>8:

@@ -90,6 +90,20 @@ func (t *Table) Release(r *Region) error {
 	return nil
 }
 
+// Supersede ends a registered region, and gives its key to another.
+func (t *Table) Supersede(old, successor *Region) error {
+	if old == successor || old.kind != Registered || successor.kind != Registered || t.regions[successor.key>>8] != successor {
+		return ErrKind
+	}
+	if err := t.Release(old); err != nil {
+		return err
+	}
+	delete(t.regions, successor.key>>8)
+	t.recent[uint8(successor.key>>8)] = nil
+	successor.key, t.regions[old.key>>8] = old.key, successor
+	return nil
+}
+
 func (t *Table) find(domain *Domain, key Key) *Region {
 	r := t.recent[uint8(key>>8)]
 	if r == nil || r.key != key {

@@ -30,6 +30,7 @@ const (
 	CallJoin                         // Membership; nothing
 	CallLeave                        // Membership; nothing
 	CallCreateHandle                 // CreateHandle; Object
+	CallSupersede                    // Succession; nothing
 )
 
 // Kind is a kind of object. A session that ends closes its objects in this order.
@@ -117,6 +118,12 @@ type Region struct {
 	_      uint32
 	Start  uint64
 	Stream Ring
+}
+
+// Succession closes a region and gives its key to another.
+type Succession struct {
+	Old       uint32
+	Successor uint32
 }
 
 // The channels that a completion queue can name besides those that the caller has opened.

@@ -27,7 +27,7 @@ var update = flag.Bool("update", false, "write libverbs/protocol.h")
 
 // structures are those that the C library uses, each after its members.
 var structures = []any{
-	Header{}, Object{}, Hello{}, Welcome{}, Ring{}, Setting{}, Register{}, Region{}, CreateCQ{}, Queue{}, Moderation{},
+	Header{}, Object{}, Hello{}, Welcome{}, Ring{}, Setting{}, Register{}, Region{}, Succession{}, CreateCQ{}, Queue{}, Moderation{},
 	CreateSRQ{}, CreateQP{}, QP{}, Port{}, Address{}, Hop{}, Attributes{}, ModifyQP{}, Membership{}, CreateHandle{}, Event{},
 }
 

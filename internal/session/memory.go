@@ -65,7 +65,7 @@ type region struct {
 
 func (r *region) Close() error {
 	err := r.Region.Close()
-	if (err == nil || errors.Is(err, device.ErrClosed)) && r.release != nil {
+	if err == nil || errors.Is(err, device.ErrClosed) {
 		r.release()
 	}
 	return err
@@ -85,7 +85,7 @@ func (s *Session) register(r protocol.Register) (reply protocol.Region, err erro
 	if err != nil {
 		return reply, err
 	}
-	number, made := s.unusedNumber(kind), &region{}
+	number, made := s.unusedNumber(kind), &region{release: func() {}}
 	switch {
 	case borrows:
 		made.Region, err = pd.Allocate(borrower)
@@ -106,6 +106,19 @@ func (s *Session) register(r protocol.Register) (reply protocol.Region, err erro
 		reply.Object, reply.Key, reply.Start = s.keep(kind, number, made), made.Key, made.Addr
 	}
 	return reply, err
+}
+
+func (s *Session) supersede(r protocol.Succession) (None, error) {
+	old, errOld := find[*region](s, protocol.KindRegion, r.Old)
+	successor, err := find[*region](s, protocol.KindRegion, r.Successor)
+	if err = errors.Join(errOld, err); err == nil {
+		err = successor.Supersede(old.Region)
+	}
+	if err == nil {
+		old.release()
+		delete(s.byKind[protocol.KindRegion], r.Old)
+	}
+	return None{}, err
 }
 
 func (s *Session) registerShared(pd *device.Domain, r *protocol.Register, made *region) error {

@@ -50,6 +50,7 @@ func New(d *device.Device, log *zap.Logger) *Service {
 	Handle(v, protocol.CallLendMemory, (*Session).lendMemory)
 	Handle(v, protocol.CallMapMemory, (*Session).mapMemory)
 	Handle(v, protocol.CallRegister, (*Session).register)
+	Handle(v, protocol.CallSupersede, (*Session).supersede)
 	Handle(v, protocol.CallCreateCQ, (*Session).createCQ)
 	Handle(v, protocol.CallResizeCQ, (*Session).resizeCQ)
 	Handle(v, protocol.CallModerateCQ, (*Session).moderateCQ)

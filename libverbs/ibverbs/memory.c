@@ -89,7 +89,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
 	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, access);
 }
 
-/* The region gets new keys. After any failure the old one stands. */
+/* The region keeps its keys. After any failure it stands as it was. */
 int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length, int access)
 {
 	struct region *old = (struct region *)mr, new;
@@ -103,12 +103,17 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
 	int error = register_region(flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd, moves ? address : mr->addr,
 				    moves ? length : mr->length, moves ? (uintptr_t)address : old->start,
 				    flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : old->access, &new);
-	if (!error && (error = close_object(mr->context, ROCED_KIND_REGION, mr->handle)))
-		close_object(mr->context, ROCED_KIND_REGION, new.verbs.handle);
+	if (!error) {
+		struct roced_succession request = { mr->handle, new.verbs.handle };
+
+		if ((error = TELL(mr->context, ROCED_CALL_SUPERSEDE, &request)))
+			close_object(mr->context, ROCED_KIND_REGION, new.verbs.handle);
+	}
 	if (error) {
 		errno = error;
 		return IBV_REREG_MR_ERR_CMD;
 	}
+	new.verbs.lkey = new.verbs.rkey = mr->lkey;
 	*old = new;
 	return 0;
 }

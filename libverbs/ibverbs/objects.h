@@ -153,6 +153,7 @@ struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_a
 int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr);
 int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc);
 int req_notify_cq(struct ibv_cq *cq, int solicited_only);
+void discard_completions(struct ibv_qp *qp);
 void offer_extended_polls(struct ibv_cq_ex *cq);
 
 /* qp.c and qp_state.c */

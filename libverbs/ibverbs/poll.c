@@ -47,6 +47,32 @@ int poll_cq(struct ibv_cq *verbs, int most, struct ibv_wc *wc)
 	return count ? count : -note_empty_poll(context_of(verbs->context));
 }
 
+/* Only the consumer touches published entries, so the older ones can move up over the gaps. */
+static void discard_from(struct ibv_cq *verbs, uint32_t qpn)
+{
+	struct cq *cq = (struct cq *)verbs;
+
+	if (!lock_ring(cq))
+		return;
+	uint32_t first = atomic_load(&cq->ring.control->consumed), index = atomic_load(&cq->ring.control->produced), kept = index;
+	while (index != first) {
+		const struct completion_entry *entry = ring_entry(&cq->ring, --index);
+
+		if (entry->qpn != qpn)
+			memmove(ring_entry(&cq->ring, --kept), entry, sizeof(*entry));
+	}
+	atomic_store(&cq->ring.control->consumed, kept);
+	pthread_mutex_unlock(&cq->ring.lock);
+}
+
+/* Programs expect no completion of a queue pair that they have reset or destroyed. */
+void discard_completions(struct ibv_qp *qp)
+{
+	discard_from(qp->send_cq, qp->qp_num);
+	if (qp->recv_cq != qp->send_cq)
+		discard_from(qp->recv_cq, qp->qp_num);
+}
+
 int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 {
 	struct cq *cq = (struct cq *)verbs;

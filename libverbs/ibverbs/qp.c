@@ -103,6 +103,7 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 
 	if (close_object(verbs->context, ROCED_KIND_QP, verbs->handle))
 		return errno;
+	discard_completions(verbs);
 	subject_remove(verbs->context, &qp->subject, NULL);
 	await_acks(&verbs->mutex, &verbs->cond, &verbs->events_completed, qp->subject.async_events);
 	ring_unmap(&qp->sends);

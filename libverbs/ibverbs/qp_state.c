@@ -63,6 +63,8 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 		return errno;
 	if (mask & IBV_QP_STATE)
 		verbs->state = attr->qp_state;
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+		discard_completions(verbs);
 	if (mask & IBV_QP_AV)
 		qp->service_level = attr->ah_attr.sl;
 	return mask & IBV_QP_RATE_LIMIT ? set_rate_limit(qp, attr->rate_limit) : 0;
