@@ -21,6 +21,7 @@ func init() {
 			}
 		}
 	}
+	fillByID()
 }
 
 // front and back fold the halves of a word. Only the front is mixed with the state, so the back's bytes

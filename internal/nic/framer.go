@@ -47,10 +47,8 @@ func (f *framer) attach(l link.Link, counters *Counters) {
 // send adds one packet. A new frame takes up to trainLimit of them.
 func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span, length int) error {
 	size := (len(headers)+length+3)&^3 + bth.ICRCSize
-	if p != f.path || size > f.stride || f.used+size > len(f.room) {
-		if !f.open(p, size, trainLimit) {
-			return f.refuse()
-		}
+	if !f.fits(p, size) && !f.open(p, size, trainLimit) {
+		return f.refuse()
 	}
 	packet := f.room[f.used : f.used+size]
 
@@ -74,8 +72,18 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 		clear(pad) // frames are reused
 		crc = crc.Update(pad)
 	}
-	binary.LittleEndian.PutUint32(packet[size-bth.ICRCSize:], crc.Sum())
+	f.seal(packet, crc)
+	return nil
+}
 
+func (f *framer) fits(p *Path, size int) bool {
+	return p == f.path && size <= f.stride && f.used+size <= len(f.room)
+}
+
+// seal ends the packet that is next in the open frame.
+func (f *framer) seal(packet []byte, crc icrc.State) {
+	size := len(packet)
+	binary.LittleEndian.PutUint32(packet[size-bth.ICRCSize:], crc.Sum())
 	f.counters.TxPackets++
 	f.counters.TxBytes += uint64(size)
 	f.nextID++
@@ -83,7 +91,6 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 	if f.packets++; f.packets == f.limit || size < f.stride {
 		f.close()
 	}
-	return nil
 }
 
 func (f *framer) open(p *Path, size, trainLimit int) bool {

@@ -21,6 +21,7 @@ type arrival struct {
 	looped      bool
 	inTrain     bool
 	packet      bth.Packet
+	reached     *Endpoint // the connected queue pair that the packet went to
 }
 
 func (n *NIC) receiveFrom(l link.Link, looped bool) int {
@@ -103,8 +104,12 @@ func (n *NIC) receiveTrain(payload []byte, stride int) {
 		} else {
 			be.PutUint16(network[4:], uint16(udpSize+size))
 		}
+		n.arrival.reached = nil
 		n.receivePacket(payload[:size])
-		payload = payload[size:]
+		if payload = payload[size:]; n.arrival.reached != nil && !n.arrival.marked {
+			run := n.receiveRun(n.arrival.reached, payload)
+			id, payload = id+uint16(run), payload[run*stride:]
+		}
 	}
 }
 
@@ -183,6 +188,7 @@ func (n *NIC) receiveConnected(e *Endpoint) {
 	if a.inTrain {
 		path.peer.sawTrain()
 	}
+	a.reached = e
 	e.Receive(&a.packet, nil, n.now)
 	if a.packet.Traits.Any(bth.IsResponse|bth.IsRead) || e.cnpDue || e.OwesAck() && !e.acking ||
 		e.OwesAnswers() || e.Failure() != nil {

@@ -17,6 +17,9 @@ type Wire interface {
 	// Send frames one packet: headers from the BTH on, then length bytes of payload. The handle is a UD
 	// request's destination. Errors other than ErrWireFull and ErrNoHandle come from a backing.
 	Send(handle uint32, headers []byte, payload []mr.Span, length int) error
+	// SendRun frames a connected queue pair's packets of mtu bytes each, while the payload has a whole one and
+	// nothing fails. Each has the first's BTH with the next PSN.
+	SendRun(first bth.Header, payload *mr.Span, mtu int) (sent int)
 }
 
 // Errors from a Wire.

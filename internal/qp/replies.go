@@ -111,7 +111,7 @@ func (q *QP) Answer(budget int) (sent int) {
 	r := &q.resp
 	for age := uint32(MaxReadDepth); age > 0 && r.dueCount > 0; age-- {
 		for a := &r.answers[(r.admitted-age)%MaxReadDepth]; a.due; sent++ {
-			if sent == budget || !q.sendAnswer(a) {
+			if sent += q.answerRun(a, budget-sent); sent == budget || !q.sendAnswer(a) {
 				q.checkCQs()
 				return sent
 			}
@@ -121,6 +121,10 @@ func (q *QP) Answer(budget int) (sent int) {
 }
 
 var readResponses = [4]bth.Opcode{bth.ReadResponseMiddle, bth.ReadResponseLast, bth.ReadResponseFirst, bth.ReadResponseOnly}
+
+func (q *QP) responseOf(a *answer) mr.Message {
+	return mr.Message{QPN: uint32(q.Number), First: uint64(a.first), Answer: true}
+}
 
 func (q *QP) sendAnswer(a *answer) bool {
 	r := &q.resp
@@ -133,7 +137,7 @@ func (q *QP) sendAnswer(a *answer) bool {
 			return q.failAnswer(a, v)
 		}
 		payload = q.engine.spans[:1]
-		q.engine.Keys.ReadAhead(payload, mr.Message{QPN: uint32(q.Number), First: uint64(a.first), Answer: true}, a.next == 0, a.rest.Length)
+		q.engine.Keys.ReadAhead(payload, q.responseOf(a), a.next == 0, a.rest.Length)
 	}
 
 	// A resumed READ goes on with Middle or Last: a ConnectX fails its queue pair on a new First.

@@ -91,6 +91,8 @@ func (q *QP) Request(now clock.Instant, budget int) (sent int, more bool) {
 		}
 		if w := r.at(r.cursor); w.class() == localOp {
 			q.performLocal(w)
+		} else if run := q.sendRun(w, now, budget-sent); run > 0 {
+			sent += run - 1
 		} else if more = errors.Is(q.sendNext(w, now, sent+1 == budget), ErrWireFull); more {
 			break
 		}
@@ -187,11 +189,13 @@ func (q *QP) sendNext(w *work, now clock.Instant, endsTurn bool) error {
 	return nil
 }
 
+func (r *requester) askInterval() uint32 { return min(askEvery, r.window/2) }
+
 // mustAsk decides on AckReq. A stream asks only now and then, since an ACK costs as much as a packet.
 func (q *QP) mustAsk(w *work, after uint64) bool {
 	r := &q.req
 	switch {
-	case w.class() == answeredOp, r.unasked+1 >= min(askEvery, r.window/2), after-r.unacked >= uint64(r.window):
+	case w.class() == answeredOp, r.unasked+1 >= r.askInterval(), after-r.unacked >= uint64(r.window):
 		return true
 	case after != w.end():
 		return false
@@ -236,11 +240,13 @@ func (q *QP) transmit(index uint32, sequence uint64, ask bool) error {
 	return err
 }
 
+func (q *QP) messageOf(w *work) mr.Message { return mr.Message{QPN: uint32(q.Number), First: w.first} }
+
 func (q *QP) gather(index uint32, w *work, offset, length uint32) ([]mr.Span, error) {
 	if w.Flags&queue.Inline == 0 {
 		spans, err := q.engine.resolve(q.user(), q.Sends.Segments(index, &w.Send), offset, length, mr.LocalRead)
 		if w.packets > 1 && err == nil {
-			q.engine.Keys.ReadAhead(spans, mr.Message{QPN: uint32(q.Number), First: w.first}, offset == 0, w.length-offset)
+			q.engine.Keys.ReadAhead(spans, q.messageOf(w), offset == 0, w.length-offset)
 		}
 		return spans, err
 	}
