@@ -9,6 +9,8 @@ import (
 )
 
 // newSessions returns what a daemon offers its clients, on an interface or on the memory link.
-func newSessions(d *device.Device, _ *cm.Manager, log *zap.Logger) *session.Service {
-	return session.New(d, log)
+func newSessions(d *device.Device, connections *cm.Manager, log *zap.Logger) *session.Service {
+	sessions := session.New(d, log)
+	sessions.ServeCM(connections)
+	return sessions
 }

@@ -41,6 +41,8 @@ type Device struct {
 	closing  atomic.Bool
 	polled   atomic.Bool // a poll has found completions since Drive last looked
 
+	cmChannel cmChannel
+
 	mutex    sync.Mutex
 	waiters  map[protocol.Event]func()
 	mappings map[*mapping]struct{}

@@ -34,7 +34,7 @@ type Event struct {
 	// Status is zero, a negated errno, a REJ's reason, or with Unreachable a SIDR_REP's status.
 	Status int32
 	// Params are the peer's, turned round: its ReadDepth is the ServeDepth here. Private is the message's
-	// whole area, since none carries a length.
+	// whole area, since none carries a length. With AddressError it is the reason, as text.
 	Params Params
 	// Group is the one joined.
 	Group netip.Addr

@@ -160,7 +160,7 @@ func TestSharingAPort(t *testing.T) {
 		{"192.0.2.1:5000", "198.51.100.1:5000", cm.Settings{}, nil},
 		{"0.0.0.0:5000", "0.0.0.0:5000", reuse, nil},
 		{"0.0.0.0:1024", "0.0.0.0:1023", cm.Settings{}, syscall.EACCES},
-		{"0.0.0.0:5000", "192.0.2.2:5001", cm.Settings{}, syscall.ENODEV},
+		{"0.0.0.0:5000", "192.0.2.2:5001", cm.Settings{}, syscall.EADDRNOTAVAIL},
 	} {
 		w := newWorld(t)
 		first, second := w.a.newID(bth.RC), w.a.newID(bth.RC)

@@ -21,6 +21,9 @@ const (
 	ephemeralPorts    = 61000 - firstEphemeral
 )
 
+// ErrNoDestination is for the zero address.
+var ErrNoDestination = refuse(syscall.EINVAL, "the destination has no address")
+
 func plain(address netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(address.Addr().Unmap().WithZone(""), address.Port())
 }
@@ -40,7 +43,7 @@ func (id *ID) bind(address netip.AddrPort) error {
 	case id.bound:
 		return refuse(syscall.EINVAL, "the ID is already bound to %v", id.local)
 	case !addr.IsUnspecified() && !m.port.Owns(addr):
-		return refuse(syscall.ENODEV, "%v is not an address of the device's interface", addr)
+		return refuse(syscall.EADDRNOTAVAIL, "%v is not an address of the device's interface", addr)
 	case port == 0:
 		if port = m.freePort(id.space); port == 0 {
 			return refuse(syscall.EADDRNOTAVAIL, "all %d ephemeral ports are in use: close some connections", ephemeralPorts)
@@ -159,7 +162,7 @@ func (id *ID) BeginResolve(source, destination netip.AddrPort, announce bool) (f
 	to := device.Address{Destination: ownIfLoopback(id.m.port.Port(), destination.Addr().Unmap())}
 	err = id.in(idle, "resolve an address", func(clock.Instant) error {
 		if !to.Destination.IsValid() {
-			return refuse(syscall.EINVAL, "the destination has no address")
+			return ErrNoDestination
 		}
 		if err := id.roomForEvent(); err != nil {
 			return err
@@ -178,6 +181,7 @@ func (id *ID) BeginResolve(source, destination netip.AddrPort, announce bool) (f
 			e := Event{Kind: AddressResolved}
 			if failure != nil {
 				id.state, e = idle, Event{Kind: AddressError, Status: -int32(errnoOfRoute(failure))}
+				e.Params.Private = []byte(failure.Error())
 			} else {
 				id.state, id.hop = resolved, hop
 				id.local = netip.AddrPortFrom(hop.Source, id.local.Port())
@@ -209,7 +213,7 @@ func errnoOfRoute(err error) syscall.Errno {
 	case errors.Is(err, route.ErrNoNeighbour):
 		return syscall.ETIMEDOUT
 	case errors.Is(err, route.ErrNoSource):
-		return syscall.ENODEV
+		return syscall.EADDRNOTAVAIL
 	}
 	return syscall.ENETUNREACH
 }

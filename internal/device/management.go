@@ -70,3 +70,9 @@ func (m Management) Received(number bth.QPN) uint64 {
 	}
 	return 0
 }
+
+// HasQP reports whether a queue pair has the number.
+func (d *Device) HasQP(number bth.QPN) (exists bool) {
+	_ = d.do(func() error { exists = d.nic.Endpoint(number) != nil; return nil }) // a closed device has none
+	return exists
+}

@@ -22,6 +22,7 @@ type queuePair struct {
 
 func (q *queuePair) Close() error {
 	q.session.groups -= len(q.groups)
+	q.session.service.owners.Delete(uint32(q.Number()))
 	return q.QP.Close()
 }
 
@@ -61,6 +62,7 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 	if q.Receives != nil {
 		reply.Receives = s.rings.describe(q.Receives.Place())
 	}
+	s.service.owners.Store(reply.Number, s.Peer)
 	s.keep(protocol.KindQP, reply.Number, &queuePair{QP: q, session: s, groups: map[netip.Addr]bool{}})
 	return reply, nil
 }

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/protocol"
 	"github.com/roced/roced/internal/server"
@@ -29,6 +30,8 @@ type Service struct {
 	log      *zap.Logger
 	handlers map[protocol.Call]handler
 	gids     gidTable
+	manager  *cm.Manager
+	owners   sync.Map // the server.Peer of each QPN
 
 	mutex  sync.Mutex
 	total  int

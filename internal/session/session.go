@@ -37,6 +37,7 @@ type Session struct {
 	groups      int
 	sharedBytes uint64
 	onClose     []func()
+	connections *connections // once it uses the connection manager
 
 	request  protocol.Frame
 	attached []*os.File // go with the reply

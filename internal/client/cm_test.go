@@ -1,0 +1,199 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"testing"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/card"
+	"github.com/roced/roced/internal/client"
+	"github.com/roced/roced/internal/cm"
+	"github.com/roced/roced/internal/cm/mad"
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/protocol"
+	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/session"
+	"github.com/roced/roced/internal/testenv"
+)
+
+// cmDaemon serves sessions that pass for any process.
+type cmDaemon struct {
+	t       *testing.T
+	ctx     context.Context
+	stop    context.CancelFunc
+	device  *device.Device
+	manager *cm.Manager
+	service *session.Service
+}
+
+func newCMDaemon(t *testing.T) *cmDaemon {
+	d := &cmDaemon{t: t, device: must(device.OpenLocal(device.Config{}))}
+	d.ctx, d.stop = context.WithTimeout(t.Context(), testenv.Deadline)
+	t.Cleanup(func() { d.stop(); check(d.device.Close()) })
+	d.manager, d.service = must(cm.New(d.device)), session.New(d.device, zap.NewNop())
+	d.service.ServeCM(d.manager)
+	return d
+}
+
+type cmProgram struct {
+	*client.Device
+	pd card.Domain
+	cq card.CQ
+}
+
+func (d *cmDaemon) program(pid int) *cmProgram {
+	fds := must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
+	var ends [2]*net.UnixConn
+	for i, fd := range fds {
+		ends[i] = must(protocol.ConnOf(os.NewFile(uintptr(fd), "session")))
+	}
+	go d.service.Serve(d.ctx, server.Peer{PID: pid, UID: 54321}, ends[0])
+	p := &cmProgram{Device: must(client.Over(d.ctx, ends[1]))}
+	d.t.Cleanup(func() { check(p.Close()) })
+	p.pd, p.cq = must(p.NewDomain()), must(p.CreateCQ(16))
+	return p
+}
+
+func (p *cmProgram) newQP() *card.QP {
+	return must(p.pd.CreateQP(card.QPConfig{SendCQ: p.cq, SendDepth: 2, ReceiveDepth: 2, SignalAll: true}))
+}
+
+func addressOf(l *cm.Listener) netip.AddrPort {
+	return netip.AddrPortFrom(localhost.Destination, l.Address.Port())
+}
+
+func (d *cmDaemon) connect(from *cmProgram, q, served *card.QP, l *cm.Listener) (active, passive *cm.Conn) {
+	o, accepted := cm.Defaults(), make(chan *cm.Conn)
+	o.Private = []byte("hello")
+	go func() { accepted <- must(must(l.Next(d.ctx)).Accept(d.ctx, served, o)) }()
+	return must(cm.Dial(d.ctx, from, addressOf(l), q, o)), <-accepted
+}
+
+func TestSessionsConnectThroughTheCM(t *testing.T) {
+	d := newCMDaemon(t)
+	a, b := d.program(1), d.program(2)
+	l, q, served := must(cm.Listen(b, bth.RC, netip.AddrPort{}, 0)), a.newQP(), b.newQP()
+	active, passive := d.connect(a, q, served, l)
+	testenv.SameBytes(t, "the private data", passive.Private, append([]byte("hello"), make([]byte, cm.MaxConnectData-5)...))
+	if active.Local != passive.Remote || active.Remote != addressOf(l) {
+		t.Errorf("%+v\n%+v", active.Description, passive.Description)
+	}
+	source, sink := testenv.Noise(1, 9999), make([]byte, 9999)
+	from, to := must(a.pd.Register(source, 0)), must(b.pd.Register(sink, mr.LocalWrite|mr.RemoteWrite))
+	check(q.PostSend(&queue.Send{Op: queue.OpWrite, RemoteAddr: to.Addr, RKey: to.Key}, from.Segment(0, len(source))))
+	must(a.cq.Wait(d.ctx, make([]queue.Completion, 1)))
+	testenv.SameBytes(t, "the WRITE", sink, source)
+
+	check(a.Close()) // as if killed
+	<-passive.Done()
+	if wantIs(t, passive.Err(), cm.ErrDisconnected); served.State() != queue.Error {
+		t.Errorf("the peer's queue pair is in %v", served.State())
+	}
+	d.stop()
+	_, err := l.Next(t.Context())
+	wantIs(t, err, device.ErrClosed)
+}
+
+func TestTheCMsErrorsCrossTheSocket(t *testing.T) {
+	d := newCMDaemon(t)
+	p := d.program(1)
+	l := must(cm.Listen(p, bth.RC, netip.AddrPort{}, 0))
+	for address, want := range map[netip.AddrPort]error{l.Address: unix.EADDRINUSE, netip.MustParseAddrPort("[::]:80"): unix.EACCES} {
+		_, err := cm.Listen(p, bth.RC, address, 0)
+		wantIs(t, err, want)
+	}
+	for to, want := range map[netip.AddrPort]error{
+		{}: cm.ErrNoDestination, netip.MustParseAddrPort("255.255.255.255:1"): route.ErrNoRoute, netip.MustParseAddrPort("127.0.0.1:1"): unix.ECONNREFUSED,
+	} {
+		_, err := cm.Dial(d.ctx, p, to, p.newQP(), cm.Defaults())
+		wantIs(t, err, want)
+	}
+
+	e := must(p.OpenEndpoint(bth.RC))
+	check(e.Resolve(d.ctx, netip.AddrPort{}, addressOf(l)))
+	wantIs(t, e.Connect(cm.Params{Private: make([]byte, 1000)}), unix.EINVAL)
+	check(e.Connect(cm.Params{}))
+	request := must(l.Next(d.ctx))
+	check(e.Close())
+	_, err := request.Accept(d.ctx, p.newQP(), cm.Defaults())
+	if rejected, ok := errors.AsType[*cm.RejectedError](err); !ok || rejected.Reason != mad.Timeout {
+		t.Error(err)
+	}
+}
+
+func TestOneClientCannotReachAnothersConnections(t *testing.T) {
+	d := newCMDaemon(t)
+	owner, sibling, stranger := d.program(1), d.program(1), d.program(2)
+	l, q := must(cm.Listen(owner, bth.RC, netip.AddrPort{}, 0)), owner.newQP()
+	active, _ := d.connect(owner, q, owner.newQP(), l)
+
+	for number := range uint32(16) {
+		for call, request := range map[protocol.Call]any{
+			protocol.CallCMClose: protocol.CMNumber{Number: number}, protocol.CallCMDisconnect: protocol.CMNumber{Number: number},
+			protocol.CallCMDescribe: protocol.CMNumber{Number: number}, protocol.CallCMTake: protocol.CMNumber{Number: number},
+			protocol.CallCMCloseQueue: protocol.CMNumber{Number: number}, protocol.CallCMReject: protocol.CMOffer{Number: number},
+			protocol.CallCMMigrate: protocol.CMMigrate{Number: number, Queue: number},
+		} {
+			wantIs(t, stranger.Call(call, request, nil), unix.ENOENT)
+		}
+	}
+	own := must(d.device.NewDomain().CreateQP(device.QPConfig{SendCQ: must(d.device.CreateCQ(1))}))
+	for _, others := range []cm.QP{q, own} {
+		_, err := cm.Dial(d.ctx, stranger, addressOf(l), others, cm.Defaults())
+		wantIs(t, err, unix.EPERM)
+	}
+	d.connect(sibling, owner.newQP(), owner.newQP(), l)
+	if active.Err() != nil || q.State() != queue.ReadyToSend {
+		t.Error(active.Err(), q.State())
+	}
+}
+
+func TestCMQueuesAreBounded(t *testing.T) {
+	p := newCMDaemon(t).program(1)
+	var channel protocol.Object
+	defer must(p.CallWithFiles(protocol.CallOpenChannel, nil, &channel, 1))[0].Close()
+	for range session.MaxCMQueues {
+		check(p.Call(protocol.CallCMOpenQueue, protocol.CMNumber{Number: channel.Number}, nil))
+	}
+	wantIs(t, p.Call(protocol.CallCMOpenQueue, protocol.CMNumber{Number: channel.Number}, nil), unix.ENOMEM)
+}
+
+func TestConnectionsLeaveNothingBehind(t *testing.T) {
+	d := newCMDaemon(t)
+	a, b := d.program(1), d.program(2)
+	l := must(cm.Listen(b, bth.RC, netip.AddrPort{}, 0))
+	cycle := func(i int) {
+		q, served := a.newQP(), b.newQP()
+		first, second := d.connect(a, q, served, l)
+		if i&1 != 0 {
+			first, second = second, first
+		}
+		if i&2 != 0 {
+			first.Close()
+		} else {
+			check(first.Disconnect(d.ctx))
+		}
+		<-second.Done()
+		check(errors.Join(q.Close(), served.Close()))
+	}
+	cycle(0)
+	goroutines := runtime.NumGoroutine()
+	for i := range 200 {
+		cycle(i)
+	}
+	testenv.Eventually(t, "the end of time-wait", func() bool {
+		s := must(d.manager.Status())
+		return s.IDs == 1 && s.Lingering == 0 && runtime.NumGoroutine() <= goroutines
+	})
+}
