@@ -3,6 +3,25 @@
 
 #include <stdint.h>
 
+#define ROCED_CALL_CM_ACCEPT 270
+#define ROCED_CALL_CM_BIND 264
+#define ROCED_CALL_CM_CLOSE 260
+#define ROCED_CALL_CM_CLOSE_QUEUE 257
+#define ROCED_CALL_CM_CONFIGURE 262
+#define ROCED_CALL_CM_CONNECT 269
+#define ROCED_CALL_CM_CREATE 259
+#define ROCED_CALL_CM_DESCRIBE 263
+#define ROCED_CALL_CM_DISCONNECT 274
+#define ROCED_CALL_CM_ESTABLISH 272
+#define ROCED_CALL_CM_JOIN 268
+#define ROCED_CALL_CM_LISTEN 265
+#define ROCED_CALL_CM_MIGRATE 261
+#define ROCED_CALL_CM_NOTIFY 273
+#define ROCED_CALL_CM_OPEN_QUEUE 256
+#define ROCED_CALL_CM_REJECT 271
+#define ROCED_CALL_CM_RESOLVE 266
+#define ROCED_CALL_CM_ROUTE 267
+#define ROCED_CALL_CM_TAKE 258
 #define ROCED_CALL_CLOSE 5
 #define ROCED_CALL_CONNECT_QP 19
 #define ROCED_CALL_CREATE_CQ 11
@@ -266,3 +285,102 @@ struct roced_event {
 	uint32_t number;
 };
 _Static_assert(sizeof(struct roced_event) == 8, "layout");
+
+struct roced_cm_number {
+	uint32_t number;
+};
+_Static_assert(sizeof(struct roced_cm_number) == 4, "layout");
+
+struct roced_cm_settled {
+	uint8_t settled;
+	uint8_t padding[3];
+};
+_Static_assert(sizeof(struct roced_cm_settled) == 4, "layout");
+
+struct roced_cm_create {
+	uint32_t queue;
+	uint16_t space;
+	uint8_t transport;
+	uint8_t padding;
+};
+_Static_assert(sizeof(struct roced_cm_create) == 8, "layout");
+
+struct roced_cm_migrate {
+	uint32_t number;
+	uint32_t queue;
+};
+_Static_assert(sizeof(struct roced_cm_migrate) == 8, "layout");
+
+struct roced_cm_listen {
+	uint32_t number;
+	int32_t backlog;
+};
+_Static_assert(sizeof(struct roced_cm_listen) == 8, "layout");
+
+struct roced_cm_settings {
+	uint32_t number;
+	uint16_t mtu;
+	uint8_t traffic_class;
+	uint8_t ack_timeout;
+	uint8_t has_ack_timeout;
+	uint8_t reuse_address;
+	uint8_t only_ipv6;
+	uint8_t padding;
+};
+_Static_assert(sizeof(struct roced_cm_settings) == 12, "layout");
+
+struct roced_cm_port {
+	uint8_t address[16];
+	uint16_t port;
+	uint16_t padding;
+};
+_Static_assert(sizeof(struct roced_cm_port) == 20, "layout");
+
+struct roced_cm_addresses {
+	uint32_t number;
+	struct roced_cm_port source;
+	struct roced_cm_port destination;
+};
+_Static_assert(sizeof(struct roced_cm_addresses) == 44, "layout");
+
+struct roced_cm_description {
+	struct roced_cm_port local;
+	struct roced_cm_port remote;
+	struct roced_attributes attributes;
+	uint8_t agreed;
+	uint8_t padding[3];
+};
+_Static_assert(sizeof(struct roced_cm_description) == 116, "layout");
+
+struct roced_cm_params {
+	uint32_t qpn;
+	uint32_t qkey;
+	uint32_t private_length;
+	uint8_t read_depth;
+	uint8_t serve_depth;
+	uint8_t retry;
+	uint8_t rnr_retry;
+	uint8_t flow_control;
+	uint8_t srq;
+	uint16_t padding;
+	uint8_t private[256];
+};
+_Static_assert(sizeof(struct roced_cm_params) == 276, "layout");
+
+struct roced_cm_offer {
+	uint32_t number;
+	struct roced_cm_params params;
+};
+_Static_assert(sizeof(struct roced_cm_offer) == 280, "layout");
+
+struct roced_cm_event {
+	struct roced_cm_settled cm_settled;
+	uint32_t number;
+	uint32_t listener;
+	uint32_t kind;
+	int32_t status;
+	uint8_t group[16];
+	struct roced_cm_description description;
+	struct roced_cm_params params;
+};
+_Static_assert(sizeof(struct roced_cm_event) == 428, "layout");

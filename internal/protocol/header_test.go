@@ -29,6 +29,8 @@ var update = flag.Bool("update", false, "write libverbs/protocol.h")
 var structures = []any{
 	Header{}, Object{}, Hello{}, Welcome{}, Ring{}, Setting{}, Register{}, Region{}, Succession{}, CreateCQ{}, Queue{}, Moderation{},
 	CreateSRQ{}, CreateQP{}, QP{}, Port{}, Address{}, Hop{}, Attributes{}, ModifyQP{}, Membership{}, CreateHandle{}, Event{},
+	CMNumber{}, CMSettled{}, CMCreate{}, CMMigrate{}, CMListen{}, CMSettings{}, CMPort{}, CMAddresses{}, CMDescription{}, CMParams{},
+	CMOffer{}, CMEvent{},
 }
 
 var engineConstants = []struct {
@@ -67,7 +69,7 @@ func declaration(t reflect.Type, name string) string {
 func writeConstants(t *testing.T, h *strings.Builder) {
 	files := token.NewFileSet()
 	var parsed []*ast.File
-	for _, name := range []string{"frame.go", "calls.go", "network.go"} {
+	for _, name := range []string{"frame.go", "calls.go", "network.go", "cm.go"} {
 		file, err := parser.ParseFile(files, name, nil, 0)
 		if err != nil {
 			t.Fatal(err)
