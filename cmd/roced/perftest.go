@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/perftest"
 )
@@ -20,7 +18,7 @@ import (
 type perftestCommand struct {
 	Test string `arg:"" help:"write_bw, write_lat, read_bw, read_lat, send_bw, send_lat, atomic_bw or atomic_lat."`
 	Host string `arg:"" optional:"" help:"The server. Without it, this end is the server."`
-	nicFlags
+	cardFlags
 
 	Connection    string      `group:"Both ends" short:"c" default:"RC" help:"RC, UC or UD."`
 	Size          messageSize `group:"Both ends" short:"s" placeholder:"SIZE" help:"Message size: 64, 4K, 1M (default 65536; 2 for latency)."`
@@ -103,7 +101,7 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d, err := c.open(0, newLogger(zap.WarnLevel))
+	d, err := c.openCard(ctx, 0)
 	if err != nil {
 		return err
 	}

@@ -13,11 +13,10 @@ import (
 	"time"
 
 	"github.com/schollz/progressbar/v3"
-	"go.uber.org/zap"
 	"golang.org/x/term"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/pattern"
 	"github.com/roced/roced/internal/receive"
 )
@@ -36,7 +35,7 @@ type receiveCommand struct {
 	Port    number         `default:"17185" help:"HOST's control port."`
 	Buffer  byteSize       `default:"256MiB" help:"Memory for data that waits for the disk."`
 
-	nicFlags
+	cardFlags
 	MTU bth.MTU `group:"NIC" placeholder:"N" help:"Path MTU (default: the sender's)."`
 }
 
@@ -84,7 +83,7 @@ func (c *receiveCommand) Run(ctx context.Context) error {
 	if config.Sender, err = lookUp(ctx, c.Host); err != nil {
 		return err
 	}
-	d, err := c.open(c.MTU, newLogger(zap.WarnLevel))
+	d, err := c.openCard(ctx, c.MTU)
 	if err != nil {
 		return err
 	}
@@ -105,7 +104,7 @@ func lookUp(ctx context.Context, host string) (netip.Addr, error) {
 	return addresses[0].WithZone(""), nil
 }
 
-func (c *receiveCommand) receive(ctx context.Context, d *device.Device, config receive.Config) error {
+func (c *receiveCommand) receive(ctx context.Context, d card.Device, config receive.Config) error {
 	bar := newProgressBar(int64(c.Size))
 	config.Progress = func(bytes int64) { _ = bar.Set64(bytes) } // a display's failure must not end the transfer
 	r, err := receive.Open(ctx, d, config)

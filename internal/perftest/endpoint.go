@@ -7,9 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"
@@ -23,12 +22,12 @@ const qKey = 0x11111111
 // endpoint is this end's queue pairs and their buffer: a source for each, then a target for each.
 type endpoint struct {
 	plan
-	device    *device.Device
-	pd        *device.Domain
+	device    card.Device
+	pd        card.Domain
 	memory    []byte
-	region    *device.Region
-	sendCQ    *device.CQ
-	receiveCQ *device.CQ
+	region    *card.Region
+	sendCQ    card.CQ
+	receiveCQ card.CQ
 	lanes     []lane
 	ours      []keys
 	undo      []func() error
@@ -38,15 +37,18 @@ type endpoint struct {
 
 // lane is one queue pair.
 type lane struct {
-	qp             *device.QP
+	qp             *card.QP
 	source, target int        // offsets in the buffer
 	request        queue.Send // all but the ID and the flags, for the first slot at the peer
 }
 
-func openEndpoint(d *device.Device, p plan, local netip.Addr) (*endpoint, error) {
-	e := &endpoint{plan: p, device: d, pd: d.NewDomain()}
-	e.undo = append(e.undo, e.pd.Close)
-	err := e.openBuffer()
+func openEndpoint(d card.Device, p plan, local netip.Addr) (*endpoint, error) {
+	pd, err := d.NewDomain()
+	if err != nil {
+		return nil, err
+	}
+	e := &endpoint{plan: p, device: d, pd: pd, undo: []func() error{pd.Close}}
+	err = e.openBuffer()
 	if err == nil {
 		err = e.openQueues(local)
 	}
@@ -64,11 +66,11 @@ func (e *endpoint) rights() mr.Access {
 
 func (e *endpoint) openBuffer() (err error) {
 	size := 2*e.qps()*e.span() + qp.GRHSize
-	if e.memory, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
-		return fmt.Errorf("allocate a buffer of %d bytes: %w (lower -s or -q)", size, err)
+	mapped, err := e.device.Map(size)
+	if err != nil {
+		return fmt.Errorf("allocate the buffer: %w (lower -s or -q)", err)
 	}
-	e.undo = append(e.undo, func() error { return unix.Munmap(e.memory) })
-	_ = unix.Madvise(e.memory, unix.MADV_HUGEPAGE) // a hint
+	e.memory, e.undo = mapped.Bytes, append(e.undo, mapped.Close)
 	// Every page is touched now, since an untouched one reads from the cache as the shared zero page.
 	if e.Test == (Test{Write, true}) {
 		clear(e.memory) // the ends poll for a count from 1
@@ -82,7 +84,7 @@ func (e *endpoint) openBuffer() (err error) {
 }
 
 func (e *endpoint) openQueues(local netip.Addr) (err error) {
-	config := device.QPConfig{Transport: [...]bth.Transport{RC: bth.RC, UC: bth.UC, UD: bth.UD}[e.Connection]}
+	config := card.QPConfig{Transport: [...]bth.Transport{RC: bth.RC, UC: bth.UC, UD: bth.UD}[e.Connection]}
 	if e.sends() {
 		config.SendDepth = e.txDepth()
 	}
@@ -110,7 +112,7 @@ func (e *endpoint) openQueues(local netip.Addr) (err error) {
 	return nil
 }
 
-func (e *endpoint) openCQ(depthOfEach int) (*device.CQ, error) {
+func (e *endpoint) openCQ(depthOfEach int) (card.CQ, error) {
 	cq, err := e.device.CreateCQ(max(1, depthOfEach*e.qps()))
 	if err == nil {
 		e.undo = append(e.undo, cq.Close)
@@ -195,7 +197,7 @@ type laneFailure struct {
 func (f laneFailure) Error() string { return f.status.String() }
 
 // poll returns up to most completions, which are valid until the next call.
-func (e *endpoint) poll(cq *device.CQ, most uint64) ([]queue.Completion, error) {
+func (e *endpoint) poll(cq card.CQ, most uint64) ([]queue.Completion, error) {
 	completions := e.completions[:cq.Poll(e.completions[:min(most, uint64(len(e.completions)))])]
 	for i := range completions {
 		if c := &completions[i]; c.Status != queue.Success {

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"net"
 
-	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/card"
 )
 
 // Run performs one test on a device. Its TCP connection is made in the calling thread's network namespace.
-func Run(ctx context.Context, d *device.Device, options Options, reporter Reporter) error {
+func Run(ctx context.Context, d card.Device, options Options, reporter Reporter) error {
 	port := d.Port()
 	if err := errors.Join(options.Validate(), options.checkAddress(port)); err != nil {
 		return err
@@ -23,7 +23,7 @@ func Run(ctx context.Context, d *device.Device, options Options, reporter Report
 	return errors.Join(runOver(ctx, conn, d, options, reporter), reporter.End())
 }
 
-func runOver(ctx context.Context, conn net.Conn, d *device.Device, options Options, reporter Reporter) error {
+func runOver(ctx context.Context, conn net.Conn, d card.Device, options Options, reporter Reporter) error {
 	local, err := options.localAddress(d.Port(), conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr())
 	if err != nil {
 		return err

@@ -55,7 +55,10 @@ func (r *Receiver) diagnose(t timeout) string {
 	if err != nil {
 		return err.Error()
 	}
-	c := status.Counters
+	c, b := status.Counters, &r.before
+	c.RxOversize, c.ICRCErrors, c.RxOverflow = c.RxOversize-b.RxOversize, c.ICRCErrors-b.ICRCErrors, c.RxOverflow-b.RxOverflow
+	c.OutOfSequence, c.DuplicateRequest = c.OutOfSequence-b.OutOfSequence, c.DuplicateRequest-b.DuplicateRequest
+	c.UnknownQP, c.WrongPeer = c.UnknownQP-b.UnknownQP, c.WrongPeer-b.WrongPeer
 	const notResent = "and the sender did not send them again"
 	switch {
 	case t.inWrite:

@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/pattern"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/route"
@@ -66,18 +68,19 @@ type Result struct {
 // Receiver is a connected queue pair and a region, good for one Run. One goroutine uses it.
 type Receiver struct {
 	config Config
-	device *device.Device
+	device card.Device
 	hop    route.Hop
 	info   datagram.QPInfo
 	spool  *spool
-	region *device.Region // nil once closed
-	cq     *device.CQ
-	qp     *device.QP
+	region *card.Region // nil once closed
+	cq     card.CQ
+	qp     *card.QP
 	undo   []func() error
+	before nic.Counters // a daemon has counted others' packets
 }
 
 // Open readies a device for the sender's WRITEs. It sends no datagram.
-func Open(ctx context.Context, d *device.Device, config Config) (*Receiver, error) {
+func Open(ctx context.Context, d card.Device, config Config) (*Receiver, error) {
 	r := &Receiver{config: config, device: d}
 	if err := r.open(ctx); err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -96,8 +99,17 @@ func (r *Receiver) open(ctx context.Context) (err error) {
 	if r.spool, err = newSpool(int64(c.Size), c.Buffer); err != nil {
 		return err
 	}
-	pd := d.NewDomain()
-	r.undo = append(r.undo, r.spool.release, pd.Close, r.closeRegion)
+	r.undo = append(r.undo, r.spool.release)
+	before, err := d.Status()
+	if err != nil {
+		return err
+	}
+	r.before = before.Counters
+	pd, err := d.NewDomain()
+	if err != nil {
+		return err
+	}
+	r.undo = append(r.undo, pd.Close, r.closeRegion)
 	if r.region, err = pd.RegisterBacking(r.spool, baseAddress+c.Offset, uint64(c.Size), mr.LocalWrite|mr.RemoteWrite); err != nil {
 		return err
 	}
@@ -105,7 +117,7 @@ func (r *Receiver) open(ctx context.Context) (err error) {
 		return err
 	}
 	r.undo = append(r.undo, r.cq.Close)
-	if r.qp, err = pd.CreateQP(device.QPConfig{SendCQ: r.cq, ReceiveDepth: receiveDepth, AdoptMTU: c.MTU == 0}); err != nil {
+	if r.qp, err = pd.CreateQP(card.QPConfig{SendCQ: r.cq, ReceiveDepth: receiveDepth, AdoptMTU: c.MTU == 0}); err != nil {
 		return err
 	}
 	r.undo = append(r.undo, r.qp.Close)
@@ -163,7 +175,9 @@ func (r *Receiver) Run(ctx context.Context, control io.Writer, out io.WriterAt) 
 	request := r.newRequest(control)
 	cause := r.watch(ctx, request, w)
 
-	_ = r.closeRegion() // fails only on a closed device, which leaves the spool alone too
+	if err := r.closeRegion(); err != nil && !errors.Is(err, device.ErrClosed) {
+		cause = err // a daemon's device tells only now that the spool refused a packet
+	}
 	r.spool.flush()
 	close(r.spool.filled)
 	cause = r.drain(ctx, w, cause)

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/card"
+	"github.com/roced/roced/internal/client"
+	"github.com/roced/roced/internal/server"
+)
+
+// cardFlags are the flags of a command that uses a running daemon, or with --interface a NIC of its own.
+type cardFlags struct {
+	socketFlag
+	nicFlags
+}
+
+// openCard opens the device. The path MTU caps only a NIC of our own.
+func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU) (card.Device, error) {
+	if f.Interface != "" {
+		d, err := f.open(mtu, newLogger(zap.WarnLevel))
+		if err != nil {
+			return nil, err
+		}
+		return card.Embed(d), nil
+	}
+	if f.Backend != "auto" || f.Offload != "auto" || !f.ECN || f.QPRate != 0 || f.CPU != nil || f.BusyPoll {
+		return nil, errors.New("the NIC flags need --interface: a running daemon has its own settings")
+	}
+	path, err := f.find(server.RunDirectory)
+	if err != nil {
+		return nil, fmt.Errorf("%w; or give --interface to run without a daemon", err)
+	}
+	d, err := client.Dial(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
