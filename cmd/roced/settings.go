@@ -54,7 +54,7 @@ func loadSettings(path string, commandLine *kong.Context) (*settings, error) {
 	s := new(settings)
 	origins, err := config.Load(s, path, commandLine)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%w (the packages have one to copy, /etc/roced/example.toml)", err)
+		err = fmt.Errorf("%w (the packages have one to copy, /usr/share/roced/example.toml)", err)
 	} else if err == nil {
 		s.origins, err = origins, origins.Locate(s.check())
 	}

@@ -3,18 +3,19 @@ package metrics
 import (
 	"net"
 	"net/http"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
-	"golang.org/x/net/netutil"
 )
 
 // Bounds on scrapers.
 const (
-	// MaxConnections is how many are served at once. Others wait in the kernel's queue.
+	// MaxConnections is how many are held. One more closes the oldest, so that idle ones block nobody.
 	MaxConnections = 64
 	// Timeout is how long one has to send its request, and to take the reply.
 	Timeout = 2 * time.Second
@@ -24,6 +25,9 @@ const (
 type Endpoint struct {
 	server   *http.Server
 	listener net.Listener
+
+	mutex sync.Mutex
+	open  []net.Conn // oldest first
 }
 
 // Listen serves the source, and the process's own figures, on a TCP address.
@@ -36,11 +40,26 @@ func Listen(address string, source Source, log *zap.Logger) (*Endpoint, error) {
 	registry.MustRegister(source, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	e := &Endpoint{listener: netutil.LimitListener(listener, MaxConnections), server: &http.Server{
+	e := &Endpoint{listener: listener, server: &http.Server{
 		Handler: routes, ReadTimeout: Timeout, WriteTimeout: Timeout, MaxHeaderBytes: 16 << 10, ErrorLog: zap.NewStdLog(log),
 	}}
+	e.server.ConnState = e.track
 	go func() { _ = e.server.Serve(e.listener) }() // it ends only with Close
 	return e, nil
+}
+
+func (e *Endpoint) track(conn net.Conn, state http.ConnState) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	switch state {
+	case http.StateNew:
+		if e.open = append(e.open, conn); len(e.open) > MaxConnections {
+			e.open[0].Close()
+			e.open = slices.Delete(e.open, 0, 1)
+		}
+	case http.StateClosed:
+		e.open = slices.DeleteFunc(e.open, func(other net.Conn) bool { return other == conn })
+	}
 }
 
 // Close frees the address at once. A nil Endpoint is closed already.
