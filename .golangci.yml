@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, isal]
+  build-tags: [interop, isal, soak]
   allow-serial-runners: true
 linters:
   default: standard

@@ -1,6 +1,8 @@
 GO ?= go
+PREFIX ?= /usr/local
+SOAK ?= 30m
 
-.PHONY: build demo test test-arm64 interop lint bench bench-plot clean
+.PHONY: build demo test test-arm64 interop lint bench bench-plot install uninstall package soak clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/roced ./cmd/roced
@@ -23,7 +25,7 @@ interop:
 	$(GO) test -tags interop -count=1 -timeout 15m ./test/interop/...
 
 lint:
-	$(GO) vet -tags interop ./...
+	$(GO) vet -tags interop,soak ./...
 	golangci-lint run
 	git grep -lE '^#!.*(ba)?sh$$' -- ':!*.go' ':!*.md' | xargs shellcheck
 
@@ -35,5 +37,20 @@ bench: build
 bench-plot: build
 	$(GO) run ./bench/rig --rounds 3 --plot docs/rate.svg
 
+# Builds nothing, so that it runs as root with no Go on the PATH.
+install:
+	deploy/install "$(DESTDIR)" "$(PREFIX)"
+
+uninstall:
+	deploy/install --remove "$(DESTDIR)" "$(PREFIX)"
+
+# Writes a .deb, an .rpm and a tarball for amd64 and for arm64 to dist/. VERSION replaces what git describes.
+package: build
+	GO="$(GO)" deploy/package dist $(VERSION)
+
+# Needs root.
+soak:
+	$(GO) test -tags soak -count=1 -timeout 0 -v ./test/soak -length $(SOAK)
+
 clean:
-	rm -rf bin build lib
+	rm -rf bin build dist lib

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/willabides/kongplete"
 )
 
 // commandLine has a field for each subcommand, whose type has Run(ctx context.Context) error. The context
@@ -31,18 +32,22 @@ type commandLine struct {
 	Config   configCommand   `cmd:"" help:"Work with the configuration file of the daemon."`
 
 	MemoryDaemon memoryDaemonCommand `cmd:"" hidden:""`
+	Manual       manualCommand       `cmd:"" hidden:""`
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	command := kong.Parse(&commandLine{},
+	parser := kong.Must(&commandLine{},
 		kong.Name("roced"),
 		kong.Description("A RoCEv2 network card in software."),
 		kong.Vars{"version": "roced " + version()},
 		kong.BindTo(ctx, (*context.Context)(nil)),
 	)
+	kongplete.Complete(parser) // exits if a shell is asking
+	command, err := parser.Parse(os.Args[1:])
+	parser.FatalIfErrorf(err)
 	command.FatalIfErrorf(command.Run())
 }
 
