@@ -139,13 +139,7 @@ func (e *endpoint) take() (taken protocol.CMEvent, _ cm.Endpoint, err error) {
 	if err := e.call(protocol.CallCMTake, e.queue, &taken); err != nil {
 		return taken, nil, err
 	}
-	if taken.Number == 0 {
-		return taken, nil, nil
-	}
-	if !taken.Settled {
-		signal(e.news)
-	}
-	if cm.EventKind(taken.Kind) != cm.Requested {
+	if taken.Number == 0 || cm.EventKind(taken.Kind) != cm.Requested {
 		return taken, nil, nil
 	}
 	id := protocol.CMNumber{Number: taken.Number}

@@ -127,14 +127,20 @@ func (ch *Channel) take(now clock.Instant) *Event {
 	return nil
 }
 
-// Settle reports whether the channel has signalled and is now empty. Then the next event signals again.
+// Settle uses up the channel's signal, and reports whether there was one. If events remain it signals anew,
+// which wakes another of several waiters.
 func (ch *Channel) Settle() (settled bool) {
 	_ = ch.client.m.do(func(clock.Instant) error {
-		if settled = ch.signalled && ch.events.Len() == 0; settled {
-			ch.signalled = false
-		}
+		settled = ch.settle()
 		return nil
 	})
+	return settled
+}
+
+func (ch *Channel) settle() (settled bool) {
+	if settled, ch.signalled = ch.signalled, ch.events.Len() > 0; ch.signalled {
+		ch.signal()
+	}
 	return settled
 }
 

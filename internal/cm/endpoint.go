@@ -105,9 +105,7 @@ func (e *endpoint) take() (event *Event, request Endpoint, err error) {
 			r.ID, request = event.ID, r
 			r.moveTo(r.events)
 		}
-		if e.events.signalled = e.events.events.Len() > 0; e.events.signalled {
-			e.wake()
-		}
+		e.events.settle()
 		return nil
 	})
 	return event, request, err

@@ -197,7 +197,7 @@ func TestAListenerTakesItsRequestsAlong(t *testing.T) {
 	channel := w.b.client.NewChannel(func() { signals++ })
 	check(t, listener.Migrate(channel))
 	w.b.expect()
-	if e := must(channel.Take()); e.Listener != listener || e.Params.QPN != 0 || signals != 1 || channel.Settle() {
+	if e := must(channel.Take()); e.Listener != listener || e.Params.QPN != 0 || signals != 1 || !channel.Settle() || signals != 2 {
 		t.Fatalf("%+v after %d signals", e, signals)
 	}
 	check(t, listener.Close())

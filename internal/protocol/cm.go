@@ -9,8 +9,7 @@ import (
 )
 
 // The connection manager's calls, each with its request and its reply. A queue holds the events of some IDs.
-// When it stops being empty it sends its number, as a uint32, on its channel. It sends no more until a
-// reply has said Settled.
+// While it has any, one message with its CMNumber stands on its channel.
 const (
 	CallCMOpenQueue  Call = 0x100 + iota // CMNumber of a channel; CMNumber
 	CallCMCloseQueue                     // CMNumber; nothing. Its IDs go too
@@ -36,7 +35,8 @@ const (
 // CMNumber names one of the caller's IDs, queues or channels.
 type CMNumber struct{ Number uint32 }
 
-// CMSettled says that a queue has become empty, so that its message on the channel no longer holds.
+// CMSettled says that a queue's message is used up, and is to be read off the channel. If events remain,
+// another follows it.
 type CMSettled struct {
 	Settled bool
 	_       [3]uint8

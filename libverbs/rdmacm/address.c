@@ -1,0 +1,170 @@
+/* Binding and resolving, and the addresses that an ID shows. */
+#include <endian.h>
+
+#include "objects.h"
+
+enum { DEFAULT_PKEY = 0xffff, HOP_LIMIT = 64, SELECT_EXACTLY = 2 };
+
+static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
+
+static bool is_ipv4(const uint8_t *gid)
+{
+	return !memcmp(gid, ipv4_prefix, sizeof(ipv4_prefix));
+}
+
+static bool is_unspecified(const uint8_t *gid)
+{
+	return is_ipv4(gid) ? !memcmp(gid + 12, &in6addr_any, 4) : !memcmp(gid, &in6addr_any, 16);
+}
+
+int port_from(const struct sockaddr *address, struct roced_cm_port *port)
+{
+	const struct sockaddr_in *ipv4 = (const void *)address;
+	const struct sockaddr_in6 *ipv6 = (const void *)address;
+
+	*port = (struct roced_cm_port){ 0 };
+	switch (address ? address->sa_family : AF_UNSPEC) {
+	case AF_INET:
+		memcpy(port->address, ipv4_prefix, sizeof(ipv4_prefix));
+		memcpy(port->address + sizeof(ipv4_prefix), &ipv4->sin_addr, sizeof(ipv4->sin_addr));
+		port->port = be16toh(ipv4->sin_port);
+		return 0;
+	case AF_INET6:
+		memcpy(port->address, &ipv6->sin6_addr, sizeof(port->address));
+		port->port = be16toh(ipv6->sin6_port);
+		return 0;
+	case AF_IB:
+		return EOPNOTSUPP;
+	default:
+		return EINVAL;
+	}
+}
+
+static void port_to(const struct roced_cm_port *port, struct sockaddr_storage *address)
+{
+	struct sockaddr_in ipv4 = { .sin_family = AF_INET, .sin_port = htobe16(port->port) };
+	struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6, .sin6_port = htobe16(port->port) };
+
+	memcpy(&ipv4.sin_addr, port->address + sizeof(ipv4_prefix), sizeof(ipv4.sin_addr));
+	memcpy(&ipv6.sin6_addr, port->address, sizeof(ipv6.sin6_addr));
+	memset(address, 0, sizeof(*address));
+	if (is_ipv4(port->address))
+		memcpy(address, &ipv4, sizeof(ipv4));
+	else
+		memcpy(address, &ipv6, sizeof(ipv6));
+}
+
+/* As on Linux, an ID has no device while it is bound to every address. */
+void adopt_description(struct id *id, const struct roced_cm_description *description)
+{
+	struct rdma_cm_id *public = &id->public;
+	struct rdma_addr *ends = &public->route.addr;
+
+	port_to(&description->local, &ends->src_storage);
+	if (is_unspecified(description->local.address))
+		return;
+	public->verbs = id->device->context;
+	public->port_num = PORT;
+	if (!public->pd)
+		public->pd = id->device->pd;
+	memcpy(&ends->addr.ibaddr.sgid, description->local.address, sizeof(union ibv_gid));
+	ends->addr.ibaddr.pkey = htobe16(DEFAULT_PKEY);
+	if (is_unspecified(description->remote.address))
+		return;
+	port_to(&description->remote, &ends->dst_storage);
+	memcpy(&ends->addr.ibaddr.dgid, description->remote.address, sizeof(union ibv_gid));
+}
+
+void adopt_path(struct id *id, const struct roced_attributes *attributes)
+{
+	struct rdma_route *route = &id->public.route;
+
+	id->path = (struct ibv_sa_path_rec){
+		.dgid = route->addr.addr.ibaddr.dgid, .sgid = route->addr.addr.ibaddr.sgid,
+		.flow_label = htobe32(attributes->address.flow_label), .traffic_class = attributes->address.traffic_class,
+		.hop_limit = HOP_LIMIT, .reversible = 1, .numb_path = 1, .pkey = htobe16(DEFAULT_PKEY),
+		.mtu_selector = SELECT_EXACTLY, .mtu = mtu_code(attributes->mtu),
+	};
+	route->path_rec = &id->path;
+	route->num_paths = 1;
+}
+
+int describe_address(struct id *id, const struct roced_address *address, struct ibv_ah_attr *attr)
+{
+	struct roced_port port;
+
+	if (roced_call(id->device->context, ROCED_CALL_PORT, NULL, 0, &port, sizeof(port), NULL))
+		return errno;
+	*attr = (struct ibv_ah_attr){
+		.grh = { .flow_label = address->flow_label, .hop_limit = HOP_LIMIT, .traffic_class = address->traffic_class },
+		.is_global = 1,
+		.port_num = PORT,
+	};
+	memcpy(&attr->grh.dgid, address->destination, sizeof(attr->grh.dgid));
+	for (; attr->grh.sgid_index < ROCED_MAX_GIDS; attr->grh.sgid_index++)
+		if (!memcmp(port.gids[attr->grh.sgid_index], address->source, sizeof(address->source)))
+			return 0;
+	return EADDRNOTAVAIL;
+}
+
+static int refresh(struct id *id)
+{
+	struct roced_cm_description description;
+	int error = id_describe(id, &description);
+
+	if (!error) {
+		lock();
+		adopt_description(id, &description);
+		unlock();
+	}
+	return error;
+}
+
+int rdma_bind_addr(struct rdma_cm_id *public, struct sockaddr *address)
+{
+	struct id *id = id_of(public);
+	struct roced_cm_addresses request = { .number = id->name.number };
+
+	return result(port_from(address, &request.source) ?: TELL(id->device, ROCED_CALL_CM_BIND, &request) ?: refresh(id));
+}
+
+int rdma_listen(struct rdma_cm_id *public, int backlog)
+{
+	struct id *id = id_of(public);
+	struct roced_cm_listen request = { id->name.number, backlog };
+
+	return result(TELL(id->device, ROCED_CALL_CM_LISTEN, &request) ?: refresh(id));
+}
+
+/* The wait for the neighbour is the daemon's to bound. */
+int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *source, struct sockaddr *destination, UNUSED int timeout)
+{
+	struct id *id = id_of(public);
+	struct roced_cm_addresses request = { .number = id->name.number };
+	int error = port_from(destination, &request.destination);
+
+	if (!error && source && source->sa_family != AF_UNSPEC)
+		error = port_from(source, &request.source);
+	if (error)
+		return result(error);
+	port_to(&request.destination, &public->route.addr.dst_storage);
+	return result(call_and_await(id, ROCED_CALL_CM_RESOLVE, &request, sizeof(request)));
+}
+
+int rdma_resolve_route(struct rdma_cm_id *public, UNUSED int timeout)
+{
+	struct id *id = id_of(public);
+
+	return result(call_and_await(id, ROCED_CALL_CM_ROUTE, &id->name, sizeof(id->name)));
+}
+
+/* The port lies at the same place in both families. */
+__be16 rdma_get_src_port(struct rdma_cm_id *id)
+{
+	return id->route.addr.src_sin.sin_port;
+}
+
+__be16 rdma_get_dst_port(struct rdma_cm_id *id)
+{
+	return id->route.addr.dst_sin.sin_port;
+}
