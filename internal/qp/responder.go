@@ -161,7 +161,7 @@ func (q *QP) takeDatagram(p *bth.Packet, ipHeader []byte) {
 	q.Stats.ReceivedBytes += uint64(len(p.Payload))
 	c := queue.Completion{
 		Kind: queue.KindReceive, Flags: queue.WithGRH, Length: uint32(GRHSize + len(p.Payload)),
-		SourceQPN: uint32(deth.SourceQP),
+		SourceQPN: uint32(deth.SourceQP), OverIPv6: len(ipHeader) == GRHSize,
 	}
 	q.deliver(&c, p)
 }

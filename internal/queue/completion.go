@@ -37,7 +37,7 @@ type Completion struct {
 	Status    Status
 	Kind      Kind
 	Flags     CompletionFlags
-	_         uint8
+	OverIPv6  bool // UD only
 	Length    uint32
 	Immediate uint32
 	QPN       uint32

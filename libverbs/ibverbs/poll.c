@@ -14,6 +14,14 @@ static bool lock_ring(struct cq *cq)
 	return cq->ring.control;
 }
 
+/* A ConnectX gives a datagram's packet type as its service level, and UCX drops one that comes without. */
+static uint8_t packet_type(const struct completion_entry *entry)
+{
+	enum { OVER_IPV6 = 1, OVER_IPV4 = 2, OVER_UDP = 8 };
+
+	return entry->flags & IBV_WC_GRH ? OVER_UDP | (entry->over_ipv6 ? OVER_IPV6 : OVER_IPV4) : 0;
+}
+
 static int take(struct ring *ring, int most, struct ibv_wc *wc)
 {
 	uint32_t first = atomic_load_explicit(&ring->control->consumed, memory_order_relaxed);
@@ -26,7 +34,7 @@ static int take(struct ring *ring, int most, struct ibv_wc *wc)
 		wc[count] = (struct ibv_wc){
 			.wr_id = entry->id, .status = entry->status, .opcode = entry->kind, .byte_len = entry->length,
 			.imm_data = entry->flags & IBV_WC_WITH_IMM ? htobe32(entry->immediate) : entry->immediate,
-			.qp_num = entry->qpn, .src_qp = entry->source_qpn, .wc_flags = entry->flags,
+			.qp_num = entry->qpn, .src_qp = entry->source_qpn, .wc_flags = entry->flags, .sl = packet_type(entry),
 		};
 	}
 	if (count) {

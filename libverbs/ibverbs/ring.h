@@ -46,7 +46,7 @@ struct completion_entry {
 	uint8_t status;
 	uint8_t kind;
 	uint8_t flags;
-	uint8_t padding;
+	uint8_t over_ipv6;
 	uint32_t length;
 	uint32_t immediate;
 	uint32_t qpn;

@@ -191,7 +191,7 @@ func (p *pair) serve(op testbed.Operation, length int) {
 	case op == testbed.WriteImmediate:
 		want.Kind = queue.KindReceiveWriteImm
 	case p.transport == bth.UD:
-		want.Flags, want.SourceQPN = want.Flags|queue.WithGRH, p.rxe.QPN
+		want.Flags, want.SourceQPN, want.OverIPv6 = want.Flags|queue.WithGRH, p.rxe.QPN, p.ipv6
 	}
 	if takesReceive(op) {
 		equal(t, what+": the completion", p.nic.Complete(), want)

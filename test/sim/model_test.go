@@ -370,7 +370,7 @@ func (m *responderModel) place(r *request, d delivery) bool {
 	want := f.receiveCompletion(r)
 	if f.transport == bth.UD {
 		offset, want.Length = qp.GRHSize, want.Length+qp.GRHSize
-		want.Flags, want.SourceQPN = want.Flags|queue.WithGRH, uint32(f.qp.Number())
+		want.Flags, want.SourceQPN, want.OverIPv6 = want.Flags|queue.WithGRH, uint32(f.qp.Number()), f.to.addr.Is6()
 	}
 	if r.isWrite() {
 		copy(f.to.model[r.remote.at+offset:], payload)

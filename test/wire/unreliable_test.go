@@ -56,7 +56,7 @@ func TestASendErrorLeavesUCReceivingUntilItIsResumed(t *testing.T) {
 }
 
 func TestADatagramLandsAfterItsNetworkHeader(t *testing.T) {
-	for _, family := range []func(*setup){overUD, overIPv6} {
+	for i, family := range []func(*setup){overUD, overIPv6} {
 		p := newPeer(t, overUD, family)
 		k := datagram(noise(1, 99))
 		k.op, k.imm, k.id, k.psn = ud|sendOnlyImm, 7, 1, 0x4242
@@ -64,6 +64,7 @@ func TestADatagramLandsAfterItsNetworkHeader(t *testing.T) {
 		p.expect(p.send(k))
 		equal(t, "the completion", p.expectCompletions(queue.Success)[0], queue.Completion{
 			Kind: queue.KindReceive, Flags: queue.WithGRH | queue.WithImmediate, Length: qp.GRHSize + 99, Immediate: 7, QPN: deviceQPN, SourceQPN: peerQPN,
+			OverIPv6: i == 1,
 		})
 		header := p.address(k).network(len(k.transport()) + 4)
 		header = header[:len(header)-8]
