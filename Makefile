@@ -19,10 +19,11 @@ test-arm64:
 	GOARCH=arm64 $(GO) build ./...
 	GOARCH=arm64 $(GO) test -exec qemu-aarch64 ./internal/icrc
 
-# Against Soft-RoCE's own code. Needs root; installs the Debian packages that it lacks.
+# Against Soft-RoCE's own code, and under Debian's verbs programs. Needs root; installs the Debian packages that it lacks.
 interop:
 	test/rxepeer/build >/dev/null
 	$(GO) test -tags interop -count=1 -timeout 15m ./test/interop/...
+	$(GO) test -tags interop -count=1 -timeout 10m ./test/verbs
 
 lint:
 	$(GO) vet -tags interop,soak ./...

@@ -38,14 +38,11 @@ func (r *rig) withDaemon(s setting, f func(d daemon, far *netlab.Host) (float64,
 	}
 	defer os.RemoveAll(directory)
 	return onVeth(s.mtu, func(hosts [2]*netlab.Host) (_ float64, err error) {
-		d := daemon{socket: filepath.Join(directory, "socket")}
-		if d.process, err = start(hosts[0], r.Roced, append([]string{"serve", "--socket", d.socket}, s.flags(0)...)...); err != nil {
+		d, err := r.startDaemon(hosts[0], filepath.Join(directory, "socket"), s.flags(0))
+		if err != nil {
 			return 0, err
 		}
 		defer d.end()
-		if err := await("the daemon", func() bool { _, err := d.status(); return err == nil }); err != nil {
-			return 0, err
-		}
 		return f(d, hosts[1])
 	})
 }

@@ -53,19 +53,8 @@ type perftestReport struct {
 func (r *rig) perftest(s setting, arguments ...string) (report perftestReport, err error) {
 	command := func(side int) []string { return slices.Concat([]string{"perftest"}, arguments, s.flags(side)) }
 	_, err = onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
-		server, err := start(hosts[1], r.Roced, command(1)...)
+		out, err := r.serverAndClient(hosts, command(1), append(command(0), "--json", addresses[1].String()))
 		if err != nil {
-			return 0, err
-		}
-		defer server.end()
-		if err := server.awaitPort("tcp", perftestPort); err != nil {
-			return 0, err
-		}
-		out, err := run(hosts[0], r.Roced, append(command(0), "--json", addresses[1].String())...)
-		if err != nil {
-			return 0, err
-		}
-		if _, err := server.wait(); err != nil {
 			return 0, err
 		}
 		return 0, json.Unmarshal(out, &report)

@@ -10,7 +10,7 @@ import (
 var mtus = []bth.MTU{1024, 4096}
 
 func (r *rig) rows() []row {
-	return slices.Concat(r.linkRows(), r.operationRows(), r.strainRows(), r.engineRows())
+	return slices.Concat(r.linkRows(), r.operationRows(), r.verbsRows(), r.strainRows(), r.engineRows())
 }
 
 func (r *rig) writes(s setting) measure { return r.bandwidth("write_bw", s, messageSize) }

@@ -29,7 +29,7 @@ var buildRoced = sync.OnceValues(func() (string, error) {
 	if binaryDirectory == "" {
 		return "", errors.New("call testbed.Main from TestMain")
 	}
-	path := filepath.Join(binaryDirectory, "roced")
+	path := filepath.Join(binaryDirectory, "bin", "roced")
 	build := exec.Command("go", "build", "-o", path, "./cmd/roced")
 	build.Dir = testenv.ModuleRoot()
 	if output, err := build.CombinedOutput(); err != nil {

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/roced/roced/internal/netlab"
+)
+
+// verbsRows compare Debian's ib_write_bw under roced run with roced perftest on the same daemons. The first
+// has its buffers in its own memory, and the second in memory that the daemon maps.
+func (r *rig) verbsRows() (rows []row) {
+	for _, c := range []struct {
+		setting setting
+		atLeast float64
+	}{{xdp(4096), 0.7}, {trains(4096), 0}, {setting{backend: "memory", mtu: 4096}, 0}} {
+		size, seconds := strconv.Itoa(messageSize), strconv.Itoa(max(2, r.Seconds))
+		rows = append(rows, row{
+			work: r.throughDaemons("`ib_write_bw`", c.setting, `(?m)^ \d+ +\d+ +[0-9.]+ +([0-9.]+)`,
+				"ib_write_bw", "-F", "--report_gbits", "-s", size, "-D", seconds),
+			baseline: r.throughDaemons("`write_bw`", c.setting, `"average_gbps":([0-9.]+)`,
+				r.Roced, "perftest", "write_bw", "--json", "-s", size, "-D", seconds),
+			atLeast: c.atLeast,
+		})
+	}
+	return rows
+}
+
+// throughDaemons runs both ends of a program under roced run, and finds the rate in the client's output.
+func (r *rig) throughDaemons(name string, s setting, pattern string, command ...string) measure {
+	return measure{fmt.Sprintf("%s through the daemon, %v", name, s), gigabits, func() (float64, error) {
+		directory, err := os.MkdirTemp("", "rig")
+		if err != nil {
+			return 0, err
+		}
+		defer os.RemoveAll(directory)
+		return onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
+			var commands [2][]string
+			for side, host := range hosts {
+				if s.backend == "memory" {
+					hosts[side], commands[side] = hosts[1], slices.Concat([]string{"run", "--memory", "--"}, command)
+					continue
+				}
+				d, err := r.startDaemon(host, filepath.Join(directory, strconv.Itoa(side)), s.flags(side))
+				if err != nil {
+					return 0, err
+				}
+				defer d.end()
+				commands[side] = slices.Concat([]string{"run", "--socket", d.socket, "--"}, command)
+			}
+			out, err := r.serverAndClient(hosts, commands[1], append(commands[0], addresses[1].String()))
+			if err != nil {
+				return 0, err
+			}
+			found := regexp.MustCompile(pattern).FindSubmatch(out)
+			if found == nil {
+				return 0, fmt.Errorf("no rate in %q", out)
+			}
+			return strconv.ParseFloat(string(found[1]), 64)
+		})
+	}}
+}
+
+func (r *rig) startDaemon(host *netlab.Host, socket string, flags []string) (d daemon, err error) {
+	d.socket = socket
+	if d.process, err = start(host, r.Roced, append([]string{"serve", "--socket", socket}, flags...)...); err != nil {
+		return d, err
+	}
+	if err = await("the daemon", func() bool { _, err := d.status(); return err == nil }); err != nil {
+		d.end()
+	}
+	return d, err
+}
+
+// serverAndClient runs roced twice, and returns the client's output.
+func (r *rig) serverAndClient(hosts [2]*netlab.Host, serverArguments, clientArguments []string) ([]byte, error) {
+	server, err := start(hosts[1], r.Roced, serverArguments...)
+	if err != nil {
+		return nil, err
+	}
+	defer server.end()
+	if err := server.awaitPort("tcp", perftestPort); err != nil {
+		return nil, err
+	}
+	out, err := run(hosts[0], r.Roced, clientArguments...)
+	if err == nil {
+		_, err = server.wait()
+	}
+	return out, err
+}

@@ -1,0 +1,67 @@
+//go:build interop
+
+package verbs
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/roced/roced/internal/testenv"
+	"github.com/roced/roced/test/testbed"
+)
+
+// unpack takes the tests from their package, since slim images leave out /usr/share/doc.
+const unpack = `
+	cd "$1"
+	if [ -e /usr/share/doc/rdma-core/tests/run_tests.py ]; then
+		cp -r /usr/share/doc/rdma-core/tests .
+	else
+		apt-get download -qq "python3-pyverbs=$(dpkg-query -W -f '${Version}' python3-pyverbs)"
+		dpkg-deb -x python3-pyverbs*.deb package
+		mv package/usr/share/doc/rdma-core/tests .
+	fi
+	find tests -name '*.gz' -exec gunzip {} +
+	cp "$2" .`
+
+// TestPythonSuite holds each of rdma-core's vendor-neutral tests to its line in testdata/pyverbs.txt, since a
+// skip looks like success. It runs them on the sanitized libraries.
+func TestPythonSuite(t *testing.T) {
+	if exec.Command("/usr/bin/python3", "-c", "import pyverbs").Run() != nil {
+		testenv.Lacks(t, "python3-pyverbs")
+	}
+	r := newHost(t).MemoryRunner()
+	script, err := filepath.Abs("testdata/outcomes.py")
+	must(t, err)
+	if output, err := exec.Command("sh", "-ec", unpack, "sh", r.Directory, script).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	runtime, err := exec.Command("cc", "-print-file-name=libasan.so").Output()
+	must(t, err)
+	r.Env = []string{"ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1"}
+	suite := r.Start("sh", "-c", `LD_LIBRARY_PATH=$1 LD_PRELOAD=$2:$LD_PRELOAD exec /usr/bin/python3 outcomes.py --dev roced0`,
+		"sh", testbed.SanitizedLibraries(t), strings.TrimSpace(string(runtime)))
+	suite.Deadline = 5 * time.Minute
+	suite.Succeed()
+
+	got, want := outcomes(t, filepath.Join(r.Directory, "outcomes.txt")), outcomes(t, "testdata/pyverbs.txt")
+	for _, line := range got {
+		if !slices.Contains(want, line) {
+			t.Errorf("unexpected: %s", line)
+		}
+	}
+	if len(got) != len(want) {
+		t.Errorf("%d tests ran, and %d are listed", len(got), len(want))
+	}
+}
+
+func outcomes(t *testing.T, path string) []string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	must(t, err)
+	return strings.Split(strings.TrimSpace(string(text)), "\n")
+}
