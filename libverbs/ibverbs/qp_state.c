@@ -1,4 +1,6 @@
 /* Changing and reading a queue pair's attributes. The daemon knows the transitions. */
+#include <sys/param.h>
+
 #include "objects.h"
 
 #define PSN_MASK 0xffffff
@@ -51,7 +53,8 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 		.retry = attr->retry_cnt,
 		.rnr_retry = attr->rnr_retry,
 		.rnr_timer = attr->min_rnr_timer,
-		.read_depth = attr->max_rd_atomic,
+		/* perftest passes what the peer can serve, and asking for less than that is safe. */
+		.read_depth = MIN(attr->max_rd_atomic, ROCED_MAX_READ_DEPTH),
 		.serve_depth = attr->max_dest_rd_atomic,
 	} };
 	int error = check(qp, attr, mask);

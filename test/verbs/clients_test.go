@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,13 +25,25 @@ func held(t *testing.T, d *testbed.Daemon) string {
 	return fmt.Sprint(len(s.QPs), " queue pairs, ", s.Regions, " regions, ", strings.Count(string(maps), "memfd:"), " mappings, ", len(descriptors), " descriptors")
 }
 
+// stop returns once every thread of the process has stopped.
+func stop(p *testbed.Process) {
+	p.Signal(syscall.SIGSTOP)
+	p.Await("its threads to stop", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.PID()))
+		return !slices.ContainsFunc(threads, func(path string) bool {
+			stat, _ := os.ReadFile(path)
+			return !strings.Contains(string(stat), ") T ")
+		})
+	})
+}
+
 // stream starts a transfer that lasts until one of its ends is stopped.
-func stream(t *testing.T, d *testbed.Daemon, program string) (server, client *testbed.Process) {
+func stream(t *testing.T, d *testbed.Daemon) (server, client *testbed.Process) {
 	t.Helper()
 	r, flags := d.Runner(), []string{"-F", "-p", "18000", "-s", "4096", "-n", "100000000", "--noPeak"}
-	server = r.Start(program, flags...)
+	server = r.Start("ib_write_bw", flags...)
 	server.AwaitListener(18000)
-	client = r.Start(program, append(flags, "localhost")...)
+	client = r.Start("ib_write_bw", append(flags, "localhost")...)
 	client.Await("traffic", func() bool { return d.Status().Counters.RxPackets > 1000 })
 	return server, client
 }
@@ -38,7 +51,7 @@ func stream(t *testing.T, d *testbed.Daemon, program string) (server, client *te
 func TestAKilledClientFreesEverythingAndFailsItsPeer(t *testing.T) {
 	d := newHost(t).StartDaemon()
 	before := held(t, d)
-	server, client := stream(t, d, "ib_write_bw")
+	server, client := stream(t, d)
 	if during := held(t, d); during == before {
 		t.Fatalf("the clients hold nothing: %s", during)
 	}
@@ -49,18 +62,18 @@ func TestAKilledClientFreesEverythingAndFailsItsPeer(t *testing.T) {
 
 func TestAStoppedClientStallsNobody(t *testing.T) {
 	d := newHost(t).StartDaemon()
-	server, client := stream(t, d, "ib_write_bw")
-	server.Signal(syscall.SIGSTOP)
+	server, client := stream(t, d)
+	stop(server)
 	placed := d.Status().Counters.RxWriteRequests
 	client.Await("WRITEs into the stopped program", func() bool { return d.Status().Counters.RxWriteRequests > placed+1000 })
-	client.Signal(syscall.SIGSTOP)
+	stop(client)
 	start := withGID(d.Runner().Start, 0)
 	play(t, "ibv_rc_pingpong -c -e", start, start, "localhost")
 }
 
 func TestAKilledDaemonIsFatalToItsClients(t *testing.T) {
 	d := newHost(t).StartDaemon()
-	_, spinning := stream(t, d, "ib_write_bw")
+	_, spinning := stream(t, d)
 	waiting := d.Runner().Start(scenarios(t), "outliving")
 	waiting.AwaitOutput("connected")
 	d.Kill()
@@ -98,7 +111,7 @@ func TestOnlyPrivilegedUsersSeeOrTouchOthersTraffic(t *testing.T) {
 	if status := member.Run(roced, "status", "--json"); strings.Contains(status, `"qpn"`) || !strings.Contains(status, "counters") {
 		t.Errorf("a member of the group sees %s", status)
 	}
-	fails(t, member.Start(roced, "fault", "add", "drop"), 1, "may not")
+	fails(t, member.Start(roced, "fault", "add", "drop", "--direction", "in"), 1, "may not")
 	fails(t, member.Start(roced, "capture", "-w", "packets"), 1, "may not")
 	contains(t, member.Run(scenarios(t), "any_memory"), "passed")
 }

@@ -83,7 +83,7 @@ func systemCalls(t *testing.T, environment ...string) map[string]int {
 	must(t, err)
 	p := h.StartCommand(cmd)
 	p.AwaitOutput("connected")
-	d.Signal(syscall.SIGSTOP)
+	stop(d.Process)
 	_, _ = io.WriteString(input, "\n")
 	p.AwaitOutput("posted")
 	d.Signal(syscall.SIGCONT)
@@ -110,6 +110,7 @@ func TestPostingAndPollingMakeNoSystemCall(t *testing.T) {
 	wakeUps, checksOnTheDaemon := counts["sendto"], counts["poll"]
 	delete(counts, "sendto")
 	delete(counts, "poll")
+	delete(counts, "mmap") // the sanitizer's
 	if fmt.Sprint(counts) != "map[marks:4]" || wakeUps > 1 || checksOnTheDaemon > 10 {
 		t.Errorf("%d wake-ups, %d checks on the daemon, and %v", wakeUps, checksOnTheDaemon, counts)
 	}

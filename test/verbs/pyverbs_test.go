@@ -3,6 +3,7 @@
 package verbs
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,8 @@ import (
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
+
+var update = flag.Bool("update", false, "write the Python suite's outcomes to testdata/pyverbs.txt")
 
 // unpack takes the tests from their package, since slim images leave out /usr/share/doc.
 const unpack = `
@@ -48,9 +51,13 @@ func TestPythonSuite(t *testing.T) {
 	suite.Deadline = 5 * time.Minute
 	suite.Succeed()
 
-	got, want := outcomes(t, filepath.Join(r.Directory, "outcomes.txt")), outcomes(t, "testdata/pyverbs.txt")
+	got := outcomes(t, filepath.Join(r.Directory, "outcomes.txt"))
+	if *update {
+		must(t, os.WriteFile("testdata/pyverbs.txt", []byte(strings.Join(got, "\n")+"\n"), 0o644))
+	}
+	want := outcomes(t, "testdata/pyverbs.txt")
 	for _, line := range got {
-		if !slices.Contains(want, line) {
+		if !slices.Contains(want, line) || strings.HasPrefix(line, "FAIL") {
 			t.Errorf("unexpected: %s", line)
 		}
 	}
