@@ -6,7 +6,7 @@ import unittest.mock
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.args_parser import parser
+from args_parser import parser
 
 VENDORS = ("test_mlx5", "test_efa", "test_cuda")
 
