@@ -36,7 +36,7 @@ func (c *captureCommand) Run(ctx context.Context) error {
 	if err := c.call(ctx, server.StatusCall, nil, &status); err != nil {
 		return err
 	}
-	path, err := c.find(server.RunDirectory)
+	path, err := c.find()
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/client"
-	"github.com/roced/roced/internal/server"
 )
 
 // cardFlags are the flags of a command that uses a running daemon, or with --interface a NIC of its own.
@@ -31,7 +30,7 @@ func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU) (card.Device, err
 	if f.Backend != "auto" || f.Offload != "auto" || !f.ECN || f.QPRate != 0 || f.CPU != nil || f.BusyPoll {
 		return nil, errors.New("the NIC flags need --interface: a running daemon has its own settings")
 	}
-	path, err := f.find(server.RunDirectory)
+	path, err := f.find()
 	if err != nil {
 		return nil, fmt.Errorf("%w; or give --interface to run without a daemon", err)
 	}

@@ -87,7 +87,7 @@ func (c *runCommand) daemon() (string, error) {
 	case c.Memory && c.Socket != os.Getenv("ROCED_SOCKET"):
 		return "", errors.New("--memory and --socket name different daemons: give one")
 	case !c.Memory && (c.Socket != "" || len(server.Instances(server.RunDirectory)) > 0):
-		return (&socketFlag{c.Socket}).find(server.RunDirectory)
+		return (&socketFlag{c.Socket}).find()
 	}
 	shared, err := launch.FindShared()
 	if err != nil {

@@ -14,14 +14,15 @@ type socketFlag struct {
 
 // call makes one call to the daemon.
 func (f *socketFlag) call(ctx context.Context, name string, arguments, result any) error {
-	path, err := f.find(server.RunDirectory)
+	path, err := f.find()
 	if err != nil {
 		return err
 	}
 	return server.Call(ctx, path, name, arguments, result)
 }
 
-func (f *socketFlag) find(directory string) (string, error) {
+func (f *socketFlag) find() (string, error) {
+	const directory = server.RunDirectory
 	if f.Socket != "" {
 		return f.Socket, nil
 	}

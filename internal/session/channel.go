@@ -94,7 +94,7 @@ func (c *Channel) Send(message []byte) bool {
 	if len(c.backlog) == 0 {
 		err := net.ErrClosed
 		_ = c.raw.Control(func(fd uintptr) { err = unix.Send(int(fd), message, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
-		if err != unix.EAGAIN { //nolint:errorlint // a bare errno
+		if err != unix.EAGAIN {
 			return err == nil
 		}
 		go c.drain()

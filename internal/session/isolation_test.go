@@ -120,21 +120,21 @@ func TestWhatNeedsPrivilege(t *testing.T) {
 	d := must(device.OpenLocal(device.Config{RateLimit: 1e9}))
 	t.Cleanup(func() { check(d.Close()) })
 	v := New(d, nil)
-	try := func(u *user) (errNumber, errQKey error, rate float64) {
+	try := func(u *user) (rate float64, errNumber, errQKey error) {
 		_, errNumber = u.pd.CreateQP(card.QPConfig{SendCQ: u.cq, Number: 0x12})
 		attributes := device.Defaults()
 		attributes.QKey = 0x80010000
 		errQKey = must(u.pd.CreateQP(card.QPConfig{Transport: bth.UD, SendCQ: u.cq})).Connect(t.Context(), attributes)
 		check(u.a.SetRateLimit(2e9))
-		return errNumber, errQKey, must(u.a.Status()).Rate
+		return must(u.a.Status()).Rate, errNumber, errQKey
 	}
-	errNumber, errQKey, rate := try(newUser(t, v, stranger))
+	rate, errNumber, errQKey := try(newUser(t, v, stranger))
 	wantErrno(t, "a chosen QPN", errNumber, unix.EPERM)
 	wantErrno(t, "a controlled Q_Key", errQKey, unix.EPERM)
 	if rate != 1e9 {
 		t.Errorf("a stranger's rate is %g", rate)
 	}
-	if errNumber, errQKey, rate = try(newUser(t, v, owner)); errNumber != nil || errQKey != nil || rate != 2e9 {
+	if rate, errNumber, errQKey = try(newUser(t, v, owner)); errNumber != nil || errQKey != nil || rate != 2e9 {
 		t.Errorf("the owner gets %v, %v and a rate of %g", errNumber, errQKey, rate)
 	}
 }

@@ -73,7 +73,7 @@ func (h *Host) MemoryRunner() *Runner { return h.runner(Nobody, "--memory") }
 func (h *Host) runner(user uint32, flags ...string) *Runner {
 	h.t.Helper()
 	Libraries(h.t)
-	directory, err := os.MkdirTemp("", "roced-") //nolint:usetesting // a test's own has too long a name for a socket
+	directory, err := os.MkdirTemp("", "roced-") // a test's own has too long a name for a socket
 	must(h.t, err)
 	h.t.Cleanup(func() { os.RemoveAll(directory) })
 	must(h.t, os.Chmod(directory, 0o777))
