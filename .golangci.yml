@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, isal, soak]
+  build-tags: [interop, isal, soak, packaging, container]
   allow-serial-runners: true
 linters:
   default: standard

@@ -2,7 +2,7 @@ GO ?= go
 PREFIX ?= /usr/local
 SOAK ?= 30m
 
-.PHONY: build demo test test-arm64 interop lint bench bench-plot install uninstall package soak clean
+.PHONY: build demo test test-arm64 interop lint bench bench-plot install uninstall package test-package test-container soak clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/roced ./cmd/roced
@@ -26,7 +26,7 @@ interop:
 	$(GO) test -tags interop -count=1 -timeout 10m ./test/verbs
 
 lint:
-	$(GO) vet -tags interop,soak ./...
+	$(GO) vet -tags interop,soak,packaging,container ./...
 	golangci-lint run
 	git grep -lE '^#!.*(ba)?sh$$' -- ':!*.go' ':!*.md' | xargs shellcheck
 
@@ -48,6 +48,16 @@ uninstall:
 # Writes a .deb, an .rpm and a tarball for amd64 and for arm64 to dist/. VERSION replaces what git describes.
 package: build
 	GO="$(GO)" deploy/package dist $(VERSION)
+
+test-package: build
+	$(GO) test -tags packaging -count=1 ./test/deploy
+
+# Installs the .deb on a fresh Debian under systemd. Needs root, debootstrap and systemd-container.
+CONTAINER_ROOT ?= $(CURDIR)/build/debian
+test-container: build
+	test -d "$(CONTAINER_ROOT)" || debootstrap --variant=minbase \
+		--include=systemd,dbus,iproute2,procps,curl,perftest,ibverbs-utils bookworm "$(CONTAINER_ROOT)"
+	$(GO) test -tags packaging,container -count=1 -run UnderSystemd ./test/deploy -root "$(CONTAINER_ROOT)"
 
 # Needs root.
 soak:

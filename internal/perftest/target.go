@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"sync"
@@ -174,7 +175,7 @@ func (t *Target) leave(v *visit, err error) {
 	}
 	fields := []zap.Field{zap.Stringer("client", v.remote), zap.Stringer("version", v.peerVersion), zap.Int("qps", len(v.lanes))}
 	if b := v.result.Bandwidth; b != nil {
-		fields = append(fields, zap.Int("size", v.result.Size), zap.Uint64("iterations", v.result.Iterations), zap.Float64("gbit_per_second", b.AverageGbps))
+		fields = append(fields, zap.Int("size", v.result.Size), zap.Uint64("iterations", v.result.Iterations), zap.Float64("gbit_per_second", math.Round(b.AverageGbps*1e3)/1e3))
 	}
 	t.log.Info("perftest client served", fields...)
 }
