@@ -26,6 +26,7 @@ func (r *rig) linkRows() (rows []row) {
 	}
 	median, p99 := r.latency(xdp(1024))
 	return append(rows,
+		row{work: r.bandwidth("write_bw", trains(4096), 1<<20), baseline: barelink("udp", "rate", 4096)},
 		row{work: r.writes(trains(4096)), baseline: r.tcpStream(), atLeast: 1},
 		row{work: r.bandwidth("write_bw", xdp(1024), 64), baseline: barelink("xdp", "rate", 64), atLeast: 0.8},
 		row{work: median, baseline: barelink("xdp", "latency", 16), atMost: 2},
@@ -71,6 +72,10 @@ func (r *rig) strainRows() (rows []row) {
 func (r *rig) engineRows() []row {
 	alone := stream{setting: setting{backend: "memory", mtu: 4096}, busy: 1}
 	rows := []row{{work: r.stream("the engine alone, memory link, MTU 4096", alone), baseline: r.ringCopy(), atLeast: 0.5}}
+	for _, mtu := range mtus { // as on a NIC with zero-copy, which has no trains
+		singly := stream{setting: setting{backend: "memory", offload: "off", mtu: mtu}, busy: 1}
+		rows = append(rows, row{work: r.stream(fmt.Sprintf("the engine alone, single packets, MTU %d", mtu), singly)})
+	}
 	for _, size := range []int{64, 256, 1024, 4096} {
 		rows = append(rows,
 			row{work: againstISAL("ICRC", "update/isal", size), atMost: 1},

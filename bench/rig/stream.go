@@ -17,6 +17,7 @@ import (
 	"github.com/roced/roced/internal/link/fault"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/netlab"
+	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/route"
 )
@@ -54,7 +55,7 @@ func (r *rig) stream(name string, s stream) measure {
 		if s.backend == "memory" {
 			var links [2]link.Link
 			links[0], links[1] = link.NewMemoryPair(memoryRing)
-			return s.run(r.duration(), func(i int) (*device.Device, error) { return openInMemory(links[i], i) })
+			return s.run(r.duration(), func(i int) (*device.Device, error) { return openInMemory(links[i], i, nic.Offload(s.offload)) })
 		}
 		return onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
 			return s.run(r.duration(), func(i int) (*device.Device, error) { return openIn(hosts[i], s.backend, i) })
@@ -62,12 +63,12 @@ func (r *rig) stream(name string, s stream) measure {
 	}}
 }
 
-func openInMemory(l link.Link, side int) (*device.Device, error) {
+func openInMemory(l link.Link, side int, offload nic.Offload) (*device.Device, error) {
 	port := route.Port{
 		Name: wireName, MAC: route.StaticMAC(addresses[side]), MTU: linkMTU(bth.MaxMTU), Up: true,
 		Addresses: []netip.Prefix{netip.PrefixFrom(addresses[side], 24)},
 	}
-	return device.New(l, route.Static(port), device.Config{CPUs: cpus[side : side+1]})
+	return device.New(l, route.Static(port), device.Config{Offload: offload, CPUs: cpus[side : side+1]})
 }
 
 func openIn(host *netlab.Host, backend string, side int) (d *device.Device, err error) {
@@ -193,7 +194,7 @@ func idleQP() measure {
 		return float64(stats.HeapAlloc)
 	}
 	return measure{"memory for an idle QP", "bytes", func() (float64, error) {
-		d, err := openInMemory(link.NewMemoryLoop(memoryRing), 0)
+		d, err := openInMemory(link.NewMemoryLoop(memoryRing), 0, nic.OffloadAuto)
 		if err != nil {
 			return 0, err
 		}
