@@ -2,13 +2,20 @@ GO ?= go
 PREFIX ?= /usr/local
 SOAK ?= 30m
 
-.PHONY: build demo test test-arm64 interop lint bench bench-plot install uninstall package test-package test-container soak clean
+.PHONY: build daemon libraries demo test test-arm64 interop lint bench bench-plot install uninstall package test-package test-container soak clean
 
-build:
+# Only roced run needs the libraries, so a machine without their headers still gets the rest.
+build: daemon
+	@if $(CC) -E -include rdma/rdma_verbs.h - </dev/null >/dev/null 2>&1; then $(MAKE) libraries; else \
+		echo "The libraries for roced run are left out: install gcc, libibverbs-dev and librdmacm-dev, and build again." >&2; fi
+
+daemon:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/roced ./cmd/roced
+
+libraries:
 	$(MAKE) -C libverbs
 
-demo: build
+demo: daemon
 	bin/roced demo
 
 test:
@@ -30,12 +37,12 @@ lint:
 	golangci-lint run
 	git grep -lE '^#!.*(ba)?sh$$' -- ':!*.go' ':!*.md' | xargs shellcheck
 
-# Needs root, two idle cores, and Debian's iperf3 and libisal-dev. BENCH passes flags, such as --only xdp.
-bench: build
+# Needs root, two idle cores, and Debian's iperf3, libisal-dev and perftest. BENCH passes flags, such as --only xdp.
+bench: daemon libraries
 	$(GO) run ./bench/rig $(BENCH)
 
 # Needs gnuplot too.
-bench-plot: build
+bench-plot: daemon
 	$(GO) run ./bench/rig --rounds 3 --plot docs/rate.svg
 
 # Builds nothing, so that it runs as root with no Go on the PATH.
@@ -46,7 +53,7 @@ uninstall:
 	deploy/install --remove "$(DESTDIR)" "$(PREFIX)"
 
 # Writes a .deb, an .rpm and a tarball for amd64 and for arm64 to dist/. VERSION replaces what git describes.
-package: build
+package: daemon libraries
 	GO="$(GO)" deploy/package dist $(VERSION)
 
 test-package: build
