@@ -98,5 +98,6 @@ func (c *runCommand) daemon() (string, error) {
 
 // again returns a command that runs this executable.
 func again(arguments ...string) *exec.Cmd {
-	return &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{"roced"}, arguments...)}
+	executable, err := os.Executable()
+	return &exec.Cmd{Path: executable, Args: append([]string{executable}, arguments...), Err: err}
 }

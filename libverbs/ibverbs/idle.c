@@ -3,6 +3,7 @@
  * so a spinning thread soon offers it to others, and then naps between polls.
  */
 #include <sched.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "objects.h"
@@ -16,8 +17,12 @@ enum {
 	CHECK_DAEMON_EVERY = 100000000,
 };
 
+/* The engine has work for a whole nap. Yielding would only make the scheduler share the core evenly. */
+#define LONG_BACKLOG 64
+
 static __thread struct {
 	bool progressed;
+	uint32_t backlog; /* in the send queue last posted to, less the completions since */
 	int64_t spinning_since, left_at, checked_at;
 } thread;
 
@@ -38,9 +43,16 @@ static int64_t read_clock(void)
 	return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-void note_progress(void)
+void note_sends(uint32_t outstanding)
 {
 	thread.progressed = true;
+	thread.backlog = outstanding;
+}
+
+void note_completions(uint32_t count)
+{
+	thread.progressed = true;
+	thread.backlog -= MIN(count, thread.backlog);
 }
 
 /* Returns EIO if no completion can come any more. */
@@ -58,7 +70,7 @@ int note_empty_poll(struct context *context)
 		session_ended(context);
 	}
 	if (yields && now - thread.spinning_since > SPIN_FOR) {
-		if (now - thread.spinning_since > YIELD_FOR)
+		if (now - thread.spinning_since > YIELD_FOR || thread.backlog >= LONG_BACKLOG)
 			nanosleep(&(struct timespec){ .tv_nsec = NAP }, NULL);
 		else
 			sched_yield();

@@ -137,7 +137,8 @@ void subject_remove(struct ibv_context *context, struct subject *subject, struct
 void await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond, const uint32_t *acked, uint32_t handed_out);
 
 /* idle.c */
-void note_progress(void);
+void note_sends(uint32_t outstanding);
+void note_completions(uint32_t count);
 int note_empty_poll(struct context *context);
 
 /* address.c */

@@ -39,7 +39,7 @@ static int take(struct ring *ring, int most, struct ibv_wc *wc)
 	}
 	if (count) {
 		atomic_store_explicit(&ring->control->consumed, first + count, memory_order_release);
-		note_progress();
+		note_completions(count);
 	}
 	return count;
 }

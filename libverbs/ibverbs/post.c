@@ -87,7 +87,7 @@ void publish_sends(struct qp *qp, uint32_t end)
 		return;
 	ring_publish(&qp->sends, end);
 	ring_doorbell(qp);
-	note_progress();
+	note_sends(end - atomic_load_explicit(&qp->sends.control->consumed, memory_order_relaxed));
 }
 
 static int set_data(struct qp *qp, struct send_entry *entry, const struct ibv_send_wr *wr)
