@@ -15,6 +15,8 @@ import (
 const (
 	// spin is how long the loop polls after its last work. Waking from sleep costs tens of microseconds.
 	spin = 300 * time.Microsecond
+	// yieldAfter is when an idle loop starts to offer its core: a client may need it to post the next request.
+	yieldAfter = time.Microsecond
 	// driverNap is the longest sleep while a driver runs, since a driver may be watching the time.
 	driverNap = time.Millisecond
 )
@@ -47,6 +49,8 @@ func (d *Device) loop(started chan<- error) {
 			lastBusy = now
 		} else if waiting == 0 && now.Sub(lastBusy) > spin {
 			d.sleep(now)
+		} else if len(d.tenants) > 1 && now.Sub(lastBusy) > yieldAfter {
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 		if waiting > 0 && !d.runCalls(waiting) {
 			return
