@@ -52,7 +52,6 @@ func (c *memoryDaemonCommand) Run(ctx context.Context) error {
 		}
 		return s, err
 	})
-	handleFaults(calls, d, log)
 	if err := shared.Ready(); err != nil {
 		return err
 	}

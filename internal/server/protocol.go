@@ -14,8 +14,9 @@ const Version = 1
 const (
 	// MaxRequest is the longest request, in bytes.
 	MaxRequest = 64 << 10
-	// MaxClients is how many connections are served at once. Another is told so and closed.
-	MaxClients = 64
+	// MaxClients is how many of one user's connections are served at once, sessions aside. Another is told
+	// so and closed. A job's processes may all connect together.
+	MaxClients = 512
 	// CallTimeout is how long a client has to send its request, a handler to answer it, and the client
 	// to take the reply.
 	CallTimeout = 5 * time.Second

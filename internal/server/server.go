@@ -57,7 +57,7 @@ func (s *Server) Serve(ctx context.Context) {
 	defer s.Close()
 	var clients sync.WaitGroup
 	defer clients.Wait()
-	seats := make(chan struct{}, MaxClients)
+	var seats seats
 	for {
 		conn, err := s.listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
@@ -66,34 +66,33 @@ func (s *Server) Serve(ctx context.Context) {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		select {
-		case seats <- struct{}{}:
-			clients.Go(func() {
-				defer conn.Close()
-				leave := sync.OnceFunc(func() { <-seats })
-				defer leave()
-				defer context.AfterFunc(ctx, func() { conn.Close() })()
-				_ = conn.SetReadDeadline(time.Now().Add(s.timeout)) // fails only once closed, and then so does the read
-				if peer, ok := s.opensSession(conn); ok {
-					leave() // sessions have limits of their own
-					s.sessions(ctx, peer, conn)
-					return
-				}
-				result, err := s.answer(ctx, conn)
-				s.send(conn, result, err)
-			})
-		default:
-			s.send(conn, nil, fmt.Errorf("the daemon is serving its limit of %d clients: try again", MaxClients))
-			conn.Close()
+		peer, err := PeerOf(conn)
+		var leave func()
+		if err == nil {
+			leave, err = seats.take(peer.UID)
 		}
+		if err != nil {
+			s.send(conn, nil, err)
+			conn.Close()
+			continue
+		}
+		clients.Go(func() {
+			defer conn.Close()
+			defer leave()
+			defer context.AfterFunc(ctx, func() { conn.Close() })()
+			_ = conn.SetReadDeadline(time.Now().Add(s.timeout)) // fails only once closed, and then so does the read
+			if s.opensSession(conn) {
+				leave() // sessions have limits of their own
+				s.sessions(ctx, peer, conn)
+				return
+			}
+			result, err := s.answer(ctx, peer, conn)
+			s.send(conn, result, err)
+		})
 	}
 }
 
-func (s *Server) answer(ctx context.Context, conn *net.UnixConn) (any, error) {
-	peer, err := PeerOf(conn)
-	if err != nil {
-		return nil, fmt.Errorf("identify the caller: %w", err)
-	}
+func (s *Server) answer(ctx context.Context, peer Peer, conn *net.UnixConn) (any, error) {
 	return s.dispatch(ctx, peer, conn)
 }
 

@@ -122,13 +122,23 @@ func TestOneClientTooMany(t *testing.T) {
 	for range MaxClients {
 		last = dial(t, path)
 	}
-	wantError(t, Call(t.Context(), path, "who", nil, nil), "limit of 64 clients")
+	wantError(t, Call(t.Context(), path, "who", nil, nil), "limit of 512 clients")
 	_, _ = io.WriteString(last, `{"version":1,"call":"who"}`)
 	if got, _ := io.ReadAll(last); !strings.Contains(string(got), "PID") {
 		t.Errorf("the last client within the limit got %q", got)
 	}
 	if err := Call(t.Context(), path, "who", nil, nil); err != nil {
 		t.Errorf("once a client has left: %v", err)
+	}
+}
+
+func TestOneUserCannotTakeAnothersSeats(t *testing.T) {
+	var seats seats
+	for range MaxClients + 1 {
+		_, _ = seats.take(1)
+	}
+	if _, err := seats.take(2); err != nil {
+		t.Error(err)
 	}
 }
 

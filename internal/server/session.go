@@ -16,19 +16,15 @@ func (s *Server) HandleSessions(serve func(ctx context.Context, peer Peer, conn 
 }
 
 // opensSession waits for the first byte, and leaves it unread.
-func (s *Server) opensSession(conn *net.UnixConn) (Peer, bool) {
+func (s *Server) opensSession(conn *net.UnixConn) bool {
 	raw, err := conn.SyscallConn()
 	if err != nil || s.sessions == nil {
-		return Peer{}, false
+		return false
 	}
 	var first [1]byte
 	_ = raw.Read(func(fd uintptr) bool { // the read of the request meets any error again
 		_, _, err := unix.Recvfrom(int(fd), first[:], unix.MSG_PEEK)
 		return err != unix.EAGAIN
 	})
-	if first[0] != protocol.Mark {
-		return Peer{}, false
-	}
-	peer, err := PeerOf(conn)
-	return peer, err == nil
+	return first[0] == protocol.Mark
 }

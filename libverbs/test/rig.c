@@ -101,7 +101,8 @@ static const struct {
 	void (*run)(struct rig *);
 	bool alone; /* needs nothing from the test that runs it */
 } scenarios[] = {
-	ALONE(any_memory), ALONE(bad_memory), ALONE(lost_memory), ALONE(windows), ALONE(extended_posts), ALONE(refused_posts),
+	ALONE(any_memory), ALONE(bad_memory), ALONE(lost_memory), ALONE(guarded_memory),
+	ALONE(windows), ALONE(extended_posts), ALONE(refused_posts),
 	ALONE(datagrams), ALONE(threads), ALONE(completion_events), ALONE(stale_events), ALONE(async_events), ALONE(forks),
 	DIRECTED(traced), DIRECTED(outliving),
 };
