@@ -103,10 +103,15 @@ func (t *Target) expectRequests(host netip.Addr) (_ <-chan *cm.Request, done fun
 	}, nil
 }
 
-func (v *visit) serveCM(request *cm.Request) error {
+func (v *visit) serveCM(request *cm.Request) (err error) {
 	if err := v.openMessages(request); err != nil {
 		return err
 	}
+	defer func() {
+		if err != nil && v.ctx.Err() == nil {
+			v.breakOff()
+		}
+	}()
 	if err := v.begin(); err != nil {
 		return err
 	}

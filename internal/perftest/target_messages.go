@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/cm"
@@ -51,6 +52,15 @@ func (v *visit) openMessages(request *cm.Request) error {
 	v.channel = newChannel(ours, false)
 	v.undo = append(v.undo, func() error { cancel(); ours.Close(); <-relayed; return nil })
 	return nil
+}
+
+// breakOff fails the receive of a client that awaits an answer, with one that is too long for it. perftest
+// takes no notice of a disconnection, and would poll for ever.
+func (v *visit) breakOff() {
+	_ = v.channel.conn.SetWriteDeadline(time.Now().Add(LingerTimeout)) // a closed pipe fails the write too
+	if _, err := v.channel.conn.Write(make([]byte, longestMessage)); err == nil {
+		v.channel.linger()
+	}
 }
 
 func (m *messages) open(v *visit) (err error) {

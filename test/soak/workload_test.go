@@ -139,6 +139,6 @@ func (w *workload) perftest(ctx context.Context) {
 		Test: perftest.Test{Verb: perftest.Write}, Host: w.network.A.IPv4.String(), Port: perftest.DefaultPort,
 		Size: 8192, Iterations: 10, QPs: 4, AckTimeout: perftest.DefaultAckTimeout,
 	}
-	must(w.t, w.network.B.Do(func() error { return perftest.Run(ctx, w.peer.Device, options, perftest.JSON(io.Discard)) }))
+	must(w.t, w.network.B.Do(func() error { return perftest.Run(ctx, card.Embed(w.peer.Device), options, perftest.JSON(io.Discard)) }))
 	w.queuePairs += options.QPs
 }
