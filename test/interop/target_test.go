@@ -69,7 +69,7 @@ func TestTheStandingTargetTurnsOtherTestsAwayWithAReason(t *testing.T) {
 	const other = "serves only ib_write_bw"
 	for command, reason := range map[string]string{
 		"ib_write_lat": other, "ib_read_lat": other, "ib_send_bw": other, "ib_send_bw -q 3": other, "ib_send_lat": other,
-		"ib_write_bw -b": other, "ib_write_bw -c UC -n 5": other,
+		"ib_write_bw -b": other, "ib_write_bw --reversed": other, "ib_write_bw -c UC -n 5": other,
 		"ib_write_bw -s 8388609 -n 5": "so -s cannot be more", "ib_write_bw -q 5": "raise --perftest-memory",
 	} {
 		t.Run(command, func(t *testing.T) {
