@@ -127,7 +127,7 @@ func (s *subnet) UnmarshalText(text []byte) error {
 func (s subnet) MarshalText() ([]byte, error) { return netip.Prefix(s).MarshalText() }
 
 // MarshalText is exact, which String is not.
-func (s byteSize) MarshalText() ([]byte, error) {
+func (s byteSize) MarshalText() ([]byte, error) { //nolint:unparam // encoding.TextMarshaler
 	units := []string{"", "KiB", "MiB", "GiB"}
 	for len(units) > 1 && s != 0 && s%1024 == 0 {
 		s, units = s/1024, units[1:]

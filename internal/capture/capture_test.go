@@ -33,7 +33,7 @@ func TestEveryFrameIsSavedInOrderOrCountedAsLost(t *testing.T) {
 				frame = bytes.Join([][]byte{frame[:12], frame[12:]}, []byte{0x81, 0, 0x20, 5})
 			}
 			if r.See(s); r.lost.Load() == lost {
-				want = append(want, fmt.Sprint(name, len(frame), frame[:min(len(frame), r.snap)]))
+				want = append(want, fmt.Sprintf("%s %d %x", name, len(frame), frame[:min(len(frame), r.snap)]))
 			}
 			if rapid.Bool().Draw(t, "drain") {
 				_ = r.drain(&stream)
@@ -51,7 +51,7 @@ func TestEveryFrameIsSavedInOrderOrCountedAsLost(t *testing.T) {
 		for _, frame := range want {
 			data, info, err := reader.ReadPacketData()
 			place, _ := reader.Interface(info.InterfaceIndex)
-			if got := fmt.Sprint(place.Name, info.Length, data); err != nil || got != frame {
+			if got := fmt.Sprintf("%s %d %x", place.Name, info.Length, data); err != nil || got != frame {
 				t.Fatalf("got %s, %v; want %s", got, err, frame)
 			}
 		}

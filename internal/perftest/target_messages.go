@@ -49,6 +49,7 @@ func (v *visit) openMessages(request *cm.Request) error {
 		case <-relayed:
 		}
 	}()
+	context.AfterFunc(v.ctx, func() { ours.Close() }) // so that an evicted client holds no write up
 	v.channel = newChannel(ours, false)
 	v.undo = append(v.undo, func() error { cancel(); ours.Close(); <-relayed; return nil })
 	return nil

@@ -21,10 +21,10 @@ import (
 	"github.com/roced/roced/test/testbed"
 )
 
-// processField returns a number from a line of a file under /proc/PID.
-func processField(t *testing.T, p *testbed.Process, file, name string) int {
+// processField returns a number from a line of /proc/PID/status.
+func processField(t *testing.T, p *testbed.Process, name string) int {
 	t.Helper()
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), file))
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 	must(t, err)
 	value, err := strconv.Atoi(string(regexp.MustCompile(name + `:\s*(\d+)`).FindSubmatch(text)[1]))
 	must(t, err)
@@ -34,10 +34,10 @@ func processField(t *testing.T, p *testbed.Process, file, name string) int {
 func TestTheLongestTransferTakesConstantMemory(t *testing.T) {
 	n := testbed.New(t, testbed.Options{MTU: 4200, Offloads: true})
 	daemon := n.A.StartDaemon("--backend", "packet")
-	before := processField(t, daemon.Process, "status", "VmHWM")
+	before := processField(t, daemon.Process, "VmHWM")
 	contains(t, startReceive(n, "--backend", "packet", "--verify", "--size", "4294967295").Succeed(), "every byte matches")
 	equal(t, "the bytes", daemon.AwaitTransfer(1).Bytes, 1<<32-1)
-	if grown := processField(t, daemon.Process, "status", "VmHWM") - before; grown > 16<<10 {
+	if grown := processField(t, daemon.Process, "VmHWM") - before; grown > 16<<10 {
 		t.Errorf("the daemon grew by %d KiB", grown)
 	}
 	daemon.Signal(syscall.SIGTERM)

@@ -118,7 +118,7 @@ func TestAFloodLeavesTheDaemonAnsweringAndATransferIntact(t *testing.T) {
 			_, hosts := testbed.NewSwitch(t, 3)
 			daemon := hosts[0].StartDaemon("--backend", "xdp", "--perftest", "--metrics", hosts[0].IPv4.String()+":9791", "--qp-rate", "0.05")
 			next, began := f.prepare(openRawPeer(t, hosts[2], hosts[0])), time.Now()
-			memory, lines := processField(t, daemon.Process, "status", "VmRSS"), strings.Count(daemon.Stderr(), "\n")
+			memory, lines := processField(t, daemon.Process, "VmRSS"), strings.Count(daemon.Stderr(), "\n")
 			receive := hosts[1].StartRoced("receive", hosts[0].IPv4.String(), "--interface", testbed.Interface, "--verify", "--size", "16MiB")
 			daemon.Await("the transfer", func() bool { return daemon.Status().Counters.RxPackets > 0 })
 
@@ -130,7 +130,7 @@ func TestAFloodLeavesTheDaemonAnsweringAndATransferIntact(t *testing.T) {
 			flooded := time.Since(floodBegan)
 			contains(t, receive.Succeed(), "every byte matches")
 			slowest, status := stop(), daemon.Status()
-			grown := processField(t, daemon.Process, "status", "VmHWM") - memory
+			grown := processField(t, daemon.Process, "VmHWM") - memory
 			lines = strings.Count(daemon.Stderr(), "\n") - lines
 			t.Logf("%d of %d arrived in %v; status took at most %v; %d KiB more memory; %d log lines in %v",
 				f.arrived(&status), sent, flooded, slowest, grown, lines, time.Since(began))

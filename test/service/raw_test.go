@@ -56,7 +56,7 @@ func (p *rawPeer) frame(port base.UDPPort, inner ...gopacket.SerializableLayer) 
 
 func (p *rawPeer) send(frame []byte) {
 	p.Commit(copy(p.Reserve(len(frame)), frame), 0, 0)
-	for p.Flush() { //nolint:revive // until the kernel has it
+	for p.Flush() { // until the kernel has it
 	}
 }
 

@@ -125,7 +125,7 @@ func (w *workload) datagram(ctx context.Context) {
 	must(w.t, q.PostRecv(0))
 	before := w.daemon.Status().Control.Counters
 	w.network.B.SendControl(w.network.A.IPv4, datagram.Datagram{
-		QPValid: true, QP: datagram.QPInfo{RemoteQPN: q.Number(), LocalQPN: local, RKey: uint32(w.peer.Region.Key), BaseAddr: w.peer.Region.Addr},
+		QPValid: true, QP: datagram.QPInfo{RemoteQPN: q.Number(), LocalQPN: local, RKey: w.peer.Region.Key, BaseAddr: w.peer.Region.Addr},
 		TransferValid: true, Start: true, Transfer: datagram.Transfer{Length: uint32(len(want)), WithImmediate: true},
 	}.Append(nil))
 	w.peer.Complete()
