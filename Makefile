@@ -56,12 +56,12 @@ uninstall:
 package: daemon libraries
 	GO="$(GO)" deploy/package dist $(VERSION)
 
-test-package: build
+test-package: daemon libraries
 	$(GO) test -tags packaging -count=1 ./test/deploy
 
 # Installs the .deb on a fresh Debian under systemd. Needs root, debootstrap and systemd-container.
 CONTAINER_ROOT ?= $(CURDIR)/build/debian
-test-container: build
+test-container: daemon libraries
 	test -d "$(CONTAINER_ROOT)" || debootstrap --variant=minbase \
 		--include=systemd,dbus,iproute2,procps,curl,perftest,ibverbs-utils bookworm "$(CONTAINER_ROOT)"
 	$(GO) test -tags packaging,container -count=1 -run UnderSystemd ./test/deploy -root "$(CONTAINER_ROOT)"
