@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -187,13 +188,22 @@ func TestConnectionsLeaveNothingBehind(t *testing.T) {
 		<-second.Done()
 		check(errors.Join(q.Close(), served.Close()))
 	}
-	cycle(0)
-	goroutines := runtime.NumGoroutine()
-	for i := range 200 {
-		cycle(i)
+	weighAfter := func(cycles, goroutines int) (m runtime.MemStats) {
+		for i := range cycles {
+			cycle(i)
+		}
+		testenv.Eventually(t, "the end of time-wait", func() bool {
+			s := must(d.manager.Status())
+			return s.IDs == 1 && s.Lingering == 0 && runtime.NumGoroutine() <= goroutines
+		})
+		runtime.GC()
+		runtime.GC() // which empties the pools
+		runtime.ReadMemStats(&m)
+		return m
 	}
-	testenv.Eventually(t, "the end of time-wait", func() bool {
-		s := must(d.manager.Status())
-		return s.IDs == 1 && s.Lingering == 0 && runtime.NumGoroutine() <= goroutines
-	})
+	const cycles = 500
+	before := weighAfter(100, math.MaxInt)
+	if after := weighAfter(cycles, runtime.NumGoroutine()); after.HeapObjects > before.HeapObjects+cycles/2 {
+		t.Errorf("the live heap went from %d objects to %d", before.HeapObjects, after.HeapObjects)
+	}
 }

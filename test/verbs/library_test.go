@@ -22,16 +22,19 @@ import (
 var buildScenarios sync.Mutex
 
 // scenarios returns the program in libverbs/test, which loads the sanitized library.
-func scenarios(t *testing.T) string {
+func scenarios(t *testing.T) string { return sanitizedProgram(t, "scenarios", "test", "-libverbs") }
+
+// sanitizedProgram builds the sources in a directory of libverbs, once.
+func sanitizedProgram(t *testing.T, name, directory string, linked ...string) string {
 	t.Helper()
 	libraries := testbed.SanitizedLibraries(t)
-	program := filepath.Join(libraries, "scenarios")
+	program := filepath.Join(libraries, name)
 	buildScenarios.Lock()
 	defer buildScenarios.Unlock()
 	if _, err := os.Stat(program); err != nil {
-		sources, _ := filepath.Glob(filepath.Join(testenv.ModuleRoot(), "libverbs", "test", "*.c"))
+		sources, _ := filepath.Glob(filepath.Join(testenv.ModuleRoot(), "libverbs", directory, "*.c"))
 		flags := strings.Fields("-std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -g -pthread -Wl,--disable-new-dtags " + testbed.Sanitizers)
-		build := exec.Command("cc", slices.Concat(flags, sources, []string{"-libverbs", "-Wl,-rpath," + libraries, "-o", program})...)
+		build := exec.Command("cc", slices.Concat(flags, sources, linked, []string{"-Wl,-rpath," + libraries, "-o", program})...)
 		if output, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, output)
 		}
@@ -58,13 +61,15 @@ func TestEveryStockSymbolIsExported(t *testing.T) {
 		must(t, err)
 		return exported.FindAllString(string(output), -1)
 	}
-	path, err := exec.Command("cc", "-print-file-name=libibverbs.so").Output()
-	must(t, err)
-	stock := append(symbols(strings.TrimSpace(string(path))), "roced_call@@ROCED_PRIVATE")
-	ours := symbols(filepath.Join(testbed.Libraries(t), "libibverbs.so.1"))
-	slices.Sort(stock)
-	if slices.Sort(ours); len(stock) < 100 || !slices.Equal(stock, ours) {
-		t.Errorf("the stock library exports\n%v\nand ours\n%v", stock, ours)
+	for name, added := range map[string][]string{"libibverbs.so": {"roced_call@@ROCED_PRIVATE"}, "librdmacm.so": nil} {
+		path, err := exec.Command("cc", "-print-file-name="+name).Output()
+		must(t, err)
+		stock := append(symbols(strings.TrimSpace(string(path))), added...)
+		ours := symbols(filepath.Join(testbed.Libraries(t), name+".1"))
+		slices.Sort(stock)
+		if slices.Sort(ours); len(stock) < 60 || !slices.Equal(stock, ours) {
+			t.Errorf("the stock %s exports\n%v\nand ours\n%v", name, stock, ours)
+		}
 	}
 }
 

@@ -30,6 +30,6 @@ func TestUCX(t *testing.T) {
 		server.Await("a listener", a.listens)
 		report := startLine(t, a.client, "io_demo -q -d 1:300000 -o read,write -i 100 -w 4 HOST", a.address).Succeed()
 		contains(t, report, "total min:100 max:100", "Client exit with status 'OK'")
-		killProgram(t, server)
+		server.Kill()
 	})
 }

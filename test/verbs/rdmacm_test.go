@@ -50,10 +50,10 @@ func TestAPeerHearsOfADeath(t *testing.T) {
 	}
 
 	server, client := connect()
-	killProgram(t, client)
+	client.Kill()
 	contains(t, server.Succeed(), disconnected)
 	server, client = connect()
-	killProgram(t, server)
+	server.Kill()
 	contains(t, client.Succeed(), disconnected)
 	for _, d := range []*testbed.Daemon{a, b} {
 		d.Await("an empty daemon", func() bool { s := d.Status(); return len(s.QPs)+s.CM.IDs+s.CM.Lingering == 0 })
@@ -206,7 +206,7 @@ func onOneHost(t *testing.T) *arena {
 
 func betweenDaemons(t *testing.T, options testbed.Options) (*arena, *testbed.Network, [2]*testbed.Daemon) {
 	n := testbed.New(t, options)
-	a, b := n.A.StartDaemon("--backend", "xdp", "--perftest-port", "0"), n.B.StartDaemon("--backend", "packet", "--perftest-port", "0")
+	a, b := n.A.StartDaemon("--backend", "xdp"), n.B.StartDaemon("--backend", "packet")
 	return &arena{a.Runner(), b.Runner(), n.A.IPv4.String(), func() bool { return len(a.Status().CM.Listeners) > 0 }}, n, [2]*testbed.Daemon{a, b}
 }
 
@@ -245,7 +245,7 @@ func TestQperf(t *testing.T) {
 func TestTsharkDissectsEveryCMMessage(t *testing.T) {
 	testenv.NeedTools(t, "tshark")
 	a, n, daemons := betweenDaemons(t, testbed.Options{Routed: true})
-	capture := n.Router.CaptureOn("toA")
+	capture := n.B.Capture()
 	for _, a.address = range []string{n.A.IPv4.String(), n.A.IPv6.String()} {
 		for _, pair := range cmPairs()[1:6] {
 			if !pair.ipv4Only {
@@ -258,12 +258,12 @@ func TestTsharkDissectsEveryCMMessage(t *testing.T) {
 	// A server that does not answer gets a second REQ, which earns an MRA. Its client then withdraws.
 	server := startLine(t, a.server, "rping -s -C 1 -a HOST", a.address)
 	server.Await("a listener", a.listens)
-	must(t, syscall.Kill(programOf(t, server), syscall.SIGSTOP))
+	stop(server)
 	client := startLine(t, a.client, "rping -c -C 1 -a HOST", a.address)
 	client.Await("a duplicate", func() bool { return daemons[0].Status().CM.Counters.Duplicates > 0 })
-	killProgram(t, client)
+	client.Kill()
 	server.Await("the withdrawal", func() bool { return daemons[0].Status().CM.Counters.RejectedByPeer > 0 })
-	killProgram(t, server)
+	server.Kill()
 
 	file := capture.Save()
 	tshark := func(filter string, fields ...string) string {

@@ -179,15 +179,17 @@ static int count_descriptors(void)
 	return count;
 }
 
-/* The ends take turns to go first, by disconnecting or by just going. */
-static void cycle(struct rig *rig, int i)
+/* The ends take turns to go first, by disconnecting or by just going. One cycle in nine also moves data. */
+static void cycle(struct rig *rig, struct ibv_cq *cq, int i)
 {
+	shared_cq = i % 9 ? cq : NULL;
 	struct rdma_cm_id *active = dial(rig->dialling), *passive = answer(rig->serving);
 	struct rdma_cm_id *first = i % 2 ? active : passive, *second = i % 2 ? passive : active;
 
 	expect(rig->dialling, RDMA_CM_EVENT_ESTABLISHED);
 	expect(rig->serving, RDMA_CM_EVENT_ESTABLISHED);
-	transfer(first, second, i);
+	if (!shared_cq)
+		transfer(first, second, i);
 	if (i % 4 < 2)
 		rdma_destroy_ep(first);
 	else
@@ -204,17 +206,21 @@ void cycles(void)
 	struct rig rig;
 
 	open_rig(&rig, RDMA_PS_TCP);
+	struct ibv_context **devices = rdma_get_devices(NULL);
+	struct ibv_cq *cq = ibv_create_cq(devices[0], 1, NULL, NULL, 0);
+
 	for (int i = 0; i < repeats / 10; i++)
-		cycle(&rig, i);
+		cycle(&rig, cq, i);
 	CHECK(puts("warm") > 0 && getchar() == '\n');
 	int open = count_descriptors(), mappings = count_lines("/proc/self/maps");
 	size_t heap = __sanitizer_get_current_allocated_bytes();
 
 	for (int i = 0; i < repeats; i++)
-		cycle(&rig, i);
+		cycle(&rig, cq, i);
 	CHECK(heap == __sanitizer_get_current_allocated_bytes() && open == count_descriptors());
 	CHECK(count_lines("/proc/self/maps") < mappings + 20); /* the sanitizer's own come and go */
-	CHECK(puts("done") > 0 && getchar() == '\n');
+	CHECK(puts("done") > 0 && getchar() == '\n' && !ibv_destroy_cq(cq));
+	rdma_free_devices(devices);
 	close_rig(&rig);
 }
 

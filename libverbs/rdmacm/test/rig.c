@@ -4,6 +4,7 @@
 
 const char *host = "127.0.0.1";
 int repeats;
+struct ibv_cq *shared_cq;
 
 struct sockaddr *address(const char *text, uint16_t port)
 {
@@ -72,7 +73,9 @@ struct rdma_cm_id *resolve(struct rdma_event_channel *channel, enum rdma_port_sp
 
 struct rdma_cm_id *with_qp(struct rdma_cm_id *id)
 {
-	struct ibv_qp_init_attr init = { .qp_type = id->qp_type, .cap = { 2, 2, 1, 1, 0 }, .sq_sig_all = 1 };
+	struct ibv_qp_init_attr init = {
+		.qp_type = id->qp_type, .send_cq = shared_cq, .recv_cq = shared_cq, .cap = { 2, 2, 1, 1, 0 }, .sq_sig_all = 1,
+	};
 
 	CHECK(!rdma_create_qp(id, NULL, &init));
 	return id;

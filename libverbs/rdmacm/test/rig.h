@@ -26,6 +26,8 @@ struct rig {
 extern const char *host;
 /* The third argument. */
 extern int repeats;
+/* If set, new queue pairs use it instead of getting their own. */
+extern struct ibv_cq *shared_cq;
 
 struct sockaddr *address(const char *text, uint16_t port);
 void open_rig(struct rig *rig, enum rdma_port_space space);
