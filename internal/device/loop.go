@@ -45,11 +45,12 @@ func (d *Device) loop(started chan<- error) {
 		if len(d.drivers) > 0 {
 			d.drive(now)
 		}
-		if d.nic.Transmit(now) || busy {
+		switch {
+		case d.nic.Transmit(now) || busy:
 			lastBusy = now
-		} else if waiting == 0 && now.Sub(lastBusy) > spin {
+		case waiting == 0 && now.Sub(lastBusy) > spin:
 			d.sleep(now)
-		} else if len(d.tenants) > 1 && now.Sub(lastBusy) > yieldAfter {
+		case len(d.tenants) > 1 && now.Sub(lastBusy) > yieldAfter:
 			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 		if waiting > 0 && !d.runCalls(waiting) {

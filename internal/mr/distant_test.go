@@ -61,7 +61,8 @@ func (f *far) span(at, length int) []Span {
 	return spans
 }
 
-func (f *far) send(message Message, offset, length, total int) ([]byte, error) {
+func (f *far) send(message Message, offset, total int) ([]byte, error) {
+	const length = 1024
 	spans, packet := f.span(offset, length), make([]byte, length)
 	f.ReadAhead(spans, message, offset == 0, uint32(total-offset))
 	return packet, spans[0].Read(packet)
@@ -122,7 +123,7 @@ func TestReadingAheadServesOneMessage(t *testing.T) {
 	f, first := newFar(), Message{QPN: 1}
 	copy(f.memory.bytes, testenv.Noise(1, farSize))
 	for offset := 0; offset < farSize; offset += 1024 {
-		packet, _ := f.send(first, offset, 1024, farSize)
+		packet, _ := f.send(first, offset, farSize)
 		testenv.SameBytes(t, "a packet", packet, f.memory.bytes[offset:][:1024])
 	}
 	if f.memory.reads != farSize/stageSize {
@@ -132,18 +133,18 @@ func TestReadingAheadServesOneMessage(t *testing.T) {
 		message Message
 		offset  int
 	}{{first, 0}, {Message{QPN: 2}, 1024}, {Message{QPN: 1, Answer: true}, 1024}, {Message{QPN: 1, First: 4}, 1024}} {
-		_, _ = f.send(first, 0, 1024, 4096)
+		_, _ = f.send(first, 0, 4096)
 		f.memory.bytes[next.offset]++
-		if packet, _ := f.send(next.message, next.offset, 1024, 4096); packet[0] != f.memory.bytes[next.offset] {
+		if packet, _ := f.send(next.message, next.offset, 4096); packet[0] != f.memory.bytes[next.offset] {
 			t.Errorf("%+v is sent from stale bytes", next)
 		}
 	}
 
 	f.memory.hole = 2000
-	if _, err := f.send(first, 0, 1024, 4096); err != nil {
+	if _, err := f.send(first, 0, 4096); err != nil {
 		t.Errorf("the packet before a hole: %v", err)
 	}
-	if _, err := f.send(first, 1024, 1024, 4096); err == nil {
+	if _, err := f.send(first, 1024, 4096); err == nil {
 		t.Error("a packet is sent from a hole")
 	}
 }
