@@ -170,7 +170,6 @@ func TestTheDemoRunsWithAnyRights(t *testing.T) {
 	testenv.NeedRoot(t)
 	testenv.NeedTools(t, "setpriv", "unshare")
 	roced := testbed.Roced(t)
-	must(t, os.Chmod(filepath.Dir(roced), 0o755))
 	for wrapper, want := range map[string][]string{
 		"env": {"veth pair\n", "xdp (copy mode)"},
 		"setpriv --reuid 65534 --regid 65534 --clear-groups": {"user namespace", "packet (raw mode)"},

@@ -8,8 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -168,7 +166,6 @@ func TestDoctorTellsTheDaemonFromAStranger(t *testing.T) {
 	equal(t, "the verdicts on our own", fmt.Sprint(verdicts(examine(t, n.A, n.B.IPv4.String(), "--socket", daemon.Socket))), "[ok ok ok ok ok]")
 
 	testenv.NeedTools(t, "setpriv")
-	must(t, os.Chmod(filepath.Dir(testbed.Roced(t)), 0o755))
 	nobody := n.B.Start("setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups", testbed.Roced(t), "doctor", testbed.Interface)
 	equal(t, "the exit status without privileges", nobody.Wait(), 1)
 	contains(t, nobody.Stdout(), "lacks CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF, CAP_IPC_LOCK", "fix: sudo ")

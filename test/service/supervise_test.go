@@ -102,7 +102,7 @@ func TestTheUnitsUserMovesDataAndKeepsSystemdInformed(t *testing.T) {
 	manager, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: filepath.Join(directory, "notify")})
 	must(t, err)
 	defer manager.Close()
-	must(t, errors.Join(os.Chmod(filepath.Dir(roced), 0o755), os.Chmod(directory, 0o777), os.Chmod(manager.LocalAddr().String(), 0o666)))
+	must(t, errors.Join(os.Chmod(directory, 0o777), os.Chmod(manager.LocalAddr().String(), 0o666)))
 	await := func(state string) {
 		t.Helper()
 		must(t, manager.SetReadDeadline(time.Now().Add(testbed.Deadline)))

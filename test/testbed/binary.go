@@ -22,6 +22,9 @@ func Main(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(binaryDirectory)
+	if err = os.Chmod(binaryDirectory, 0o755); err != nil { // some tests run it as another user
+		panic(err)
+	}
 	m.Run()
 }
 

@@ -26,7 +26,7 @@ func libraryBuilder(name, sanitize string) func() (string, error) {
 		if output, err := build.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("build the libraries: %w\n%s", err, output)
 		}
-		return out, os.Chmod(binaryDirectory, 0o755) // for Nobody
+		return out, nil
 	})
 }
 
