@@ -84,7 +84,7 @@ func (m *Manager) findListener(a *arrival, service uint64, private []byte) (*ID,
 			m.counters.BadRequest++
 			return nil, header, mad.ByConsumer
 		}
-		if covers(id.local.Addr(), &id.settings, header.Destination) {
+		if covers(id.local.Addr(), &id.settings, header.Destination) || id.local.Addr().IsLoopback() && m.port.Owns(a.back.Destination) {
 			return id, header, 0
 		}
 		reason = mad.ByConsumer // Linux's answer for a port that is open on another address

@@ -219,6 +219,9 @@ func (id *ID) Describe() (d Description, err error) {
 		d = Description{Local: id.local, Remote: id.remote, Attributes: id.attributes, Agreed: id.agreed}
 		a := &d.Attributes
 		a.Address.Source, a.Address.Destination = id.hop.Source, id.hop.Destination
+		if !a.Address.Source.IsValid() && id.m.port.Owns(id.local.Addr()) {
+			a.Address.Source = id.local.Addr()
+		}
 		if id.state == resolved {
 			a.MTU, a.Address.TrafficClass = id.pathMTU(), id.settings.TrafficClass
 		}

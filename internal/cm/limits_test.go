@@ -173,6 +173,26 @@ func TestSharingAPort(t *testing.T) {
 	}
 }
 
+// libfabric binds to localhost to learn whether there is a device at all.
+func TestALoopbackListenerHearsOnlyItsOwnDevice(t *testing.T) {
+	w := newWorld(t)
+	listener := w.a.newID(bth.RC)
+	check(t, errors.Join(listener.Bind(netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), port)), listener.Listen(0)))
+	if source := must(listener.Describe()).Attributes.Address.Source; source.IsValid() {
+		t.Errorf("the listener has the device's address %v", source)
+	}
+	w.b.dial(w.a, bth.RC, cm.Params{QPN: 0xB})
+	w.flush()
+	w.a.expect()
+	w.b.expect(cm.Rejected)
+
+	local, loopback := w.a.newID(bth.RC), netip.MustParseAddr("127.0.0.1")
+	check(t, local.Resolve(t.Context(), netip.AddrPortFrom(loopback, 0), netip.AddrPortFrom(loopback, port)))
+	check(t, local.Connect(cm.Params{QPN: 0xA}))
+	w.flush()
+	w.a.expect(cm.Requested)
+}
+
 func TestEphemeralPortsRunOut(t *testing.T) {
 	w := newWorld(t)
 	channels := [2]*cm.Channel{w.a.channel, must(w.a.NewClient(false)).NewChannel(func() {})}

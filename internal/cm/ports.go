@@ -29,7 +29,7 @@ func plain(address netip.AddrPort) netip.AddrPort {
 }
 
 // Bind takes a port. Port zero is a free one. The address is one of the device's or unspecified; [::] and
-// the zero address stand for both IP versions.
+// the zero address stand for both IP versions. A loopback address takes requests from this device alone.
 func (id *ID) Bind(address netip.AddrPort) error {
 	return id.in(idle, "bind", func(clock.Instant) error { return id.bind(plain(address)) })
 }
@@ -42,7 +42,7 @@ func (id *ID) bind(address netip.AddrPort) error {
 	switch {
 	case id.bound:
 		return refuse(syscall.EINVAL, "the ID is already bound to %v", id.local)
-	case !addr.IsUnspecified() && !m.port.Owns(addr):
+	case !addr.IsUnspecified() && !addr.IsLoopback() && !m.port.Owns(addr):
 		return refuse(syscall.EADDRNOTAVAIL, "%v is not an address of the device's interface", addr)
 	case port == 0:
 		if port = m.freePort(id.space); port == 0 {
@@ -172,7 +172,9 @@ func (id *ID) BeginResolve(source, destination netip.AddrPort, announce bool) (f
 				return err
 			}
 		}
-		id.state, to.Source = resolving, id.local.Addr()
+		if id.state, to.Source = resolving, id.local.Addr(); to.Source.IsLoopback() {
+			to.Source = ownIfLoopback(id.m.port.Port(), to.Source)
+		}
 		return nil
 	})
 	return func(ctx context.Context) error {
@@ -234,7 +236,7 @@ func (id *ID) AnnounceRoute() error {
 func (id *ID) Join(group netip.Addr) error {
 	return id.do(func(clock.Instant) error {
 		switch {
-		case id.transport != bth.UD || !id.bound || id.local.Addr().IsUnspecified():
+		case id.transport != bth.UD || !id.bound || !id.m.port.Owns(id.local.Addr()):
 			return refuse(syscall.EINVAL, "only a UD ID that is bound to one of the device's addresses can join a group")
 		case !group.IsMulticast():
 			return refuse(syscall.EINVAL, "%v is not a multicast address", group)

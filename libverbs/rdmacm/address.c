@@ -54,14 +54,14 @@ static void port_to(const struct roced_cm_port *port, struct sockaddr_storage *a
 		memcpy(address, &ipv6, sizeof(ipv6));
 }
 
-/* As on Linux, an ID has no device while it is bound to every address. */
+/* As on Linux, an ID has no device while it is bound to every address, or to a loopback that is not the device's. */
 void adopt_description(struct id *id, const struct roced_cm_description *description)
 {
 	struct rdma_cm_id *public = &id->public;
 	struct rdma_addr *ends = &public->route.addr;
 
 	port_to(&description->local, &ends->src_storage);
-	if (is_unspecified(description->local.address))
+	if (is_unspecified(description->attributes.address.source))
 		return;
 	public->verbs = id->device->context;
 	public->port_num = PORT;
