@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -56,7 +57,10 @@ func TestAKilledClientFreesEverythingAndFailsItsPeer(t *testing.T) {
 		t.Fatalf("the clients hold nothing: %s", during)
 	}
 	server.Kill()
-	fails(t, client, 1, "Failed status 12") // retries exceeded
+	// Retries are exceeded, or a WRITE meets the server's memory gone before its socket is.
+	if fails(t, client, 1, "Failed status 1"); !regexp.MustCompile(`Failed status 1[12]:`).MatchString(client.Output()) {
+		t.Errorf("the client reports:\n%s", client.Output())
+	}
 	d.Await("to hold only "+before, func() bool { return held(t, d) == before })
 }
 
