@@ -29,12 +29,12 @@ test-arm64:
 # Against Soft-RoCE's own code, and under Debian's verbs programs. Needs root; installs the Debian packages that it lacks.
 interop:
 	test/rxepeer/build >/dev/null
-	$(GO) test -tags interop -count=1 -timeout 15m ./test/interop/...
-	$(GO) test -tags interop -count=1 -timeout 10m ./test/verbs
+	$(GO) test -tags interop -count=1 -timeout 15m ./test/verbs ./test/interop/...
 
 lint:
 	$(GO) vet -tags interop,soak,packaging,container ./...
 	golangci-lint run
+	CGO_ENABLED=1 golangci-lint run ./bench/isal
 	git grep -lE '^#!.*(ba)?sh$$' -- ':!*.go' ':!*.md' | xargs shellcheck
 
 # Needs root, two idle cores, and Debian's iperf3, libisal-dev and perftest. BENCH passes flags, such as --only xdp.

@@ -5,15 +5,22 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"testing"
 )
 
 // ModuleRoot returns the top of the checkout.
-func ModuleRoot() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
-}
+func ModuleRoot() string { return moduleRoot }
+
+// moduleRoot is found before any test changes its directory. File names do not tell under -trimpath.
+var moduleRoot = func() string {
+	directory, _ := os.Getwd()
+	for ; directory != filepath.Dir(directory); directory = filepath.Dir(directory) {
+		if _, err := os.Stat(filepath.Join(directory, "go.mod")); err == nil {
+			break
+		}
+	}
+	return directory
+}()
 
 // Shared returns the path of reference data kept beside the checkout. The data may not be
 // redistributed, so its absence skips the test, in CI too.
