@@ -1,4 +1,4 @@
-//go:build isal
+//go:build isal && cgo
 
 // Package isal compares the ICRC kernels with Intel's ISA-L (Debian's libisal-dev):
 //

@@ -1,4 +1,4 @@
-//go:build isal
+//go:build isal && cgo
 
 package isal
 
