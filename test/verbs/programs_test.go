@@ -54,6 +54,7 @@ func play(t *testing.T, commandLine string, server, client starter, address stri
 }
 
 func TestOnOneHostAsAnOrdinaryUser(t *testing.T) {
+	t.Parallel()
 	r := newHost(t).MemoryRunner()
 	start := withGID(r.Start, 0)
 	for _, program := range append(programs, beyondSoftRoCE...) {
@@ -65,6 +66,7 @@ func TestOnOneHostAsAnOrdinaryUser(t *testing.T) {
 }
 
 func TestBetweenTwoDaemons(t *testing.T) {
+	t.Parallel()
 	n := testbed.New(t, testbed.Options{MTU: 4200, Offloads: true})
 	a, b := n.A.StartDaemon("--backend", "xdp"), n.B.StartDaemon("--backend", "packet")
 	server, client := a.Runner(), b.Runner()

@@ -34,6 +34,7 @@ const unpack = `
 // TestPythonSuite holds each of rdma-core's vendor-neutral tests to its line in testdata/pyverbs.txt, since a
 // skip looks like success. It runs them on the sanitized libraries.
 func TestPythonSuite(t *testing.T) {
+	t.Parallel()
 	if exec.Command("/usr/bin/python3", "-c", "import pyverbs").Run() != nil {
 		testenv.Lacks(t, "python3-pyverbs")
 	}

@@ -101,6 +101,7 @@ func weigh(t *testing.T, h *testbed.Host, d *testbed.Daemon) (w weight) {
 
 // The program holds its own heap, descriptors and mappings to what they were.
 func TestTenThousandConnectionsLeaveNothingBehind(t *testing.T) {
+	t.Parallel()
 	const cycles = 10000
 	h := newHost(t)
 	d := h.StartDaemon()
@@ -224,6 +225,7 @@ func inBothArenas(t *testing.T, test func(*testing.T, *arena)) {
 }
 
 func TestProgramsThatNeedTheCM(t *testing.T) {
+	t.Parallel()
 	inBothArenas(t, func(t *testing.T, a *arena) {
 		for _, pair := range cmPairs() {
 			a.play(t, pair)
@@ -267,9 +269,11 @@ func TestTsharkDissectsEveryCMMessage(t *testing.T) {
 
 	file := capture.Save()
 	tshark := func(filter string, fields ...string) string {
-		return n.Router.Run("tshark", append([]string{"-r", file, "-n", "-Y", filter}, fields...)...)
+		const likeSoftRoCE = "udp.ignore_ipv6_zero_checksum:TRUE"
+		return n.Router.Run("tshark", append([]string{"-r", file, "-n", "-o", likeSoftRoCE, "-Y", filter}, fields...)...)
 	}
-	if complaints := tshark("infiniband.bth.destqp == 1 && (_ws.expert || _ws.malformed || !infiniband.mad)"); complaints != "" {
+	if complaints := tshark("infiniband.bth.destqp == 1 && (_ws.expert || _ws.malformed || !infiniband.mad)",
+		"-T", "fields", "-e", "frame.number", "-e", "_ws.col.Info", "-e", "_ws.expert.message"); complaints != "" {
 		t.Errorf("tshark complains of:\n%s", complaints)
 	}
 	kinds := tshark("infiniband.mad.mgmtclass == 7", "-T", "fields", "-e", "infiniband.mad.attributeid")
