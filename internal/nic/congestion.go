@@ -30,7 +30,7 @@ func (n *NIC) noteDatagramMark(e *Endpoint) {
 	a := &n.arrival
 	n.counters.ECNMarked++
 	if n.now < e.cnpAt || a.looped || a.destination.IsMulticast() || !a.packet.Traits.Any(bth.HasDETH) ||
-		e.State() < queue.ReadyToReceive || a.packet.DETH().QKey != e.Attributes().QKey {
+		e.State() < queue.ReadyToReceive || a.packet.DETH().QKey != e.Attributes().QKey || a.packet.DETH().SourceQP.Reserved() {
 		return
 	}
 	e.cnpAt = n.now.Add(dcqcn.CNPInterval)

@@ -56,7 +56,7 @@ func playMessage(t *testing.T, s script, inTrains bool) outcome {
 
 	p.ipID = pick[uint16](&s, 0, 0xFFFA)
 	var frames []link.Frame
-	for i := 0; i < len(sequence); i++ {
+	for i, steps := 0, 0; i < len(sequence) && steps < fuzzSteps; i, steps = i+1, steps+1 { // a train holds 64 KiB
 		k := sequence[i]
 		k.op |= byte(transport)
 		flaw := s.choose(16)
