@@ -57,7 +57,7 @@ func (r *bandwidthRun) step(now clock.Instant) (moved, done bool, err error) {
 		err = r.send(now)
 	}
 	if err == nil && r.receives() {
-		err = r.receive(now)
+		err = r.receive()
 	}
 	moved = r.completed+r.received != before
 	return moved, moved && r.sentAll() && (r.received == r.total || !r.receives()), err
@@ -75,6 +75,9 @@ func (r *bandwidthRun) send(now clock.Instant) error {
 		}
 	}
 	completions, err := r.poll(r.sendCQ, math.MaxUint64)
+	if len(completions) > 0 {
+		now = clock.Now() // a daemon works on while this step runs
+	}
 	for i := 0; err == nil && i < len(completions); i++ {
 		lane := int(completions[i].ID)
 		c := &r.cursors[lane]
@@ -109,9 +112,10 @@ func (r *bandwidthRun) refill(lane int, now clock.Instant) error {
 	return nil
 }
 
-func (r *bandwidthRun) receive(now clock.Instant) error {
+func (r *bandwidthRun) receive() error {
 	messages, err := r.takeReceives(r.total - r.received)
 	if r.received += messages; messages > 0 && r.cursors == nil {
+		now := clock.Now()
 		r.meter.start(now)
 		r.meter.add(now, messages)
 	}
