@@ -75,7 +75,7 @@ func (k keys) reachableFrom(ours netip.Addr) error {
 	case !k.gid.Is4() && ours.Is4():
 		return fmt.Errorf("the peer's GID %v is IPv6, and ours, %v, is IPv4: %s, or give roced --ipv6",
 			k.gid, netip.AddrFrom16(ours.As16()), pickGID)
-	case !k.gid.IsGlobalUnicast() && !k.gid.IsLinkLocalUnicast():
+	case !k.gid.IsGlobalUnicast() && !k.gid.IsLinkLocalUnicast() && (!k.gid.IsLoopback() || !ours.IsLoopback()):
 		return fmt.Errorf("the peer's GID %v is no host's address: %s", k.gid, pickGID)
 	case k.qpn.Reserved():
 		return fmt.Errorf("the peer names the reserved queue pair %#x", k.qpn)

@@ -103,6 +103,7 @@ func TestUnusableKeysAreRefused(t *testing.T) {
 		ipv6Keys: {"2001:db8::1", "::ffff:192.0.2.2", "-x", "--ipv6"},
 		strings.Replace(ipv4Keys, "c0:00:02:01", "ff:ff:ff:ff", 1): {"no host's address"},
 		strings.Replace(ipv4Keys, "c0:00:02:01", "e0:00:00:01", 1): {"no host's address"},
+		strings.Replace(ipv4Keys, "c0:00:02:01", "7f:00:00:01", 1): {"no host's address"},
 		strings.Replace(ipv4Keys, "000011", "000001", 1):           {"reserved"},
 		strings.Replace(ipv4Keys, "abcdef", "abcdeg", 1):           {"for its keys"},
 	} {

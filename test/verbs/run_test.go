@@ -35,6 +35,15 @@ func TestNoSetUpIsNeeded(t *testing.T) {
 	contains(t, h.StartCommand(withPrivateRun(r.Command("sh", "-ec", script), ":")).Succeed(), " 65536 ", " 5000 ")
 }
 
+func TestOurPerftestMeetsDebiansOnLocalhost(t *testing.T) {
+	r := newHost(t).MemoryRunner()
+	ours := func(_ string, arguments ...string) *testbed.Process {
+		return r.Start(testbed.Roced(t), append([]string{"perftest", "write_bw", "-n", "100"}, arguments...)...)
+	}
+	play(t, "ib_write_bw", ours, withGID(r.Start, 0), "127.0.0.1")
+	play(t, "ib_write_bw", withGID(r.Start, 0), ours, "127.0.0.1")
+}
+
 func TestTheMemoryDaemonIsSharedUntilTheLastRunEnds(t *testing.T) {
 	r := newHost(t).MemoryRunner()
 	var runs [4]*testbed.Process
