@@ -108,13 +108,13 @@ func TestADaemonThatIsKilledInAFloodLeavesNothingBehind(t *testing.T) {
 		receive := startReceive(n, "--verify", "--size", "4000000000")
 		daemon.Await("a flood", func() bool { return daemon.Status().Counters.TxPackets > 10000 })
 		daemon.Signal(signal)
+		daemon.Wait() // first, or the receiver's leaving could fail the transfer
 		receive.Signal(signal)
 		if receive.Wait(); signal == syscall.SIGTERM {
 			daemon.Succeed()
 			contains(t, daemon.Stderr(), "transfer cancelled", "stopped")
 			equal(t, "the socket being gone", os.IsNotExist(func() error { _, err := os.Stat(daemon.Socket); return err }()), true)
 		}
-		daemon.Wait()
 	}
 	testenv.Eventually(t, "the XDP program to go", func() bool {
 		wire, err := n.A.Netlink().LinkByName(testbed.Interface)
