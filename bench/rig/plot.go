@@ -8,7 +8,7 @@ import (
 )
 
 const plotSetUp = `set terminal svg size 760,420 font "sans,13" background "white"
-set title "write_bw on veth, median of %d runs"
+set title "write_bw on veth, median of %d runs" noenhanced
 set logscale x 2
 set logscale y 10
 set xtics ("64 B" 64, "256 B" 256, "1 KiB" 1024, "4 KiB" 4096, "16 KiB" 16384, "64 KiB" 65536, "256 KiB" 262144, "1 MiB" 1048576)
