@@ -261,10 +261,14 @@ func TestTsharkDissectsEveryCMMessage(t *testing.T) {
 	server := startLine(t, a.server, "rping -s -C 1 -a HOST", a.address)
 	server.Await("a listener", a.listens)
 	stop(server)
+	before := daemons[0].Status().CM.Counters // the earlier connections may have had duplicates
 	client := startLine(t, a.client, "rping -c -C 1 -a HOST", a.address)
-	client.Await("a duplicate", func() bool { return daemons[0].Status().CM.Counters.Duplicates > 0 })
+	client.Await("a duplicate", func() bool {
+		c := daemons[0].Status().CM.Counters
+		return c.Requests > before.Requests && c.Duplicates > before.Duplicates
+	})
 	client.Kill()
-	server.Await("the withdrawal", func() bool { return daemons[0].Status().CM.Counters.RejectedByPeer > 0 })
+	server.Await("the withdrawal", func() bool { return daemons[0].Status().CM.Counters.RejectedByPeer > before.RejectedByPeer })
 	server.Kill()
 
 	file := capture.Save()
