@@ -47,13 +47,7 @@ func cmAgreesWithTshark(t *testing.T, file []byte, messages int) map[string]bool
 	for _, field := range fields {
 		args = append(args, "-e", "infiniband."+field)
 	}
-	tshark := exec.Command("tshark", args...)
-	tshark.Stdin, tshark.Stderr = bytes.NewReader(file), t.Output()
-	out, err := tshark.Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	rows := strings.Split(strings.TrimSuffix(string(out), "\n"), "\n")
+	rows := tsharkRows(t, file, args)
 	ours, err := decodeJSON(t, file)
 	ours = slices.DeleteFunc(ours, func(o object) bool { return o["cm.message"] == "" })
 	if err != nil || len(ours) != messages || len(rows) != messages {

@@ -71,13 +71,7 @@ func agreeWithTshark(t *testing.T, file []byte) []object {
 	for _, field := range fields {
 		args = append(args, "-e", field)
 	}
-	tshark := exec.Command("tshark", args...)
-	tshark.Stdin, tshark.Stderr = bytes.NewReader(file), t.Output()
-	out, err := tshark.Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	rows := strings.Split(strings.TrimSuffix(string(out), "\n"), "\n")
+	rows := tsharkRows(t, file, args)
 	ours, err := decodeJSON(t, file)
 	if err != nil || len(ours) != len(rows) {
 		t.Fatalf("%v: %d packets, and tshark has %d", err, len(ours), len(rows))
@@ -194,4 +188,15 @@ func TestSerializedPacketsAgreeWithTshark(t *testing.T) {
 			t.Errorf("%v", o)
 		}
 	}
+}
+
+func tsharkRows(t *testing.T, file []byte, args []string) []string {
+	t.Helper()
+	tshark := exec.Command("tshark", args...)
+	tshark.Stdin, tshark.Stderr = bytes.NewReader(file), t.Output()
+	out, err := tshark.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.Split(strings.TrimSuffix(string(out), "\n"), "\n")
 }
