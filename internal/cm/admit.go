@@ -19,6 +19,9 @@ func (m *Manager) takeREQ(a *arrival, req *mad.REQ) {
 		}
 		return
 	}
+	if m.holdIfEarly(a, req.ServiceID, req) {
+		return
+	}
 	listener, header, reason := m.judgeREQ(a, req)
 	if reason != 0 {
 		rej := &m.scratch.rej
@@ -107,6 +110,7 @@ func (m *Manager) admit(listener *ID, a *arrival, header mad.IPHeader) *ID {
 	id.listener, id.settings, id.hop, id.transaction = listener, listener.settings, a.back, a.transaction
 	id.local, id.remote = netip.AddrPortFrom(header.Destination, listener.local.Port()), header.Source
 	id.enrol()
+	id.enterGuests()
 	id.enter(reqReceived, clock.Never)
 	return id
 }
@@ -115,6 +119,9 @@ func (m *Manager) takeSIDRREQ(a *arrival, req *mad.SIDRREQ) {
 	if id := m.byPeerID[peerKey{address: a.back.Destination, number: req.RequestID, datagram: true}]; id != nil {
 		m.counters.Duplicates++
 		id.repeat(a.now, mad.KindSIDRREP)
+		return
+	}
+	if m.holdIfEarly(a, req.ServiceID, req) {
 		return
 	}
 	listener, header, reason := m.findListener(a, req.ServiceID, req.Private[:])

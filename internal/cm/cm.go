@@ -31,6 +31,8 @@ const (
 	MaxBacklog = 1 << 10
 	// MaxWaiting bounds those of all one client's listeners.
 	MaxWaiting = 1 << 12
+	// MaxEarly bounds the requests that wait for a server to listen again.
+	MaxEarly = MaxBacklog
 	// MaxLingering bounds the connections that are still closing, or in time-wait, after their IDs have gone.
 	MaxLingering = 1 << 14
 	// MaxStrayAnswers bounds the answers each second to messages that belong to no connection.
@@ -70,6 +72,7 @@ type Manager struct {
 	byLocalID map[uint32]*ID
 	byPeerID  map[peerKey]*ID
 	byPeerQPN map[peerKey]*ID
+	early     earlyRequests
 	lingering int
 	serial    uint64
 	strays    *rate.Limiter
@@ -98,6 +101,7 @@ func NewOn(port Port) (*Manager, error) {
 		byLocalID: map[uint32]*ID{}, byPeerID: map[peerKey]*ID{}, byPeerQPN: map[peerKey]*ID{},
 		done: make(chan struct{}), strays: rate.NewLimiter(MaxStrayAnswers, MaxStrayAnswers),
 	}
+	m.early = earlyRequests{guests: map[guest]int{}, timer: clock.Timer{Fire: m.expireEarly}}
 	m.own = m.newClient(true)
 	if err := port.Attach(m.receive); err != nil {
 		return nil, err
@@ -119,6 +123,7 @@ func (m *Manager) Close() {
 		for _, id := range m.byLocalID {
 			id.forget()
 		}
+		m.releaseEarly(now, func(*earlyRequest) bool { return true })
 		m.closed = true
 		close(m.done)
 		return nil

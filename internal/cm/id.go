@@ -71,7 +71,8 @@ type ID struct {
 
 	backlog  int
 	waiting  int
-	listener *ID // while its request waits to be taken
+	listener *ID  // while its request waits to be taken
+	admitted bool // a listener made it
 
 	hop        route.Hop
 	attributes device.Attributes
@@ -254,6 +255,7 @@ func (id *ID) abandon(reason mad.Reason, now clock.Instant) {
 	}
 	id.dropUnread()
 	id.leaveBacklog()
+	id.leaveGuests()
 	id.unbind()
 	delete(id.client.ids, id)
 	id.channel = nil

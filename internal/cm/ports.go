@@ -106,7 +106,7 @@ func (id *ID) unbind() {
 // Listen takes requests for the bound port, or for a free one. Beyond a backlog of requests that the
 // program has not taken yet, more are dropped and come again. Zero, or more than MaxBacklog, is MaxBacklog.
 func (id *ID) Listen(backlog int) error {
-	return id.do(func(clock.Instant) error {
+	return id.do(func(now clock.Instant) error {
 		if id.state != idle && id.state != listening {
 			return id.wrongState("listen")
 		}
@@ -121,6 +121,7 @@ func (id *ID) Listen(backlog int) error {
 		if id.state, id.backlog = listening, backlog; backlog <= 0 || backlog > MaxBacklog {
 			id.backlog = MaxBacklog
 		}
+		id.m.releaseEarly(now, func(r *earlyRequest) bool { return r.service == id.service() })
 		return nil
 	})
 }

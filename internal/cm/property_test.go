@@ -29,7 +29,8 @@ type game struct {
 	programs []*program
 	byID     map[*cm.ID]*program
 	trace    []string
-	hostile  bool // messages may be forged
+	hostile  bool   // messages may be forged
+	listener *cm.ID // B's for RC, or nil
 }
 
 var letters = map[cm.EventKind]string{
@@ -43,7 +44,7 @@ func newGame(t rapid.TB, hostile bool) *game {
 	g := &game{world: newWorld(t), byID: map[*cm.ID]*program{}, hostile: hostile}
 	g.b.mtu = 512
 	for _, h := range []*host{g.a, g.b} {
-		h.listen(bth.RC, 2)
+		g.listener = h.listen(bth.RC, 2)
 		h.listen(bth.UD, 2)
 	}
 	return g
@@ -90,6 +91,11 @@ func (g *game) move(kind, x, y byte) {
 			peer = h
 		}
 		g.add(h.dial(peer, []bth.Transport{bth.RC, bth.RC, bth.RC, bth.UD}[x>>1&3], cm.Params{QPN: g.nextQPN()}), g.nextQPN())
+	case kind == 1 && y < 64 && g.listener == nil:
+		g.listener = g.b.listen(bth.RC, 2)
+	case kind == 1 && y < 32:
+		check(g.t, g.listener.Close())
+		g.listener = nil
 	case kind <= 3:
 		g.read(h)
 	case kind == 4:

@@ -18,6 +18,7 @@ type arrival struct {
 	back        route.Hop
 	transaction uint64
 	now         clock.Instant
+	waited      bool // for a listener
 }
 
 // scratch holds the message in hand and its answer, so that a flood allocates nothing.
@@ -46,26 +47,30 @@ func (m *Manager) receive(back route.Hop, payload []byte, now clock.Instant) {
 		m.counters.Malformed++
 		return
 	}
-	a, s, matched := arrival{back, d.Transaction(), now}, &m.scratch, true
+	m.take(&arrival{back: back, transaction: d.Transaction(), now: now}, d)
+}
+
+func (m *Manager) take(a *arrival, d *mad.Datagram) {
+	s, matched := &m.scratch, true
 	switch d.Kind() {
 	case mad.KindREQ:
-		m.takeREQ(&a, read(d, &s.req))
+		m.takeREQ(a, read(d, &s.req))
 	case mad.KindSIDRREQ:
-		m.takeSIDRREQ(&a, read(d, &s.sidrReq))
+		m.takeSIDRREQ(a, read(d, &s.sidrReq))
 	case mad.KindMRA:
-		matched = m.takeMRA(&a, read(d, &s.mra))
+		matched = m.takeMRA(a, read(d, &s.mra))
 	case mad.KindREJ:
-		matched = m.takeREJ(&a, read(d, &s.rej))
+		matched = m.takeREJ(a, read(d, &s.rej))
 	case mad.KindREP:
-		matched = m.takeREP(&a, read(d, &s.rep))
+		matched = m.takeREP(a, read(d, &s.rep))
 	case mad.KindRTU:
-		matched = m.takeRTU(&a, read(d, &s.rtu))
+		matched = m.takeRTU(a, read(d, &s.rtu))
 	case mad.KindDREQ:
-		matched = m.takeDREQ(&a, read(d, &s.dreq))
+		matched = m.takeDREQ(a, read(d, &s.dreq))
 	case mad.KindDREP:
-		matched = m.takeDREP(&a, read(d, &s.drep))
+		matched = m.takeDREP(a, read(d, &s.drep))
 	case mad.KindSIDRREP:
-		matched = m.takeSIDRREP(&a, read(d, &s.sidrRep))
+		matched = m.takeSIDRREP(a, read(d, &s.sidrRep))
 	}
 	if !matched {
 		m.counters.Unmatched++
