@@ -49,7 +49,7 @@ func (m match) start(t *testing.T, rocedServes bool) (*testbed.Process, *testbed
 	return n.A.StartRoced(append(ours, n.B.IPv4.String())...), rxe
 }
 
-var reportLine = regexp.MustCompile(`(?m)^ (\d+) +(\d+) +[0-9.]+ +`)
+var reportLine = regexp.MustCompile(`(?m)^ (\d+) +(\d+) +` + testbed.PerftestFigure)
 
 // play runs the match in both roles.
 func (m match) play(t *testing.T) {

@@ -100,3 +100,7 @@ func (r *Runner) Run(program string, arguments ...string) string {
 	r.host.t.Helper()
 	return r.Start(program, arguments...).Succeed()
 }
+
+// PerftestFigure matches a figure in perftest's report. On a busy machine perftest fails to time the CPU's
+// clock: with -F it then prints inf, and without it gives up.
+const PerftestFigure = `(?:[0-9.]+|inf) `

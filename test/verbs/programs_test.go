@@ -26,7 +26,7 @@ var programs = []string{
 // beyondSoftRoCE need what test/rxepeer lacks.
 var beyondSoftRoCE = []string{"ibv_rc_pingpong -c -N", "ib_send_bw -a -n 5"}
 
-var reports = regexp.MustCompile(`(?m)^(100 iters in | \d+ +(100|400|5) +[0-9.]+ )`)
+var reports = regexp.MustCompile(`(?m)^(100 iters in | \d+ +(100|400|5) +` + testbed.PerftestFigure + `)`)
 
 // starter starts one end of a program, given its arguments but for the GID's index.
 type starter func(program string, arguments ...string) *testbed.Process

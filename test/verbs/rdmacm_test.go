@@ -136,7 +136,7 @@ type cmPair struct {
 }
 
 const (
-	perftestReport = `(?m)^ \d+ +(100|400) +[0-9.]+ `
+	perftestReport = `(?m)^ \d+ +(100|400) +` + testbed.PerftestFigure
 	examplesReport = `test complete\nreturn status 0`
 )
 

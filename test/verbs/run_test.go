@@ -31,7 +31,7 @@ func TestNoSetUpIsNeeded(t *testing.T) {
 	h := newHost(t)
 	r := h.MemoryRunner()
 	r.Flags = nil
-	script := `ib_write_bw & until ss -ltn | grep -q 18515; do sleep 0.05; done; ib_write_bw localhost; wait $!`
+	script := `ib_write_bw -F & until ss -ltn | grep -q 18515; do sleep 0.05; done; ib_write_bw -F localhost; wait $!`
 	contains(t, h.StartCommand(withPrivateRun(r.Command("sh", "-ec", script), ":")).Succeed(), " 65536 ", " 5000 ")
 }
 
