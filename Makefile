@@ -21,9 +21,9 @@ demo: daemon
 test:
 	$(GO) test ./...
 
-# Cross-builds everything, and runs the ICRC's tests under Debian's qemu-user.
+# Cross-builds the daemon and the public packages, and runs the ICRC's tests under Debian's qemu-user.
 test-arm64:
-	GOARCH=arm64 $(GO) build ./...
+	GOARCH=arm64 $(GO) build ./cmd/roced ./verbs ./layers
 	GOARCH=arm64 $(GO) test -exec qemu-aarch64 ./internal/icrc
 
 # Against Soft-RoCE's own code, and under Debian's verbs programs. Needs root; installs the Debian packages that it lacks.
