@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 
 	"github.com/roced/roced/internal/client"
 	"github.com/roced/roced/internal/launch"
@@ -50,7 +49,7 @@ func (c *runCommand) Run(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return notRunError{fmt.Errorf("run %s: %w", program, syscall.Exec(program, c.Command, os.Environ()))}
+	return notRunError{fmt.Errorf("run %s: %w", program, launch.Exec(program, c.Command))}
 }
 
 func (c *runCommand) prepare(ctx context.Context) error {

@@ -93,6 +93,14 @@ func TestSignalsAndTheExitStatusPassThrough(t *testing.T) {
 	fails(t, r.Start("/etc/passwd"), 126, "permission denied")
 }
 
+// The testbed asks for that signal, as supervisors do.
+func TestTheParentDeathSignalPassesThrough(t *testing.T) {
+	r := newHost(t).MemoryRunner()
+	for range 5 { // which thread starts the program is chance
+		contains(t, r.Run("setpriv", "--dump"), "Parent death signal: KILL")
+	}
+}
+
 func TestAnUnusableDaemonIsNeverReplaced(t *testing.T) {
 	h := newHost(t)
 	d := h.StartDaemon()
