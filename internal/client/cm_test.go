@@ -40,7 +40,7 @@ type cmDaemon struct {
 
 func newCMDaemon(t *testing.T) *cmDaemon {
 	d := &cmDaemon{t: t, device: must(device.OpenLocal(device.Config{}))}
-	d.ctx, d.stop = context.WithTimeout(t.Context(), testenv.Deadline)
+	d.ctx, d.stop = context.WithTimeout(t.Context(), 5*testenv.Deadline) // for hundreds of connections
 	t.Cleanup(func() { d.stop(); check(d.device.Close()) })
 	d.manager, d.service = must(cm.New(d.device)), session.New(d.device, zap.NewNop())
 	d.service.ServeCM(d.manager)
