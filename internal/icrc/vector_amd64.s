@@ -617,26 +617,13 @@ GLOBL prefix<>(SB), RODATA|NOPTR, $8
 // func updateCLMUL(s uint32, src *byte, n int) uint32
 // Requires: PCLMULQDQ, SSE2
 TEXT ·updateCLMUL(SB), NOSPLIT, $0-28
-	MOVQ src+8(FP), AX
-	MOVQ n+16(FP), CX
-	MOVL s+0(FP), DX
-	MOVQ DX, X1
-	PXOR X0, X0
-
-	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
-	MOVQ      CX, DX
-	ANDQ      $0x0f, DX
-	JZ        whole
-	MOVOU     -16(AX)(CX*1), X2
-	LEAQ      tailMask<>+0(SB), BX
-	MOVOU     (BX)(DX*1), X3
-	PAND      X3, X2
-	MOVOU     weights<>+496(SB), X3
-	MOVO      X2, X4
-	PCLMULQDQ $0x00, X3, X2
-	PCLMULQDQ $0x11, X3, X4
-	PXOR      X4, X2
-	PXOR      X2, X0
+	MOVQ  src+8(FP), AX
+	MOVQ  n+16(FP), CX
+	MOVL  s+0(FP), DX
+	MOVQ  DX, X1
+	PXOR  X0, X0
+	TESTQ $0x0000000f, CX
+	JNZ   odd
 
 whole:
 	CMPQ  CX, $0x00000040
@@ -649,6 +636,7 @@ whole:
 	PXOR  X1, X1
 	ADDQ  $0x00000040, AX
 	SUBQ  $0x00000040, CX
+	JZ    even
 	CMPQ  CX, $0x00000040
 	JB    merge
 	MOVOU weights<>+440(SB), X6
@@ -684,6 +672,46 @@ fold:
 	JAE       fold
 
 merge:
+	TESTQ CX, CX
+	JNZ   uneven
+
+	// A full packet ends here, with no weight to look up.
+even:
+	MOVOU     weights<>+448(SB), X1
+	MOVO      X2, X6
+	PCLMULQDQ $0x00, X1, X2
+	PCLMULQDQ $0x11, X1, X6
+	PXOR      X6, X2
+	PXOR      X2, X0
+	MOVOU     weights<>+464(SB), X1
+	MOVO      X3, X2
+	PCLMULQDQ $0x00, X1, X3
+	PCLMULQDQ $0x11, X1, X2
+	PXOR      X2, X3
+	PXOR      X3, X0
+	MOVOU     weights<>+480(SB), X1
+	MOVO      X4, X2
+	PCLMULQDQ $0x00, X1, X4
+	PCLMULQDQ $0x11, X1, X2
+	PXOR      X2, X4
+	PXOR      X4, X0
+	MOVOU     weights<>+496(SB), X1
+	MOVO      X5, X2
+	PCLMULQDQ $0x00, X1, X5
+	PCLMULQDQ $0x11, X1, X2
+	PXOR      X2, X5
+	PXOR      X5, X0
+	MOVOU     barrett<>+0(SB), X1
+	MOVO      X0, X2
+	PCLMULQDQ $0x00, X1, X2
+	PCLMULQDQ $0x10, X1, X2
+	PXOR      X2, X0
+	PSRLDQ    $0x08, X0
+	MOVQ      X0, AX
+	MOVL      AX, ret+24(FP)
+	RET
+
+uneven:
 	MOVQ      $0x000001c0, DX
 	SUBQ      CX, DX
 	MOVQ      DX, BX
@@ -756,28 +784,32 @@ reduce:
 	MOVL      AX, ret+24(FP)
 	RET
 
+	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
+odd:
+	MOVQ      CX, DX
+	ANDQ      $0x0f, DX
+	MOVOU     -16(AX)(CX*1), X2
+	LEAQ      tailMask<>+0(SB), BX
+	MOVOU     (BX)(DX*1), X3
+	PAND      X3, X2
+	MOVOU     weights<>+496(SB), X3
+	MOVO      X2, X4
+	PCLMULQDQ $0x00, X3, X2
+	PCLMULQDQ $0x11, X3, X4
+	PXOR      X4, X2
+	PXOR      X2, X0
+	JMP       whole
+
 // func updateAVX(s uint32, src *byte, n int) uint32
 // Requires: AVX, MMX+, PCLMULQDQ, SSE2
 TEXT ·updateAVX(SB), NOSPLIT, $0-28
-	MOVQ src+8(FP), AX
-	MOVQ n+16(FP), CX
-	MOVL s+0(FP), DX
-	MOVQ DX, X1
-	PXOR X0, X0
-
-	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
-	MOVQ       CX, DX
-	ANDQ       $0x0f, DX
-	JZ         whole
-	MOVOU      -16(AX)(CX*1), X2
-	LEAQ       tailMask<>+0(SB), BX
-	MOVOU      (BX)(DX*1), X3
-	PAND       X3, X2
-	MOVOU      weights<>+496(SB), X3
-	VPCLMULQDQ $0x11, X3, X2, X4
-	VPCLMULQDQ $0x00, X3, X2, X2
-	VPXOR      X4, X2, X2
-	PXOR       X2, X0
+	MOVQ  src+8(FP), AX
+	MOVQ  n+16(FP), CX
+	MOVL  s+0(FP), DX
+	MOVQ  DX, X1
+	PXOR  X0, X0
+	TESTQ $0x0000000f, CX
+	JNZ   odd
 
 whole:
 	CMPQ  CX, $0x00000040
@@ -790,6 +822,7 @@ whole:
 	PXOR  X1, X1
 	ADDQ  $0x00000040, AX
 	SUBQ  $0x00000040, CX
+	JZ    even
 	CMPQ  CX, $0x000000c0
 	JB    four
 	MOVOU (AX), X6
@@ -889,6 +922,38 @@ fold:
 	JAE        fold
 
 merge:
+	TESTQ CX, CX
+	JNZ   uneven
+
+	// A full packet ends here, with no weight to look up.
+even:
+	VPCLMULQDQ $0x11, weights<>+448(SB), X2, X1
+	VPCLMULQDQ $0x00, weights<>+448(SB), X2, X2
+	VPXOR      X1, X2, X2
+	PXOR       X2, X0
+	VPCLMULQDQ $0x11, weights<>+464(SB), X3, X1
+	VPCLMULQDQ $0x00, weights<>+464(SB), X3, X3
+	VPXOR      X1, X3, X3
+	PXOR       X3, X0
+	VPCLMULQDQ $0x11, weights<>+480(SB), X4, X1
+	VPCLMULQDQ $0x00, weights<>+480(SB), X4, X4
+	VPXOR      X1, X4, X4
+	PXOR       X4, X0
+	VPCLMULQDQ $0x11, weights<>+496(SB), X5, X1
+	VPCLMULQDQ $0x00, weights<>+496(SB), X5, X5
+	VPXOR      X1, X5, X5
+	PXOR       X5, X0
+	MOVOU      barrett<>+0(SB), X1
+	MOVO       X0, X2
+	PCLMULQDQ  $0x00, X1, X2
+	PCLMULQDQ  $0x10, X1, X2
+	PXOR       X2, X0
+	PSRLDQ     $0x08, X0
+	MOVQ       X0, AX
+	MOVL       AX, ret+24(FP)
+	RET
+
+uneven:
 	MOVQ       $0x000001c0, DX
 	SUBQ       CX, DX
 	MOVQ       DX, BX
@@ -897,25 +962,21 @@ merge:
 	LEAQ       weights<>+0(SB), SI
 	ADDQ       DX, SI
 	ADDQ       BX, SI
-	MOVOU      (SI), X6
-	VPCLMULQDQ $0x11, X6, X2, X7
-	VPCLMULQDQ $0x00, X6, X2, X2
-	VPXOR      X7, X2, X2
+	VPCLMULQDQ $0x11, (SI), X2, X6
+	VPCLMULQDQ $0x00, (SI), X2, X2
+	VPXOR      X6, X2, X2
 	PXOR       X2, X0
-	MOVOU      16(SI), X2
-	VPCLMULQDQ $0x11, X2, X3, X6
-	VPCLMULQDQ $0x00, X2, X3, X3
-	VPXOR      X6, X3, X3
+	VPCLMULQDQ $0x11, 16(SI), X3, X2
+	VPCLMULQDQ $0x00, 16(SI), X3, X3
+	VPXOR      X2, X3, X3
 	PXOR       X3, X0
-	MOVOU      32(SI), X2
-	VPCLMULQDQ $0x11, X2, X4, X3
-	VPCLMULQDQ $0x00, X2, X4, X4
-	VPXOR      X3, X4, X4
+	VPCLMULQDQ $0x11, 32(SI), X4, X2
+	VPCLMULQDQ $0x00, 32(SI), X4, X4
+	VPXOR      X2, X4, X4
 	PXOR       X4, X0
-	MOVOU      48(SI), X2
-	VPCLMULQDQ $0x11, X2, X5, X3
-	VPCLMULQDQ $0x00, X2, X5, X5
-	VPXOR      X3, X5, X5
+	VPCLMULQDQ $0x11, 48(SI), X5, X2
+	VPCLMULQDQ $0x00, 48(SI), X5, X5
+	VPXOR      X2, X5, X5
 	PXOR       X5, X0
 	CMPQ       CX, $0x00000010
 	JB         reduce
@@ -934,10 +995,9 @@ single:
 	MOVOU      (AX), X2
 	PXOR       X1, X2
 	PXOR       X1, X1
-	MOVOU      (SI), X3
-	VPCLMULQDQ $0x11, X3, X2, X4
-	VPCLMULQDQ $0x00, X3, X2, X2
-	VPXOR      X4, X2, X2
+	VPCLMULQDQ $0x11, (SI), X2, X3
+	VPCLMULQDQ $0x00, (SI), X2, X2
+	VPXOR      X3, X2, X2
 	PXOR       X2, X0
 	ADDQ       $0x10, SI
 	ADDQ       $0x00000010, AX
@@ -955,6 +1015,20 @@ reduce:
 	MOVQ      X0, AX
 	MOVL      AX, ret+24(FP)
 	RET
+
+	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
+odd:
+	MOVQ       CX, DX
+	ANDQ       $0x0f, DX
+	MOVOU      -16(AX)(CX*1), X2
+	LEAQ       tailMask<>+0(SB), BX
+	MOVOU      (BX)(DX*1), X3
+	PAND       X3, X2
+	VPCLMULQDQ $0x11, weights<>+496(SB), X2, X3
+	VPCLMULQDQ $0x00, weights<>+496(SB), X2, X2
+	VPXOR      X3, X2, X2
+	PXOR       X2, X0
+	JMP        whole
 
 // func updateAVX512(s uint32, src *byte, n int) uint32
 // Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2, PCLMULQDQ, VPCLMULQDQ
@@ -1084,28 +1158,14 @@ merge:
 // func copyCLMUL(s uint32, dst *byte, src *byte, n int) uint32
 // Requires: PCLMULQDQ, SSE2
 TEXT ·copyCLMUL(SB), NOSPLIT, $0-36
-	MOVQ dst+8(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ n+24(FP), DX
-	MOVL s+0(FP), BX
-	MOVQ BX, X1
-	PXOR X0, X0
-
-	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
-	MOVQ      DX, BX
-	ANDQ      $0x0f, BX
-	JZ        whole
-	MOVOU     -16(CX)(DX*1), X2
-	MOVOU     X2, -16(AX)(DX*1)
-	LEAQ      tailMask<>+0(SB), SI
-	MOVOU     (SI)(BX*1), X3
-	PAND      X3, X2
-	MOVOU     weights<>+496(SB), X3
-	MOVO      X2, X4
-	PCLMULQDQ $0x00, X3, X2
-	PCLMULQDQ $0x11, X3, X4
-	PXOR      X4, X2
-	PXOR      X2, X0
+	MOVQ  dst+8(FP), AX
+	MOVQ  src+16(FP), CX
+	MOVQ  n+24(FP), DX
+	MOVL  s+0(FP), BX
+	MOVQ  BX, X1
+	PXOR  X0, X0
+	TESTQ $0x0000000f, DX
+	JNZ   odd
 
 whole:
 	CMPQ  DX, $0x00000040
@@ -1123,6 +1183,7 @@ whole:
 	ADDQ  $0x00000040, CX
 	ADDQ  $0x00000040, AX
 	SUBQ  $0x00000040, DX
+	JZ    even
 	CMPQ  DX, $0x00000040
 	JB    merge
 	MOVOU weights<>+440(SB), X6
@@ -1163,6 +1224,46 @@ fold:
 	JAE       fold
 
 merge:
+	TESTQ DX, DX
+	JNZ   uneven
+
+	// A full packet ends here, with no weight to look up.
+even:
+	MOVOU     weights<>+448(SB), X1
+	MOVO      X2, X6
+	PCLMULQDQ $0x00, X1, X2
+	PCLMULQDQ $0x11, X1, X6
+	PXOR      X6, X2
+	PXOR      X2, X0
+	MOVOU     weights<>+464(SB), X1
+	MOVO      X3, X2
+	PCLMULQDQ $0x00, X1, X3
+	PCLMULQDQ $0x11, X1, X2
+	PXOR      X2, X3
+	PXOR      X3, X0
+	MOVOU     weights<>+480(SB), X1
+	MOVO      X4, X2
+	PCLMULQDQ $0x00, X1, X4
+	PCLMULQDQ $0x11, X1, X2
+	PXOR      X2, X4
+	PXOR      X4, X0
+	MOVOU     weights<>+496(SB), X1
+	MOVO      X5, X2
+	PCLMULQDQ $0x00, X1, X5
+	PCLMULQDQ $0x11, X1, X2
+	PXOR      X2, X5
+	PXOR      X5, X0
+	MOVOU     barrett<>+0(SB), X1
+	MOVO      X0, X2
+	PCLMULQDQ $0x00, X1, X2
+	PCLMULQDQ $0x10, X1, X2
+	PXOR      X2, X0
+	PSRLDQ    $0x08, X0
+	MOVQ      X0, AX
+	MOVL      AX, ret+32(FP)
+	RET
+
+uneven:
 	MOVQ      $0x000001c0, BX
 	SUBQ      DX, BX
 	MOVQ      BX, SI
@@ -1237,30 +1338,34 @@ reduce:
 	MOVL      AX, ret+32(FP)
 	RET
 
+	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
+odd:
+	MOVQ      DX, BX
+	ANDQ      $0x0f, BX
+	MOVOU     -16(CX)(DX*1), X2
+	MOVOU     X2, -16(AX)(DX*1)
+	LEAQ      tailMask<>+0(SB), SI
+	MOVOU     (SI)(BX*1), X3
+	PAND      X3, X2
+	MOVOU     weights<>+496(SB), X3
+	MOVO      X2, X4
+	PCLMULQDQ $0x00, X3, X2
+	PCLMULQDQ $0x11, X3, X4
+	PXOR      X4, X2
+	PXOR      X2, X0
+	JMP       whole
+
 // func copyAVX(s uint32, dst *byte, src *byte, n int) uint32
 // Requires: AVX, MMX+, PCLMULQDQ, SSE2
 TEXT ·copyAVX(SB), NOSPLIT, $0-36
-	MOVQ dst+8(FP), AX
-	MOVQ src+16(FP), CX
-	MOVQ n+24(FP), DX
-	MOVL s+0(FP), BX
-	MOVQ BX, X1
-	PXOR X0, X0
-
-	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
-	MOVQ       DX, BX
-	ANDQ       $0x0f, BX
-	JZ         whole
-	MOVOU      -16(CX)(DX*1), X2
-	MOVOU      X2, -16(AX)(DX*1)
-	LEAQ       tailMask<>+0(SB), SI
-	MOVOU      (SI)(BX*1), X3
-	PAND       X3, X2
-	MOVOU      weights<>+496(SB), X3
-	VPCLMULQDQ $0x11, X3, X2, X4
-	VPCLMULQDQ $0x00, X3, X2, X2
-	VPXOR      X4, X2, X2
-	PXOR       X2, X0
+	MOVQ  dst+8(FP), AX
+	MOVQ  src+16(FP), CX
+	MOVQ  n+24(FP), DX
+	MOVL  s+0(FP), BX
+	MOVQ  BX, X1
+	PXOR  X0, X0
+	TESTQ $0x0000000f, DX
+	JNZ   odd
 
 whole:
 	CMPQ  DX, $0x00000040
@@ -1278,6 +1383,7 @@ whole:
 	ADDQ  $0x00000040, CX
 	ADDQ  $0x00000040, AX
 	SUBQ  $0x00000040, DX
+	JZ    even
 	CMPQ  DX, $0x000000c0
 	JB    four
 	MOVOU (CX), X6
@@ -1406,6 +1512,38 @@ fold:
 	JAE        fold
 
 merge:
+	TESTQ DX, DX
+	JNZ   uneven
+
+	// A full packet ends here, with no weight to look up.
+even:
+	VPCLMULQDQ $0x11, weights<>+448(SB), X2, X1
+	VPCLMULQDQ $0x00, weights<>+448(SB), X2, X2
+	VPXOR      X1, X2, X2
+	PXOR       X2, X0
+	VPCLMULQDQ $0x11, weights<>+464(SB), X3, X1
+	VPCLMULQDQ $0x00, weights<>+464(SB), X3, X3
+	VPXOR      X1, X3, X3
+	PXOR       X3, X0
+	VPCLMULQDQ $0x11, weights<>+480(SB), X4, X1
+	VPCLMULQDQ $0x00, weights<>+480(SB), X4, X4
+	VPXOR      X1, X4, X4
+	PXOR       X4, X0
+	VPCLMULQDQ $0x11, weights<>+496(SB), X5, X1
+	VPCLMULQDQ $0x00, weights<>+496(SB), X5, X5
+	VPXOR      X1, X5, X5
+	PXOR       X5, X0
+	MOVOU      barrett<>+0(SB), X1
+	MOVO       X0, X2
+	PCLMULQDQ  $0x00, X1, X2
+	PCLMULQDQ  $0x10, X1, X2
+	PXOR       X2, X0
+	PSRLDQ     $0x08, X0
+	MOVQ       X0, AX
+	MOVL       AX, ret+32(FP)
+	RET
+
+uneven:
 	MOVQ       $0x000001c0, BX
 	SUBQ       DX, BX
 	MOVQ       BX, SI
@@ -1414,25 +1552,21 @@ merge:
 	LEAQ       weights<>+0(SB), DI
 	ADDQ       BX, DI
 	ADDQ       SI, DI
-	MOVOU      (DI), X6
-	VPCLMULQDQ $0x11, X6, X2, X7
-	VPCLMULQDQ $0x00, X6, X2, X2
-	VPXOR      X7, X2, X2
+	VPCLMULQDQ $0x11, (DI), X2, X6
+	VPCLMULQDQ $0x00, (DI), X2, X2
+	VPXOR      X6, X2, X2
 	PXOR       X2, X0
-	MOVOU      16(DI), X2
-	VPCLMULQDQ $0x11, X2, X3, X6
-	VPCLMULQDQ $0x00, X2, X3, X3
-	VPXOR      X6, X3, X3
+	VPCLMULQDQ $0x11, 16(DI), X3, X2
+	VPCLMULQDQ $0x00, 16(DI), X3, X3
+	VPXOR      X2, X3, X3
 	PXOR       X3, X0
-	MOVOU      32(DI), X2
-	VPCLMULQDQ $0x11, X2, X4, X3
-	VPCLMULQDQ $0x00, X2, X4, X4
-	VPXOR      X3, X4, X4
+	VPCLMULQDQ $0x11, 32(DI), X4, X2
+	VPCLMULQDQ $0x00, 32(DI), X4, X4
+	VPXOR      X2, X4, X4
 	PXOR       X4, X0
-	MOVOU      48(DI), X2
-	VPCLMULQDQ $0x11, X2, X5, X3
-	VPCLMULQDQ $0x00, X2, X5, X5
-	VPXOR      X3, X5, X5
+	VPCLMULQDQ $0x11, 48(DI), X5, X2
+	VPCLMULQDQ $0x00, 48(DI), X5, X5
+	VPXOR      X2, X5, X5
 	PXOR       X5, X0
 	CMPQ       DX, $0x00000010
 	JB         reduce
@@ -1452,10 +1586,9 @@ single:
 	MOVOU      X2, (AX)
 	PXOR       X1, X2
 	PXOR       X1, X1
-	MOVOU      (DI), X3
-	VPCLMULQDQ $0x11, X3, X2, X4
-	VPCLMULQDQ $0x00, X3, X2, X2
-	VPXOR      X4, X2, X2
+	VPCLMULQDQ $0x11, (DI), X2, X3
+	VPCLMULQDQ $0x00, (DI), X2, X2
+	VPXOR      X3, X2, X2
 	PXOR       X2, X0
 	ADDQ       $0x10, DI
 	ADDQ       $0x00000010, CX
@@ -1474,6 +1607,21 @@ reduce:
 	MOVQ      X0, AX
 	MOVL      AX, ret+32(FP)
 	RET
+
+	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
+odd:
+	MOVQ       DX, BX
+	ANDQ       $0x0f, BX
+	MOVOU      -16(CX)(DX*1), X2
+	MOVOU      X2, -16(AX)(DX*1)
+	LEAQ       tailMask<>+0(SB), SI
+	MOVOU      (SI)(BX*1), X3
+	PAND       X3, X2
+	VPCLMULQDQ $0x11, weights<>+496(SB), X2, X3
+	VPCLMULQDQ $0x00, weights<>+496(SB), X2, X2
+	VPXOR      X3, X2, X2
+	PXOR       X2, X0
+	JMP        whole
 
 // func copyAVX512(s uint32, dst *byte, src *byte, n int) uint32
 // Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2, PCLMULQDQ, VPCLMULQDQ

@@ -18,7 +18,7 @@ func emitCLMUL(c constants, fused, avx bool) {
 	const stride = 4 * width
 	name, multiply := "CLMUL", multiplyXMM
 	if avx {
-		name, multiply = "AVX", multiplyAVX
+		name, multiply = "AVX", func(v, weights reg.VecVirtual) { multiplyAVX(v, weights) }
 	}
 	in, state := openKernel(name, fused)
 	read := func(src, dst operand.Mem) reg.VecVirtual {
@@ -31,21 +31,17 @@ func emitCLMUL(c constants, fused, avx bool) {
 	next := func(offset int) reg.VecVirtual { return read(in.src.Offset(offset), in.dst.Offset(offset)) }
 	sum, carry := build.XMM(), build.XMM()
 	weigh := func(v reg.VecVirtual, weights operand.Mem) {
-		multiply(v, loadXMM(weights))
+		if avx {
+			multiplyAVX(v, weights)
+		} else {
+			multiplyXMM(v, loadXMM(weights)) // SSE takes only aligned operands
+		}
 		build.PXOR(v, sum)
 	}
 	build.MOVQ(state.As64(), carry)
 	build.PXOR(sum, sum)
-
-	build.Comment("The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.")
-	odd, masks := build.GP64(), build.GP64()
-	build.MOVQ(in.left, odd)
-	build.ANDQ(operand.U8(width-1), odd)
-	build.JZ(operand.LabelRef("whole"))
-	tail := read(in.src.Idx(in.left, 1).Offset(-width), in.dst.Idx(in.left, 1).Offset(-width))
-	build.LEAQ(c.tailMask, masks)
-	build.PAND(loadXMM(operand.Mem{Base: masks, Index: odd, Scale: 1}), tail)
-	weigh(tail, c.foldBy(8))
+	build.TESTQ(operand.U32(width-1), in.left)
+	build.JNZ(operand.LabelRef("odd"))
 
 	build.Label("whole")
 	in.jumpIfBelow(stride, "rest")
@@ -56,6 +52,7 @@ func emitCLMUL(c constants, fused, avx bool) {
 	build.PXOR(carry, lanes[0])
 	build.PXOR(carry, carry)
 	in.advance(stride)
+	build.JZ(operand.LabelRef("even"))
 	if avx {
 		foldEight(c, in, lanes)
 	}
@@ -69,14 +66,25 @@ func emitCLMUL(c constants, fused, avx bool) {
 	in.advance(stride)
 	in.jumpIfAtLeast(stride, "fold")
 	build.Label("merge")
-	weights := c.weightsAt(in.left, stride)
-	for i, lane := range lanes {
-		weigh(lane, weights.Offset(i*width))
+	build.TESTQ(in.left, in.left)
+	build.JNZ(operand.LabelRef("uneven"))
+	merge := func(weights operand.Mem) {
+		for i, lane := range lanes {
+			weigh(lane, weights.Offset(i*width))
+		}
 	}
+
+	build.Comment("A full packet ends here, with no weight to look up.")
+	build.Label("even")
+	merge(c.weights.Offset(farthest - stride))
+	reduceXMM(c, sum)
+
+	build.Label("uneven")
+	merge(c.weightsAt(in.left, stride))
 	in.jumpIfBelow(width, "reduce")
 
 	build.Label("rest")
-	weights = c.weightsAt(in.left, 0)
+	weights := c.weightsAt(in.left, 0)
 	build.Label("single")
 	v := next(0)
 	build.PXOR(carry, v)
@@ -87,6 +95,22 @@ func emitCLMUL(c constants, fused, avx bool) {
 	in.jumpIfAtLeast(width, "single")
 
 	build.Label("reduce")
+	reduceXMM(c, sum)
+
+	build.Comment("The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.")
+	build.Label("odd")
+	odd, masks := build.GP64(), build.GP64()
+	build.MOVQ(in.left, odd)
+	build.ANDQ(operand.U8(width-1), odd)
+	tail := read(in.src.Idx(in.left, 1).Offset(-width), in.dst.Idx(in.left, 1).Offset(-width))
+	build.LEAQ(c.tailMask, masks)
+	build.PAND(loadXMM(operand.Mem{Base: masks, Index: odd, Scale: 1}), tail)
+	weigh(tail, c.foldBy(8))
+	build.JMP(operand.LabelRef("whole"))
+}
+
+// reduceXMM returns the remainder of the sum.
+func reduceXMM(c constants, sum reg.VecVirtual) {
 	barrett, product, result := loadXMM(c.barrett), build.XMM(), build.GP64()
 	build.MOVO(sum, product)
 	build.PCLMULQDQ(lowByLow, barrett, product)
@@ -113,7 +137,7 @@ func multiplyXMM(v, weights reg.VecVirtual) {
 	build.PXOR(high, v)
 }
 
-func multiplyAVX(v, weights reg.VecVirtual) {
+func multiplyAVX(v reg.VecVirtual, weights operand.Op) {
 	high := build.XMM()
 	build.VPCLMULQDQ(highByHigh, weights, v, high)
 	build.VPCLMULQDQ(lowByLow, weights, v, v)
