@@ -77,6 +77,7 @@ func (n *NIC) Remove(e *Endpoint) error {
 	for len(e.groups) > 0 {
 		err = errors.Join(err, n.Leave(e, e.groups[0]))
 	}
+	n.AcknowledgeLast(e)
 	// RESET has nothing to send, so the endpoint drops out of any line when its turn comes.
 	err = errors.Join(err, e.Modify(&qp.Attributes{State: queue.Reset}, qp.SetState, 0))
 	n.SetPath(e, nil)

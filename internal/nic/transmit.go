@@ -72,6 +72,15 @@ func (n *NIC) acknowledge() {
 	n.acking = left
 }
 
+// AcknowledgeLast runs before a queue pair is stopped. Its program may have seen a message whose ACK is still
+// waiting, and the sender would fail without it.
+func (n *NIC) AcknowledgeLast(e *Endpoint) {
+	if e.path != nil && e.OwesLastAck() {
+		n.serving = e
+		e.Acknowledge()
+	}
+}
+
 // turn lets one queue pair send, within its pacing and its peer's budget.
 func (n *NIC) turn(e *Endpoint) (sent int) {
 	n.serving, n.turnBytes = e, 0

@@ -106,6 +106,9 @@ func (q *QP) RepeatsInVain() bool {
 // OwesAck reports whether an ACK or NAK can leave now.
 func (q *QP) OwesAck() bool { return q.resp.ackDue && q.resp.dueCount == 0 }
 
+// OwesLastAck reports whether an ACK or NAK is due with no answers before it but repeats.
+func (q *QP) OwesLastAck() bool { return q.resp.ackDue && q.resp.unanswered == 0 }
+
 // Answer sends up to budget packets of READ and atomic responses.
 func (q *QP) Answer(budget int) (sent int) {
 	r := &q.resp

@@ -157,12 +157,17 @@ func (p *peer) address(k packet) packet {
 	return k
 }
 
-// send delivers packets as one burst, and returns what the device sends until it is idle.
-func (p *peer) send(packets ...packet) []packet {
-	p.t.Helper()
+// arrive queues packets as one burst, and does not step.
+func (p *peer) arrive(packets ...packet) {
 	for _, k := range packets {
 		p.link.arriving = append(p.link.arriving, link.Frame{Data: p.address(k).frame()})
 	}
+}
+
+// send delivers packets, and returns what the device sends until it is idle.
+func (p *peer) send(packets ...packet) []packet {
+	p.t.Helper()
+	p.arrive(packets...)
 	return p.settle()
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
@@ -44,6 +45,36 @@ func TestDuplicatesLeaveAMessageInProgressAlone(t *testing.T) {
 	p.expect(p.send(read, write[0]), answer, reply(ack, 1))
 	p.expect(p.send(write[1:]...), reply(ack, 3))
 	p.expectMemory(0, data)
+}
+
+// A program may stop its queue pair as soon as it sees the last message, whose sender then needs the ACK.
+func TestAStoppedQueuePairSendsTheACKThatARepeatedREADHeldUp(t *testing.T) {
+	const length = 200 * mtu // more than one step sends
+	moveTo := func(state queue.State) func(*peer) error {
+		return func(p *peer) error {
+			return p.qp.Modify(t.Context(), device.Attributes{Attributes: qp.Attributes{State: state}}, qp.SetState)
+		}
+	}
+	for _, stop := range []func(*peer) error{moveTo(queue.Error), moveTo(queue.Reset), func(p *peer) error { return p.qp.Close() }} {
+		for _, repeated := range []bool{true, false} {
+			p := newPeer(t, func(s *setup) { s.size = length })
+			read := p.read(0, 0, length)
+			if repeated {
+				p.send(read)
+			}
+			p.postReceive(0, 1)
+			p.arrive(read, message(200, []byte{1})[0])
+			p.device.Step(p.now)
+			p.expectCompletions(queue.Success)
+			p.must(stop(p))
+			acks := slices.DeleteFunc(p.settle(), func(k packet) bool { return k.op != acknowledge })
+			if repeated {
+				p.expect(acks, reply(ack, 200))
+			} else {
+				p.expect(acks) // it must not overtake a first answer
+			}
+		}
+	}
 }
 
 func TestADuplicateIsNotExecutedAgain(t *testing.T) {
