@@ -25,7 +25,7 @@ func goBenchmark(name, metric string, environment []string, arguments ...string)
 }
 
 func againstISAL(name, metric string, size int) measure {
-	return goBenchmark(fmt.Sprintf("%s, %d bytes: time ÷ ISA-L's CRC", name, size), metric, nil,
+	return goBenchmark(fmt.Sprintf("%s, %d bytes: time ÷ ISA-L's CRC", name, size), metric, []string{"CGO_ENABLED=1"},
 		"-tags", "isal", "-bench", fmt.Sprintf("Independent/./^%d$", size), "./bench/isal")
 }
 
