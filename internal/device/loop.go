@@ -27,12 +27,16 @@ func (d *Device) Step(now clock.Instant) bool { return d.nic.Poll(now) }
 // Deadline returns when an idle stepped device needs its next Step.
 func (d *Device) Deadline() clock.Instant { return d.nic.Deadline() }
 
+// Gather returns how long a running loop would let frames collect after a stepped device's last Step.
+func (d *Device) Gather() time.Duration { return d.nic.Gather() }
+
 func (d *Device) loop(started chan<- error) {
 	defer close(d.stopped)
 	err := pin(d.config.CPUs)
 	if started <- err; err != nil {
 		return
 	}
+	var listenAt clock.Instant
 	for lastBusy := clock.Now(); ; {
 		// Calls run after the step, so that work posted before a call is begun before it, as on a card.
 		waiting := 0
@@ -41,7 +45,10 @@ func (d *Device) loop(started chan<- error) {
 			waiting = len(d.calls)
 		}
 		now := clock.Now()
-		busy := d.nic.Receive(now)
+		busy := now >= listenAt && d.nic.Receive(now)
+		if busy {
+			listenAt = now.Add(d.nic.Gather())
+		}
 		if len(d.drivers) > 0 {
 			d.drive(now)
 		}

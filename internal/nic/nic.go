@@ -6,6 +6,7 @@ package nic
 import (
 	"math/rand/v2"
 	"net/netip"
+	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
@@ -19,6 +20,8 @@ const (
 	// maxTimerDeferrals bounds the steps for which a flood can keep timers from firing.
 	maxTimerDeferrals = 256
 	loopbackRing      = 1 << 20
+	// gatherEach is less than the engine takes for a packet, so that gathering costs a WRITE little time.
+	gatherEach, gatherMost = 300 * time.Nanosecond, 10 * time.Microsecond
 )
 
 // Config sets up a NIC.
@@ -109,7 +112,7 @@ func (n *NIC) Poll(now clock.Instant) bool {
 
 // Receive takes one batch of frames, and reports whether there were any.
 func (n *NIC) Receive(now clock.Instant) bool {
-	n.now = now
+	n.now, n.arrival.reached = now, nil
 	count := n.receiveFrom(n.wire.link, false)
 	n.backlogged = count == receiveBatch
 	if n.loopback.link != nil {
@@ -117,6 +120,16 @@ func (n *NIC) Receive(now clock.Instant) bool {
 	}
 	n.Engine.Keys.Settle()
 	return count > 0
+}
+
+// Gather returns how long to let frames collect after a Receive that caught up with a long WRITE. Each look at
+// the receive ring takes its cache lines from the core that fills it.
+func (n *NIC) Gather() time.Duration {
+	a := &n.arrival
+	if a.reached == nil || a.inTrain || a.looped || n.backlogged {
+		return 0
+	}
+	return min(time.Duration(a.reached.PacketsToCome())*gatherEach, gatherMost)
 }
 
 // Transmit answers the doorbell, fires timers and sends one batch. It reports whether it sent anything or

@@ -29,6 +29,15 @@ type responder struct {
 
 func (r *responder) start(first bth.PSN) { r.expected, r.newest = first, first.Prev() }
 
+// PacketsToCome returns how many whole packets the WRITE in progress has announced and not yet brought.
+func (q *QP) PacketsToCome() int {
+	r := &q.resp
+	if r.message != bth.IsWrite {
+		return 0
+	}
+	return int((r.target.Length - r.offset) / uint32(q.attributes.MTU))
+}
+
 // Discards reports, and counts, a packet of the burst that follows a gap. The caller may then skip its ICRC.
 func (q *QP) Discards(p *bth.Packet) bool {
 	r := &q.resp

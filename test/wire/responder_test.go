@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
@@ -185,4 +186,25 @@ func TestAPeersPathMTUIsNamed(t *testing.T) {
 		errors.As(p.expectEvent(qp.MTUMismatch).Err, &mismatch)
 		equal(t, "the path MTU that fits", int(mismatch.Fits), theirs)
 	}
+}
+
+func TestFramesAreLeftToCollectOnlyWhileAWriteHasMoreToCome(t *testing.T) {
+	const packets = 100
+	p := newPeer(t, func(u *setup) { u.size = packets * mtu })
+	gatherAfter := func(arriving ...packet) time.Duration {
+		p.arrive(arriving...)
+		p.device.Step(p.now)
+		return p.device.Gather()
+	}
+	data := noise(1, packets*mtu)
+	write := p.write(0, 0, data)
+	equal(t, "after the first packet", gatherAfter(write[0]), 10*time.Microsecond)
+	equal(t, "after an empty step", gatherAfter(), 0)
+	equal(t, "after a full batch", gatherAfter(write[1:65]...), 0)
+	equal(t, "with two packets to come", gatherAfter(write[65:packets-2]...), 600*time.Nanosecond)
+	equal(t, "after the last packet", gatherAfter(write[packets-2:]...), 0)
+	p.expectMemory(0, data)
+
+	p.postReceive(0, len(data))
+	equal(t, "in a SEND, whose length is unknown", gatherAfter(message(packets, data)[:2]...), 0)
 }
