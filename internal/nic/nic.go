@@ -20,7 +20,7 @@ const (
 	// maxTimerDeferrals bounds the steps for which a flood can keep timers from firing.
 	maxTimerDeferrals = 256
 	loopbackRing      = 1 << 20
-	// gatherEach is less than the engine takes for a packet, so that gathering costs a WRITE little time.
+	// gatherEach is about what the engine takes for a packet, so that gathering costs a WRITE little time.
 	gatherEach, gatherMost = 300 * time.Nanosecond, 10 * time.Microsecond
 )
 
