@@ -8,12 +8,13 @@ const (
 	slicing kernel = iota
 	clmul
 	avx
+	avx2
 	avx512
 	armCRC32
 )
 
 func (k kernel) String() string {
-	return [...]string{"slicing-by-8", "pclmulqdq", "avx-pclmulqdq", "avx512-vpclmulqdq", "arm64-crc32"}[k]
+	return [...]string{"slicing-by-8", "pclmulqdq", "avx-pclmulqdq", "avx2-vpclmulqdq", "avx512-vpclmulqdq", "arm64-crc32"}[k]
 }
 
 var chosen = supportedKernels()[0]

@@ -19,7 +19,9 @@ func supportedKernels() []kernel {
 	case !x.HasPCLMULQDQ:
 		return []kernel{slicing}
 	case x.HasAVX512F && x.HasAVX512VL && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VPCLMULQDQ && x.HasBMI2:
-		return []kernel{avx512, avx, clmul, slicing}
+		return []kernel{avx512, avx2, avx, clmul, slicing}
+	case x.HasAVX2 && x.HasVPCLMULQDQ:
+		return []kernel{avx2, avx, clmul, slicing}
 	case x.HasAVX:
 		return []kernel{avx, clmul, slicing}
 	default:
@@ -45,6 +47,8 @@ func update(s State, p []byte) State {
 	switch {
 	case chosen == avx512 && len(p) > 0:
 		return State(updateAVX512(uint32(s), &p[0], len(p)))
+	case chosen == avx2 && len(p) >= shortestCLMUL:
+		return State(updateAVX2(uint32(s), &p[0], len(p)))
 	case chosen == avx && len(p) >= shortestCLMUL:
 		return State(updateAVX(uint32(s), &p[0], len(p)))
 	case chosen == clmul && len(p) >= shortestCLMUL:
@@ -58,6 +62,8 @@ func copyUpdate(s State, dst, src []byte) State {
 	switch {
 	case chosen == avx512 && len(src) > 0:
 		return State(copyAVX512(uint32(s), &dst[0], &src[0], len(src)))
+	case chosen == avx2 && len(src) >= shortestCLMUL:
+		return State(copyAVX2(uint32(s), &dst[0], &src[0], len(src)))
 	case chosen == avx && len(src) >= shortestCLMUL:
 		return State(copyAVX(uint32(s), &dst[0], &src[0], len(src)))
 	case chosen == clmul && len(src) >= shortestCLMUL:

@@ -9,6 +9,9 @@ func updateCLMUL(s uint32, src *byte, n int) uint32
 func updateAVX(s uint32, src *byte, n int) uint32
 
 //go:noescape
+func updateAVX2(s uint32, src *byte, n int) uint32
+
+//go:noescape
 func updateAVX512(s uint32, src *byte, n int) uint32
 
 //go:noescape
@@ -16,6 +19,9 @@ func copyCLMUL(s uint32, dst *byte, src *byte, n int) uint32
 
 //go:noescape
 func copyAVX(s uint32, dst *byte, src *byte, n int) uint32
+
+//go:noescape
+func copyAVX2(s uint32, dst *byte, src *byte, n int) uint32
 
 //go:noescape
 func copyAVX512(s uint32, dst *byte, src *byte, n int) uint32

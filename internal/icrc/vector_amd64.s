@@ -1030,6 +1030,193 @@ odd:
 	PXOR       X2, X0
 	JMP        whole
 
+// func updateAVX2(s uint32, src *byte, n int) uint32
+// Requires: AVX, AVX2, MMX+, PCLMULQDQ, SSE2, VPCLMULQDQ
+TEXT ·updateAVX2(SB), NOSPLIT, $0-28
+	MOVQ  src+8(FP), AX
+	MOVQ  n+16(FP), CX
+	MOVL  s+0(FP), DX
+	MOVQ  DX, X1
+	PXOR  X0, X0
+	TESTQ $0x0000000f, CX
+	JNZ   odd
+
+whole:
+	CMPQ           CX, $0x00000040
+	JB             rest
+	VMOVDQU        (AX), Y2
+	VMOVDQU        32(AX), Y3
+	VMOVDQA        X1, X1
+	VPXOR          Y1, Y2, Y2
+	VPXOR          X1, X1, X1
+	ADDQ           $0x00000040, AX
+	SUBQ           $0x00000040, CX
+	JZ             even
+	CMPQ           CX, $0x000000c0
+	JB             narrow
+	VMOVDQU        (AX), Y4
+	VMOVDQU        32(AX), Y5
+	ADDQ           $0x00000040, AX
+	SUBQ           $0x00000040, CX
+	VBROADCASTI128 weights<>+376(SB), Y6
+
+wide:
+	PREFETCHT0     1024(AX)
+	VPCLMULQDQ     $0x11, Y6, Y2, Y7
+	VPCLMULQDQ     $0x00, Y6, Y2, Y2
+	VPXOR          Y7, Y2, Y2
+	VMOVDQU        (AX), Y7
+	VPXOR          Y7, Y2, Y2
+	VPCLMULQDQ     $0x11, Y6, Y3, Y7
+	VPCLMULQDQ     $0x00, Y6, Y3, Y3
+	VPXOR          Y7, Y3, Y3
+	VMOVDQU        32(AX), Y7
+	VPXOR          Y7, Y3, Y3
+	PREFETCHT0     1088(AX)
+	VPCLMULQDQ     $0x11, Y6, Y4, Y7
+	VPCLMULQDQ     $0x00, Y6, Y4, Y4
+	VPXOR          Y7, Y4, Y4
+	VMOVDQU        64(AX), Y7
+	VPXOR          Y7, Y4, Y4
+	VPCLMULQDQ     $0x11, Y6, Y5, Y7
+	VPCLMULQDQ     $0x00, Y6, Y5, Y5
+	VPXOR          Y7, Y5, Y5
+	VMOVDQU        96(AX), Y7
+	VPXOR          Y7, Y5, Y5
+	ADDQ           $0x00000080, AX
+	SUBQ           $0x00000080, CX
+	CMPQ           CX, $0x00000080
+	JAE            wide
+	VBROADCASTI128 weights<>+440(SB), Y6
+	VPCLMULQDQ     $0x11, Y6, Y2, Y7
+	VPCLMULQDQ     $0x00, Y6, Y2, Y2
+	VPXOR          Y7, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VPCLMULQDQ     $0x11, Y6, Y3, Y4
+	VPCLMULQDQ     $0x00, Y6, Y3, Y3
+	VPXOR          Y4, Y3, Y3
+	VPXOR          Y5, Y3, Y3
+
+narrow:
+	CMPQ           CX, $0x00000040
+	JB             merge
+	VBROADCASTI128 weights<>+440(SB), Y4
+
+fold:
+	VPCLMULQDQ $0x11, Y4, Y2, Y5
+	VPCLMULQDQ $0x00, Y4, Y2, Y2
+	VPXOR      Y5, Y2, Y2
+	VMOVDQU    (AX), Y5
+	VPXOR      Y5, Y2, Y2
+	VPCLMULQDQ $0x11, Y4, Y3, Y5
+	VPCLMULQDQ $0x00, Y4, Y3, Y3
+	VPXOR      Y5, Y3, Y3
+	VMOVDQU    32(AX), Y5
+	VPXOR      Y5, Y3, Y3
+	ADDQ       $0x00000040, AX
+	SUBQ       $0x00000040, CX
+	CMPQ       CX, $0x00000040
+	JAE        fold
+
+merge:
+	TESTQ CX, CX
+	JNZ   uneven
+
+	// A full packet ends here, with no weight to look up.
+even:
+	VPCLMULQDQ   $0x11, weights<>+448(SB), Y2, Y1
+	VPCLMULQDQ   $0x00, weights<>+448(SB), Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPCLMULQDQ   $0x11, weights<>+480(SB), Y3, Y1
+	VPCLMULQDQ   $0x00, weights<>+480(SB), Y3, Y3
+	VPXOR        Y1, Y3, Y3
+	VPXOR        Y3, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPXOR        X2, X0, X0
+	VPXOR        X3, X0, X0
+	VZEROUPPER
+	MOVOU        barrett<>+0(SB), X1
+	MOVO         X0, X2
+	PCLMULQDQ    $0x00, X1, X2
+	PCLMULQDQ    $0x10, X1, X2
+	PXOR         X2, X0
+	PSRLDQ       $0x08, X0
+	MOVQ         X0, AX
+	MOVL         AX, ret+24(FP)
+	RET
+
+uneven:
+	MOVQ         $0x000001c0, DX
+	SUBQ         CX, DX
+	MOVQ         DX, BX
+	ANDQ         $0x07, BX
+	IMUL3Q       $0x0000023f, BX, BX
+	LEAQ         weights<>+0(SB), SI
+	ADDQ         DX, SI
+	ADDQ         BX, SI
+	VPCLMULQDQ   $0x11, (SI), Y2, Y4
+	VPCLMULQDQ   $0x00, (SI), Y2, Y2
+	VPXOR        Y4, Y2, Y2
+	VPCLMULQDQ   $0x11, 32(SI), Y3, Y4
+	VPCLMULQDQ   $0x00, 32(SI), Y3, Y3
+	VPXOR        Y4, Y3, Y3
+	VPXOR        Y3, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPXOR        X2, X0, X0
+	VPXOR        X3, X0, X0
+	VZEROUPPER
+	CMPQ         CX, $0x00000010
+	JB           reduce
+
+rest:
+	MOVQ   $0x00000200, DX
+	SUBQ   CX, DX
+	MOVQ   DX, BX
+	ANDQ   $0x07, BX
+	IMUL3Q $0x0000023f, BX, BX
+	LEAQ   weights<>+0(SB), SI
+	ADDQ   DX, SI
+	ADDQ   BX, SI
+
+single:
+	MOVOU      (AX), X2
+	PXOR       X1, X2
+	PXOR       X1, X1
+	VPCLMULQDQ $0x11, (SI), X2, X3
+	VPCLMULQDQ $0x00, (SI), X2, X2
+	VPXOR      X3, X2, X2
+	PXOR       X2, X0
+	ADDQ       $0x10, SI
+	ADDQ       $0x00000010, AX
+	SUBQ       $0x00000010, CX
+	CMPQ       CX, $0x00000010
+	JAE        single
+
+reduce:
+	MOVOU     barrett<>+0(SB), X1
+	MOVO      X0, X2
+	PCLMULQDQ $0x00, X1, X2
+	PCLMULQDQ $0x10, X1, X2
+	PXOR      X2, X0
+	PSRLDQ    $0x08, X0
+	MOVQ      X0, AX
+	MOVL      AX, ret+24(FP)
+	RET
+
+	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
+odd:
+	MOVQ       CX, DX
+	ANDQ       $0x0f, DX
+	MOVOU      -16(AX)(CX*1), X2
+	LEAQ       tailMask<>+0(SB), BX
+	MOVOU      (BX)(DX*1), X3
+	PAND       X3, X2
+	VPCLMULQDQ $0x11, weights<>+496(SB), X2, X3
+	VPCLMULQDQ $0x00, weights<>+496(SB), X2, X2
+	VPXOR      X3, X2, X2
+	PXOR       X2, X0
+	JMP        whole
+
 // func updateAVX512(s uint32, src *byte, n int) uint32
 // Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2, PCLMULQDQ, VPCLMULQDQ
 TEXT ·updateAVX512(SB), NOSPLIT, $0-28
@@ -1570,6 +1757,213 @@ uneven:
 	PXOR       X5, X0
 	CMPQ       DX, $0x00000010
 	JB         reduce
+
+rest:
+	MOVQ   $0x00000200, BX
+	SUBQ   DX, BX
+	MOVQ   BX, SI
+	ANDQ   $0x07, SI
+	IMUL3Q $0x0000023f, SI, SI
+	LEAQ   weights<>+0(SB), DI
+	ADDQ   BX, DI
+	ADDQ   SI, DI
+
+single:
+	MOVOU      (CX), X2
+	MOVOU      X2, (AX)
+	PXOR       X1, X2
+	PXOR       X1, X1
+	VPCLMULQDQ $0x11, (DI), X2, X3
+	VPCLMULQDQ $0x00, (DI), X2, X2
+	VPXOR      X3, X2, X2
+	PXOR       X2, X0
+	ADDQ       $0x10, DI
+	ADDQ       $0x00000010, CX
+	ADDQ       $0x00000010, AX
+	SUBQ       $0x00000010, DX
+	CMPQ       DX, $0x00000010
+	JAE        single
+
+reduce:
+	MOVOU     barrett<>+0(SB), X1
+	MOVO      X0, X2
+	PCLMULQDQ $0x00, X1, X2
+	PCLMULQDQ $0x10, X1, X2
+	PXOR      X2, X0
+	PSRLDQ    $0x08, X0
+	MOVQ      X0, AX
+	MOVL      AX, ret+32(FP)
+	RET
+
+	// The odd bytes at the end go first, so that a copy's overlap is rewritten with what gets folded.
+odd:
+	MOVQ       DX, BX
+	ANDQ       $0x0f, BX
+	MOVOU      -16(CX)(DX*1), X2
+	MOVOU      X2, -16(AX)(DX*1)
+	LEAQ       tailMask<>+0(SB), SI
+	MOVOU      (SI)(BX*1), X3
+	PAND       X3, X2
+	VPCLMULQDQ $0x11, weights<>+496(SB), X2, X3
+	VPCLMULQDQ $0x00, weights<>+496(SB), X2, X2
+	VPXOR      X3, X2, X2
+	PXOR       X2, X0
+	JMP        whole
+
+// func copyAVX2(s uint32, dst *byte, src *byte, n int) uint32
+// Requires: AVX, AVX2, MMX+, PCLMULQDQ, SSE2, VPCLMULQDQ
+TEXT ·copyAVX2(SB), NOSPLIT, $0-36
+	MOVQ  dst+8(FP), AX
+	MOVQ  src+16(FP), CX
+	MOVQ  n+24(FP), DX
+	MOVL  s+0(FP), BX
+	MOVQ  BX, X1
+	PXOR  X0, X0
+	TESTQ $0x0000000f, DX
+	JNZ   odd
+
+whole:
+	CMPQ           DX, $0x00000040
+	JB             rest
+	VMOVDQU        (CX), Y2
+	VMOVDQU        Y2, (AX)
+	VMOVDQU        32(CX), Y3
+	VMOVDQU        Y3, 32(AX)
+	VMOVDQA        X1, X1
+	VPXOR          Y1, Y2, Y2
+	VPXOR          X1, X1, X1
+	ADDQ           $0x00000040, CX
+	ADDQ           $0x00000040, AX
+	SUBQ           $0x00000040, DX
+	JZ             even
+	CMPQ           DX, $0x000000c0
+	JB             narrow
+	VMOVDQU        (CX), Y4
+	VMOVDQU        Y4, (AX)
+	VMOVDQU        32(CX), Y5
+	VMOVDQU        Y5, 32(AX)
+	ADDQ           $0x00000040, CX
+	ADDQ           $0x00000040, AX
+	SUBQ           $0x00000040, DX
+	VBROADCASTI128 weights<>+376(SB), Y6
+
+wide:
+	PREFETCHT0     1024(CX)
+	PREFETCHT0     1024(AX)
+	VPCLMULQDQ     $0x11, Y6, Y2, Y7
+	VPCLMULQDQ     $0x00, Y6, Y2, Y2
+	VPXOR          Y7, Y2, Y2
+	VMOVDQU        (CX), Y7
+	VMOVDQU        Y7, (AX)
+	VPXOR          Y7, Y2, Y2
+	VPCLMULQDQ     $0x11, Y6, Y3, Y7
+	VPCLMULQDQ     $0x00, Y6, Y3, Y3
+	VPXOR          Y7, Y3, Y3
+	VMOVDQU        32(CX), Y7
+	VMOVDQU        Y7, 32(AX)
+	VPXOR          Y7, Y3, Y3
+	PREFETCHT0     1088(CX)
+	PREFETCHT0     1088(AX)
+	VPCLMULQDQ     $0x11, Y6, Y4, Y7
+	VPCLMULQDQ     $0x00, Y6, Y4, Y4
+	VPXOR          Y7, Y4, Y4
+	VMOVDQU        64(CX), Y7
+	VMOVDQU        Y7, 64(AX)
+	VPXOR          Y7, Y4, Y4
+	VPCLMULQDQ     $0x11, Y6, Y5, Y7
+	VPCLMULQDQ     $0x00, Y6, Y5, Y5
+	VPXOR          Y7, Y5, Y5
+	VMOVDQU        96(CX), Y7
+	VMOVDQU        Y7, 96(AX)
+	VPXOR          Y7, Y5, Y5
+	ADDQ           $0x00000080, CX
+	ADDQ           $0x00000080, AX
+	SUBQ           $0x00000080, DX
+	CMPQ           DX, $0x00000080
+	JAE            wide
+	VBROADCASTI128 weights<>+440(SB), Y6
+	VPCLMULQDQ     $0x11, Y6, Y2, Y7
+	VPCLMULQDQ     $0x00, Y6, Y2, Y2
+	VPXOR          Y7, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VPCLMULQDQ     $0x11, Y6, Y3, Y4
+	VPCLMULQDQ     $0x00, Y6, Y3, Y3
+	VPXOR          Y4, Y3, Y3
+	VPXOR          Y5, Y3, Y3
+
+narrow:
+	CMPQ           DX, $0x00000040
+	JB             merge
+	VBROADCASTI128 weights<>+440(SB), Y4
+
+fold:
+	VPCLMULQDQ $0x11, Y4, Y2, Y5
+	VPCLMULQDQ $0x00, Y4, Y2, Y2
+	VPXOR      Y5, Y2, Y2
+	VMOVDQU    (CX), Y5
+	VMOVDQU    Y5, (AX)
+	VPXOR      Y5, Y2, Y2
+	VPCLMULQDQ $0x11, Y4, Y3, Y5
+	VPCLMULQDQ $0x00, Y4, Y3, Y3
+	VPXOR      Y5, Y3, Y3
+	VMOVDQU    32(CX), Y5
+	VMOVDQU    Y5, 32(AX)
+	VPXOR      Y5, Y3, Y3
+	ADDQ       $0x00000040, CX
+	ADDQ       $0x00000040, AX
+	SUBQ       $0x00000040, DX
+	CMPQ       DX, $0x00000040
+	JAE        fold
+
+merge:
+	TESTQ DX, DX
+	JNZ   uneven
+
+	// A full packet ends here, with no weight to look up.
+even:
+	VPCLMULQDQ   $0x11, weights<>+448(SB), Y2, Y1
+	VPCLMULQDQ   $0x00, weights<>+448(SB), Y2, Y2
+	VPXOR        Y1, Y2, Y2
+	VPCLMULQDQ   $0x11, weights<>+480(SB), Y3, Y1
+	VPCLMULQDQ   $0x00, weights<>+480(SB), Y3, Y3
+	VPXOR        Y1, Y3, Y3
+	VPXOR        Y3, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPXOR        X2, X0, X0
+	VPXOR        X3, X0, X0
+	VZEROUPPER
+	MOVOU        barrett<>+0(SB), X1
+	MOVO         X0, X2
+	PCLMULQDQ    $0x00, X1, X2
+	PCLMULQDQ    $0x10, X1, X2
+	PXOR         X2, X0
+	PSRLDQ       $0x08, X0
+	MOVQ         X0, AX
+	MOVL         AX, ret+32(FP)
+	RET
+
+uneven:
+	MOVQ         $0x000001c0, BX
+	SUBQ         DX, BX
+	MOVQ         BX, SI
+	ANDQ         $0x07, SI
+	IMUL3Q       $0x0000023f, SI, SI
+	LEAQ         weights<>+0(SB), DI
+	ADDQ         BX, DI
+	ADDQ         SI, DI
+	VPCLMULQDQ   $0x11, (DI), Y2, Y4
+	VPCLMULQDQ   $0x00, (DI), Y2, Y2
+	VPXOR        Y4, Y2, Y2
+	VPCLMULQDQ   $0x11, 32(DI), Y3, Y4
+	VPCLMULQDQ   $0x00, 32(DI), Y3, Y3
+	VPXOR        Y4, Y3, Y3
+	VPXOR        Y3, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPXOR        X2, X0, X0
+	VPXOR        X3, X0, X0
+	VZEROUPPER
+	CMPQ         DX, $0x00000010
+	JB           reduce
 
 rest:
 	MOVQ   $0x00000200, BX

@@ -8,88 +8,43 @@ import (
 
 const (
 	width = 16
-	// prefetchDistance reaches well into the next packet. A frame is in another core's cache, and folding
-	// takes too many instructions for the processor to run that far ahead by itself.
-	prefetchDistance = 1024
+	block = 4 * width
 )
 
-// emitCLMUL emits a kernel for at least 16 bytes. It needs PCLMULQDQ, and SSE2 or AVX.
-func emitCLMUL(c constants, fused, avx bool) {
-	const stride = 4 * width
-	name, multiply := "CLMUL", multiplyXMM
-	if avx {
-		name, multiply = "AVX", func(v, weights reg.VecVirtual) { multiplyAVX(v, weights) }
-	}
-	in, state := openKernel(name, fused)
-	read := func(src, dst operand.Mem) reg.VecVirtual {
-		v := loadXMM(src)
-		if fused {
-			build.MOVOU(v, dst)
-		}
-		return v
-	}
-	next := func(offset int) reg.VecVirtual { return read(in.src.Offset(offset), in.dst.Offset(offset)) }
+// An extension is the newest set of instructions that a kernel uses, and ends the kernel's name.
+type extension string
+
+const (
+	sse  extension = "CLMUL"
+	avx  extension = "AVX"
+	avx2 extension = "AVX2"
+)
+
+// emitCLMUL emits a kernel for at least 16 bytes.
+func emitCLMUL(c constants, fused bool, e extension) {
+	in, state := openKernel(string(e), fused)
 	sum, carry := build.XMM(), build.XMM()
-	weigh := func(v reg.VecVirtual, weights operand.Mem) {
-		if avx {
-			multiplyAVX(v, weights)
-		} else {
-			multiplyXMM(v, loadXMM(weights)) // SSE takes only aligned operands
-		}
-		build.PXOR(v, sum)
-	}
 	build.MOVQ(state.As64(), carry)
 	build.PXOR(sum, sum)
 	build.TESTQ(operand.U32(width-1), in.left)
 	build.JNZ(operand.LabelRef("odd"))
 
 	build.Label("whole")
-	in.jumpIfBelow(stride, "rest")
-	var lanes [4]reg.VecVirtual
-	for i := range lanes {
-		lanes[i] = next(i * width)
+	in.jumpIfBelow(block, "rest")
+	if e == avx2 {
+		foldBlocksAVX2(c, in, sum, carry)
+	} else {
+		foldBlocks(c, in, sum, carry, e)
 	}
-	build.PXOR(carry, lanes[0])
-	build.PXOR(carry, carry)
-	in.advance(stride)
-	build.JZ(operand.LabelRef("even"))
-	if avx {
-		foldEight(c, in, lanes)
-	}
-	in.jumpIfBelow(stride, "merge")
-	by := loadXMM(c.foldBy(stride))
-	build.Label("fold")
-	for i, lane := range lanes {
-		multiply(lane, by)
-		build.PXOR(next(i*width), lane)
-	}
-	in.advance(stride)
-	in.jumpIfAtLeast(stride, "fold")
-	build.Label("merge")
-	build.TESTQ(in.left, in.left)
-	build.JNZ(operand.LabelRef("uneven"))
-	merge := func(weights operand.Mem) {
-		for i, lane := range lanes {
-			weigh(lane, weights.Offset(i*width))
-		}
-	}
-
-	build.Comment("A full packet ends here, with no weight to look up.")
-	build.Label("even")
-	merge(c.weights.Offset(farthest - stride))
-	reduceXMM(c, sum)
-
-	build.Label("uneven")
-	merge(c.weightsAt(in.left, stride))
 	in.jumpIfBelow(width, "reduce")
 
 	build.Label("rest")
 	weights := c.weightsAt(in.left, 0)
 	build.Label("single")
-	v := next(0)
+	v := nextXMM(in, 0)
 	build.PXOR(carry, v)
 	build.PXOR(carry, carry)
-	weigh(v, weights)
+	weighXMM(v, weights, sum, e)
 	build.ADDQ(operand.U8(width), weights.Base)
 	in.advance(width)
 	in.jumpIfAtLeast(width, "single")
@@ -102,11 +57,79 @@ func emitCLMUL(c constants, fused, avx bool) {
 	odd, masks := build.GP64(), build.GP64()
 	build.MOVQ(in.left, odd)
 	build.ANDQ(operand.U8(width-1), odd)
-	tail := read(in.src.Idx(in.left, 1).Offset(-width), in.dst.Idx(in.left, 1).Offset(-width))
+	end := in
+	end.src, end.dst = in.src.Idx(in.left, 1), in.dst.Idx(in.left, 1)
+	tail := nextXMM(end, -width)
 	build.LEAQ(c.tailMask, masks)
 	build.PAND(loadXMM(operand.Mem{Base: masks, Index: odd, Scale: 1}), tail)
-	weigh(tail, c.foldBy(8))
+	weighXMM(tail, c.foldBy(8), sum, e)
 	build.JMP(operand.LabelRef("whole"))
+}
+
+// foldBlocks adds carry and the input's whole blocks, of which there is at least one, to sum.
+func foldBlocks(c constants, in stream, sum, carry reg.VecVirtual, e extension) {
+	var lanes [4]reg.VecVirtual
+	for i := range lanes {
+		lanes[i] = nextXMM(in, i*width)
+	}
+	build.PXOR(carry, lanes[0])
+	build.PXOR(carry, carry)
+	in.advance(block)
+	build.JZ(operand.LabelRef("even"))
+	if e == avx {
+		foldEight(c, in, lanes)
+	}
+	in.jumpIfBelow(block, "merge")
+	by := loadXMM(c.foldBy(block))
+	build.Label("fold")
+	for i, lane := range lanes {
+		if e == avx {
+			multiplyAVX(lane, by)
+		} else {
+			multiplyXMM(lane, by)
+		}
+		build.PXOR(nextXMM(in, i*width), lane)
+	}
+	in.advance(block)
+	in.jumpIfAtLeast(block, "fold")
+	endBlocks(c, in, sum, func(weights operand.Mem) {
+		for i, lane := range lanes {
+			weighXMM(lane, weights.Offset(i*width), sum, e)
+		}
+	})
+}
+
+// endBlocks has merge add the lanes to sum, and returns from the kernel if no input is left.
+func endBlocks(c constants, in stream, sum reg.VecVirtual, merge func(weights operand.Mem)) {
+	build.Label("merge")
+	build.TESTQ(in.left, in.left)
+	build.JNZ(operand.LabelRef("uneven"))
+
+	build.Comment("A full packet ends here, with no weight to look up.")
+	build.Label("even")
+	merge(c.weights.Offset(farthest - block))
+	reduceXMM(c, sum)
+
+	build.Label("uneven")
+	merge(c.weightsAt(in.left, block))
+}
+
+func nextXMM(in stream, offset int) reg.VecVirtual {
+	v := loadXMM(in.src.Offset(offset))
+	if in.fused {
+		build.MOVOU(v, in.dst.Offset(offset))
+	}
+	return v
+}
+
+// weighXMM adds the products of v's words and their weights to sum.
+func weighXMM(v reg.VecVirtual, weights operand.Mem, sum reg.VecVirtual, e extension) {
+	if e == sse {
+		multiplyXMM(v, loadXMM(weights)) // SSE takes only aligned operands
+	} else {
+		multiplyAVX(v, weights)
+	}
+	build.PXOR(v, sum)
 }
 
 // reduceXMM returns the remainder of the sum.
@@ -139,6 +162,9 @@ func multiplyXMM(v, weights reg.VecVirtual) {
 
 func multiplyAVX(v reg.VecVirtual, weights operand.Op) {
 	high := build.XMM()
+	if v.Size() == ymmWidth {
+		high = build.YMM()
+	}
 	build.VPCLMULQDQ(highByHigh, weights, v, high)
 	build.VPCLMULQDQ(lowByLow, weights, v, v)
 	build.VPXOR(high, v, v)
@@ -151,26 +177,16 @@ func foldEight(c constants, in stream, four [4]reg.VecVirtual) {
 	in.jumpIfBelow(half+stride, "four")
 	lanes := four[:]
 	for i := range four {
-		v := loadXMM(in.src.Offset(i * width))
-		if in.fused {
-			build.MOVOU(v, in.dst.Offset(i*width))
-		}
-		lanes = append(lanes, v)
+		lanes = append(lanes, nextXMM(in, i*width))
 	}
 	in.advance(half)
 	by := loadXMM(c.foldBy(stride))
 	build.Label("eight")
 	for i, lane := range lanes {
-		if i*width%64 == 0 {
-			build.PREFETCHT0(in.src.Offset(prefetchDistance + i*width))
-			if in.fused {
-				build.PREFETCHT0(in.dst.Offset(prefetchDistance + i*width))
-			}
-		}
+		in.prefetch(i * width)
 		var next operand.Op = in.src.Offset(i * width)
 		if in.fused {
-			next = loadXMM(in.src.Offset(i * width))
-			build.MOVOU(next, in.dst.Offset(i*width))
+			next = nextXMM(in, i*width)
 		}
 		multiplyAVX(lane, by)
 		build.VPXOR(next, lane, lane)

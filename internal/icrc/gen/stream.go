@@ -41,6 +41,19 @@ func (s stream) advance(n int) {
 	build.SUBQ(operand.U32(n), s.left)
 }
 
+// prefetch asks once for each cache line, well into the next packet. A frame is in another core's cache,
+// and folding takes too many instructions for the processor to run that far ahead by itself.
+func (s stream) prefetch(offset int) {
+	const distance, line = 1024, 64
+	if offset%line != 0 {
+		return
+	}
+	build.PREFETCHT0(s.src.Offset(distance + offset))
+	if s.fused {
+		build.PREFETCHT0(s.dst.Offset(distance + offset))
+	}
+}
+
 func (s stream) jumpIfBelow(n int, label string) {
 	build.CMPQ(s.left, operand.U32(n))
 	build.JB(operand.LabelRef(label))
