@@ -824,7 +824,7 @@ whole:
 	SUBQ  $0x00000040, CX
 	JZ    even
 	CMPQ  CX, $0x000000c0
-	JB    four
+	JB    blocks
 	MOVOU (AX), X6
 	MOVOU 16(AX), X7
 	MOVOU 32(AX), X8
@@ -833,7 +833,7 @@ whole:
 	SUBQ  $0x00000040, CX
 	MOVOU weights<>+376(SB), X10
 
-eight:
+pairs:
 	PREFETCHT0 1024(AX)
 	VPCLMULQDQ $0x11, X10, X2, X11
 	VPCLMULQDQ $0x00, X10, X2, X2
@@ -871,7 +871,7 @@ eight:
 	ADDQ       $0x00000080, AX
 	SUBQ       $0x00000080, CX
 	CMPQ       CX, $0x00000080
-	JAE        eight
+	JAE        pairs
 	MOVOU      weights<>+440(SB), X10
 	VPCLMULQDQ $0x11, X10, X2, X11
 	VPCLMULQDQ $0x00, X10, X2, X2
@@ -890,7 +890,7 @@ eight:
 	VPXOR      X6, X5, X5
 	VPXOR      X9, X5, X5
 
-four:
+blocks:
 	CMPQ  CX, $0x00000040
 	JB    merge
 	MOVOU weights<>+440(SB), X6
@@ -1053,40 +1053,36 @@ whole:
 	SUBQ           $0x00000040, CX
 	JZ             even
 	CMPQ           CX, $0x000000c0
-	JB             narrow
+	JB             blocks
 	VMOVDQU        (AX), Y4
 	VMOVDQU        32(AX), Y5
 	ADDQ           $0x00000040, AX
 	SUBQ           $0x00000040, CX
 	VBROADCASTI128 weights<>+376(SB), Y6
 
-wide:
+pairs:
 	PREFETCHT0     1024(AX)
 	VPCLMULQDQ     $0x11, Y6, Y2, Y7
 	VPCLMULQDQ     $0x00, Y6, Y2, Y2
 	VPXOR          Y7, Y2, Y2
-	VMOVDQU        (AX), Y7
-	VPXOR          Y7, Y2, Y2
+	VPXOR          (AX), Y2, Y2
 	VPCLMULQDQ     $0x11, Y6, Y3, Y7
 	VPCLMULQDQ     $0x00, Y6, Y3, Y3
 	VPXOR          Y7, Y3, Y3
-	VMOVDQU        32(AX), Y7
-	VPXOR          Y7, Y3, Y3
+	VPXOR          32(AX), Y3, Y3
 	PREFETCHT0     1088(AX)
 	VPCLMULQDQ     $0x11, Y6, Y4, Y7
 	VPCLMULQDQ     $0x00, Y6, Y4, Y4
 	VPXOR          Y7, Y4, Y4
-	VMOVDQU        64(AX), Y7
-	VPXOR          Y7, Y4, Y4
+	VPXOR          64(AX), Y4, Y4
 	VPCLMULQDQ     $0x11, Y6, Y5, Y7
 	VPCLMULQDQ     $0x00, Y6, Y5, Y5
 	VPXOR          Y7, Y5, Y5
-	VMOVDQU        96(AX), Y7
-	VPXOR          Y7, Y5, Y5
+	VPXOR          96(AX), Y5, Y5
 	ADDQ           $0x00000080, AX
 	SUBQ           $0x00000080, CX
 	CMPQ           CX, $0x00000080
-	JAE            wide
+	JAE            pairs
 	VBROADCASTI128 weights<>+440(SB), Y6
 	VPCLMULQDQ     $0x11, Y6, Y2, Y7
 	VPCLMULQDQ     $0x00, Y6, Y2, Y2
@@ -1097,7 +1093,7 @@ wide:
 	VPXOR          Y4, Y3, Y3
 	VPXOR          Y5, Y3, Y3
 
-narrow:
+blocks:
 	CMPQ           CX, $0x00000040
 	JB             merge
 	VBROADCASTI128 weights<>+440(SB), Y4
@@ -1572,7 +1568,7 @@ whole:
 	SUBQ  $0x00000040, DX
 	JZ    even
 	CMPQ  DX, $0x000000c0
-	JB    four
+	JB    blocks
 	MOVOU (CX), X6
 	MOVOU X6, (AX)
 	MOVOU 16(CX), X7
@@ -1586,7 +1582,7 @@ whole:
 	SUBQ  $0x00000040, DX
 	MOVOU weights<>+376(SB), X10
 
-eight:
+pairs:
 	PREFETCHT0 1024(CX)
 	PREFETCHT0 1024(AX)
 	MOVOU      (CX), X11
@@ -1643,7 +1639,7 @@ eight:
 	ADDQ       $0x00000080, AX
 	SUBQ       $0x00000080, DX
 	CMPQ       DX, $0x00000080
-	JAE        eight
+	JAE        pairs
 	MOVOU      weights<>+440(SB), X10
 	VPCLMULQDQ $0x11, X10, X2, X11
 	VPCLMULQDQ $0x00, X10, X2, X2
@@ -1662,7 +1658,7 @@ eight:
 	VPXOR      X6, X5, X5
 	VPXOR      X9, X5, X5
 
-four:
+blocks:
 	CMPQ  DX, $0x00000040
 	JB    merge
 	MOVOU weights<>+440(SB), X6
@@ -1837,7 +1833,7 @@ whole:
 	SUBQ           $0x00000040, DX
 	JZ             even
 	CMPQ           DX, $0x000000c0
-	JB             narrow
+	JB             blocks
 	VMOVDQU        (CX), Y4
 	VMOVDQU        Y4, (AX)
 	VMOVDQU        32(CX), Y5
@@ -1847,40 +1843,40 @@ whole:
 	SUBQ           $0x00000040, DX
 	VBROADCASTI128 weights<>+376(SB), Y6
 
-wide:
+pairs:
 	PREFETCHT0     1024(CX)
 	PREFETCHT0     1024(AX)
-	VPCLMULQDQ     $0x11, Y6, Y2, Y7
-	VPCLMULQDQ     $0x00, Y6, Y2, Y2
-	VPXOR          Y7, Y2, Y2
 	VMOVDQU        (CX), Y7
 	VMOVDQU        Y7, (AX)
+	VPCLMULQDQ     $0x11, Y6, Y2, Y8
+	VPCLMULQDQ     $0x00, Y6, Y2, Y2
+	VPXOR          Y8, Y2, Y2
 	VPXOR          Y7, Y2, Y2
-	VPCLMULQDQ     $0x11, Y6, Y3, Y7
-	VPCLMULQDQ     $0x00, Y6, Y3, Y3
-	VPXOR          Y7, Y3, Y3
 	VMOVDQU        32(CX), Y7
 	VMOVDQU        Y7, 32(AX)
+	VPCLMULQDQ     $0x11, Y6, Y3, Y8
+	VPCLMULQDQ     $0x00, Y6, Y3, Y3
+	VPXOR          Y8, Y3, Y3
 	VPXOR          Y7, Y3, Y3
 	PREFETCHT0     1088(CX)
 	PREFETCHT0     1088(AX)
-	VPCLMULQDQ     $0x11, Y6, Y4, Y7
-	VPCLMULQDQ     $0x00, Y6, Y4, Y4
-	VPXOR          Y7, Y4, Y4
 	VMOVDQU        64(CX), Y7
 	VMOVDQU        Y7, 64(AX)
+	VPCLMULQDQ     $0x11, Y6, Y4, Y8
+	VPCLMULQDQ     $0x00, Y6, Y4, Y4
+	VPXOR          Y8, Y4, Y4
 	VPXOR          Y7, Y4, Y4
-	VPCLMULQDQ     $0x11, Y6, Y5, Y7
-	VPCLMULQDQ     $0x00, Y6, Y5, Y5
-	VPXOR          Y7, Y5, Y5
 	VMOVDQU        96(CX), Y7
 	VMOVDQU        Y7, 96(AX)
+	VPCLMULQDQ     $0x11, Y6, Y5, Y8
+	VPCLMULQDQ     $0x00, Y6, Y5, Y5
+	VPXOR          Y8, Y5, Y5
 	VPXOR          Y7, Y5, Y5
 	ADDQ           $0x00000080, CX
 	ADDQ           $0x00000080, AX
 	SUBQ           $0x00000080, DX
 	CMPQ           DX, $0x00000080
-	JAE            wide
+	JAE            pairs
 	VBROADCASTI128 weights<>+440(SB), Y6
 	VPCLMULQDQ     $0x11, Y6, Y2, Y7
 	VPCLMULQDQ     $0x00, Y6, Y2, Y2
@@ -1891,7 +1887,7 @@ wide:
 	VPXOR          Y4, Y3, Y3
 	VPXOR          Y5, Y3, Y3
 
-narrow:
+blocks:
 	CMPQ           DX, $0x00000040
 	JB             merge
 	VBROADCASTI128 weights<>+440(SB), Y4

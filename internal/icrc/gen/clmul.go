@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -9,15 +11,6 @@ import (
 const (
 	width = 16
 	block = 4 * width
-)
-
-// An extension is the newest set of instructions that a kernel uses, and ends the kernel's name.
-type extension string
-
-const (
-	sse  extension = "CLMUL"
-	avx  extension = "AVX"
-	avx2 extension = "AVX2"
 )
 
 // emitCLMUL emits a kernel for at least 16 bytes.
@@ -31,11 +24,7 @@ func emitCLMUL(c constants, fused bool, e extension) {
 
 	build.Label("whole")
 	in.jumpIfBelow(block, "rest")
-	if e == avx2 {
-		foldBlocksAVX2(c, in, sum, carry)
-	} else {
-		foldBlocks(c, in, sum, carry, e)
-	}
+	foldBlocks(c, in, sum, carry, e)
 	in.jumpIfBelow(width, "reduce")
 
 	build.Label("rest")
@@ -66,52 +55,66 @@ func emitCLMUL(c constants, fused bool, e extension) {
 	build.JMP(operand.LabelRef("whole"))
 }
 
-// foldBlocks adds carry and the input's whole blocks, of which there is at least one, to sum.
+// foldBlocks adds carry and the input's whole blocks, of which there is at least one, to sum. It returns from
+// the kernel if no input is left.
 func foldBlocks(c constants, in stream, sum, carry reg.VecVirtual, e extension) {
-	var lanes [4]reg.VecVirtual
-	for i := range lanes {
-		lanes[i] = nextXMM(in, i*width)
-	}
-	build.PXOR(carry, lanes[0])
-	build.PXOR(carry, carry)
+	lanes := e.readBlock(in)
+	e.add(e.widen(carry), lanes[0])
+	e.add(carry, carry)
 	in.advance(block)
 	build.JZ(operand.LabelRef("even"))
-	if e == avx {
-		foldEight(c, in, lanes)
+	if e != sse {
+		foldPairs(c, in, lanes, e)
 	}
 	in.jumpIfBelow(block, "merge")
-	by := loadXMM(c.foldBy(block))
+	by := e.broadcast(c.foldBy(block))
 	build.Label("fold")
 	for i, lane := range lanes {
-		if e == avx {
-			multiplyAVX(lane, by)
-		} else {
-			multiplyXMM(lane, by)
-		}
-		build.PXOR(nextXMM(in, i*width), lane)
+		e.multiply(lane, by)
+		e.add(e.read(in, i*int(lane.Size())), lane)
 	}
 	in.advance(block)
 	in.jumpIfAtLeast(block, "fold")
-	endBlocks(c, in, sum, func(weights operand.Mem) {
-		for i, lane := range lanes {
-			weighXMM(lane, weights.Offset(i*width), sum, e)
-		}
-	})
-}
-
-// endBlocks has merge add the lanes to sum, and returns from the kernel if no input is left.
-func endBlocks(c constants, in stream, sum reg.VecVirtual, merge func(weights operand.Mem)) {
 	build.Label("merge")
 	build.TESTQ(in.left, in.left)
 	build.JNZ(operand.LabelRef("uneven"))
 
 	build.Comment("A full packet ends here, with no weight to look up.")
 	build.Label("even")
-	merge(c.weights.Offset(farthest - block))
+	e.merge(lanes, c.weights.Offset(farthest-block), sum)
 	reduceXMM(c, sum)
 
 	build.Label("uneven")
-	merge(c.weightsAt(in.left, block))
+	e.merge(lanes, c.weightsAt(in.left, block), sum)
+}
+
+// foldPairs takes most of a long input two blocks at a time, so that no multiplication waits for the one
+// before, and leaves the result in the lanes that it was given.
+func foldPairs(c constants, in stream, first []reg.VecVirtual, e extension) {
+	const stride = 2 * block
+	in.jumpIfBelow(block+stride, "blocks")
+	second := e.readBlock(in)
+	in.advance(block)
+	by := e.broadcast(c.foldBy(stride))
+	build.Label("pairs")
+	for i, lane := range slices.Concat(first, second) {
+		offset := i * int(lane.Size())
+		in.prefetch(offset)
+		var next operand.Op = in.src.Offset(offset)
+		if in.fused {
+			next = e.read(in, offset)
+		}
+		multiplyAVX(lane, by)
+		build.VPXOR(next, lane, lane)
+	}
+	in.advance(stride)
+	in.jumpIfAtLeast(stride, "pairs")
+	by = e.broadcast(c.foldBy(block))
+	for i, lane := range first {
+		multiplyAVX(lane, by)
+		build.VPXOR(second[i], lane, lane)
+	}
+	build.Label("blocks")
 }
 
 func nextXMM(in stream, offset int) reg.VecVirtual {
@@ -168,35 +171,4 @@ func multiplyAVX(v reg.VecVirtual, weights operand.Op) {
 	build.VPCLMULQDQ(highByHigh, weights, v, high)
 	build.VPCLMULQDQ(lowByLow, weights, v, v)
 	build.VPXOR(high, v, v)
-}
-
-// foldEight takes most of a long input through twice as many lanes, so that no multiplication waits for
-// the one before, and leaves the result in the four that it was given.
-func foldEight(c constants, in stream, four [4]reg.VecVirtual) {
-	const half, stride = 4 * width, 8 * width
-	in.jumpIfBelow(half+stride, "four")
-	lanes := four[:]
-	for i := range four {
-		lanes = append(lanes, nextXMM(in, i*width))
-	}
-	in.advance(half)
-	by := loadXMM(c.foldBy(stride))
-	build.Label("eight")
-	for i, lane := range lanes {
-		in.prefetch(i * width)
-		var next operand.Op = in.src.Offset(i * width)
-		if in.fused {
-			next = nextXMM(in, i*width)
-		}
-		multiplyAVX(lane, by)
-		build.VPXOR(next, lane, lane)
-	}
-	in.advance(stride)
-	in.jumpIfAtLeast(stride, "eight")
-	by = loadXMM(c.foldBy(half))
-	for i, lane := range four {
-		multiplyAVX(lane, by)
-		build.VPXOR(lanes[len(four)+i], lane, lane)
-	}
-	build.Label("four")
 }
