@@ -40,6 +40,9 @@ type Link interface {
 	// Receive fills frames with what has arrived. They stay valid, and may be changed, until the next
 	// Receive or Wait.
 	Receive(frames []Frame) int
+	// Backlog returns the frames that wait in the fullest receive ring, beyond those that Receive has lent,
+	// and how many that ring holds. It makes no system call, and may be as of the last Receive.
+	Backlog() (waiting, capacity int)
 	// Wait sleeps until a frame arrives, Wake is called or the deadline passes. It may return early.
 	Wait(deadline clock.Instant)
 	// Wake ends the current Wait, or the next one.

@@ -93,6 +93,13 @@ func (l *memoryLink) Receive(frames []Frame) int {
 	return l.in.read(frames)
 }
 
+// Backlog counts in the longest frames, since the ring holds bytes.
+func (l *memoryLink) Backlog() (waiting, capacity int) {
+	longest := recordSize(MaxFrame)
+	capacity = len(l.in.ring.bytes) / longest
+	return min((l.in.unread()+longest-1)/longest, capacity), capacity
+}
+
 func (l *memoryLink) release() {
 	if l.in.release() && l.peer.state.Load() == asleepForRoom {
 		l.peer.Wake()

@@ -112,4 +112,7 @@ func (r *recordReader) release() bool {
 	return true
 }
 
-func (r *recordReader) empty() bool { return r.ring.published.Load() == r.position }
+// unread returns the bytes that read has yet to lend.
+func (r *recordReader) unread() int { return int(r.ring.published.Load() - r.position) }
+
+func (r *recordReader) empty() bool { return r.unread() == 0 }

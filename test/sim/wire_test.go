@@ -2,6 +2,7 @@ package sim
 
 import (
 	"encoding/binary"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -236,6 +237,9 @@ func (p *port) Receive(frames []link.Frame) (n int) {
 	p.inbound = slices.Delete(p.inbound, 0, n)
 	return n
 }
+
+// Backlog is that of a ring without limit, which never fills.
+func (*port) Backlog() (waiting, capacity int) { return 0, math.MaxInt32 }
 
 func (p *port) nextArrival() clock.Instant {
 	if len(p.inbound) == 0 {

@@ -29,6 +29,8 @@ const (
 	qkey      = 0x1234
 	base      = 0x10000 // the region's first address
 	guard     = 64
+
+	ringFrames = 8192
 )
 
 var (
@@ -55,6 +57,8 @@ func (l *tap) Receive(frames []link.Frame) int {
 	l.arriving = l.arriving[n:]
 	return n
 }
+
+func (l *tap) Backlog() (waiting, capacity int) { return len(l.arriving), ringFrames }
 
 func (l *tap) Commit(size, _, _ int)  { l.sent = append(l.sent, bytes.Clone(l.room[:size])) }
 func (*tap) Flush() bool              { return false }
