@@ -1,0 +1,185 @@
+package mode
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/safchain/ethtool"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// Interface is what the choice depends on. What a driver does not report is zero.
+type Interface struct {
+	Name  string
+	Index int
+	// Driver is as `ethtool -i` shows it. Kind is as `ip link add` takes it, and "device" for a NIC.
+	Driver, Kind string
+	MTU, MaxMTU  int
+
+	// Queues is the number of receive queues in use, and MaxQueues the most that there can ever be.
+	Queues, MaxQueues int
+	// SendQueues is the number of send queues in use, and QueueLimit the most that `ethtool -L` takes.
+	SendQueues, QueueLimit int
+	// SeparateQueues says that `ethtool -L` takes rx and tx, in place of combined.
+	SeparateQueues bool
+	// Ring is the number of frames that a receive queue holds.
+	Ring, MaxRing int
+
+	// Features count only if FeaturesKnown, which takes Linux 6.3.
+	Features      Features
+	FeaturesKnown bool
+	// ZeroCopySegments is the number of buffers that the driver would give a frame in zero-copy.
+	ZeroCopySegments int
+	LRO, HardwareGRO bool
+	// FlowLimit is the number of one socket's packets that an fq qdisc keeps, if there is one.
+	FlowLimit int
+
+	// RoCE lists the engines of the interface and of those under it.
+	RoCE   []RoCEEngine
+	Kernel Kernel
+}
+
+// ErrNotEthernet is why Inspect refuses an interface that exists.
+var ErrNotEthernet = errors.New("RoCE needs Ethernet")
+
+// Inspect reads an interface of the calling thread's network namespace. It changes nothing, and needs no privilege.
+func Inspect(name string) (Interface, error) {
+	found, err := netlink.LinkByName(name)
+	if errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ERANGE) || name == "" {
+		return Interface{}, fmt.Errorf("%w (`ip link` lists the interfaces)", unix.ENODEV)
+	} else if err != nil {
+		return Interface{}, err
+	}
+	attrs := found.Attrs()
+	if attrs.EncapType != "ether" && attrs.EncapType != "loopback" {
+		return Interface{}, fmt.Errorf("its link type is %q, and %w", attrs.EncapType, ErrNotEthernet)
+	}
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return Interface{}, err
+	}
+	defer tool.Close()
+	i := Interface{
+		Name: attrs.Name, Index: attrs.Index, Kind: found.Type(), MTU: attrs.MTU, MaxMTU: maxMTU(attrs.Index),
+		Queues: max(attrs.NumRxQueues, 1), SendQueues: max(attrs.NumTxQueues, 1),
+		FlowLimit: flowLimit(found), RoCE: roceEngines(tool, found), Kernel: InspectKernel(),
+	}
+	i.readDriver(tool)
+	i.MaxQueues = max(attrs.NumRxQueues, i.Queues)
+	i.readFeatures()
+	return i, nil
+}
+
+// readDriver takes what it can get: a driver may refuse any of these questions.
+func (i *Interface) readDriver(tool *ethtool.Ethtool) {
+	i.Driver, _ = tool.DriverName(i.Name)
+	// Netlink counts the queues that exist. A driver that can use fewer says so here.
+	if channels, err := tool.GetChannels(i.Name); err == nil {
+		i.Queues = max(int(channels.RxCount+channels.CombinedCount), 1)
+		i.SendQueues = max(int(channels.TxCount+channels.CombinedCount), 1)
+		i.QueueLimit, i.SeparateQueues = int(channels.MaxCombined), channels.CombinedCount == 0
+		if i.SeparateQueues {
+			i.QueueLimit = int(min(channels.MaxRx, channels.MaxTx))
+		}
+	}
+	if ring, err := tool.GetRing(i.Name); err == nil {
+		i.Ring, i.MaxRing = int(ring.RxPending), int(ring.RxMaxPending)
+	}
+	if on, err := tool.Features(i.Name); err == nil {
+		i.LRO, i.HardwareGRO = on["rx-lro"], on["rx-gro-hw"]
+	}
+}
+
+// readFeatures asks the kernel's netdev family, if there is one.
+func (i *Interface) readFeatures() {
+	const getDevice, indexAttribute, featuresAttribute, segmentsAttribute = 1, 1, 3, 4
+	family, err := netlink.GenlFamilyGet("netdev")
+	if err != nil {
+		return
+	}
+	request := nl.NewNetlinkRequest(int(family.ID), 0)
+	// nl.Genlmsg leaves the header's reserved bytes unset, which this family refuses.
+	request.AddRawData([]byte{getDevice, uint8(family.Version), 0, 0})
+	request.AddRawData(nl.NewRtAttr(indexAttribute, nl.Uint32Attr(uint32(i.Index))).Serialize())
+	reply := ask(request, unix.NETLINK_GENERIC, nl.SizeofGenlmsg)
+	if value := reply[featuresAttribute]; len(value) == 8 {
+		i.Features, i.FeaturesKnown = Features(nl.NativeEndian().Uint64(value)), true
+	}
+	i.ZeroCopySegments = number(reply[segmentsAttribute])
+}
+
+// maxMTU reads an attribute that the netlink package leaves out.
+func maxMTU(index int) int {
+	message := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	message.Index = int32(index)
+	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, 0)
+	request.AddData(message)
+	return number(ask(request, unix.NETLINK_ROUTE, unix.SizeofIfInfomsg)[unix.IFLA_MAX_MTU])
+}
+
+// ask returns the attributes that follow the header of the one reply. What is unreadable is absent.
+func ask(request *nl.NetlinkRequest, protocol, header int) map[uint16][]byte {
+	replies, err := request.Execute(protocol, 0)
+	if err != nil || len(replies) != 1 {
+		return nil
+	}
+	attributes, _ := nl.ParseRouteAttr(replies[0][header:])
+	values := map[uint16][]byte{}
+	for _, attribute := range attributes {
+		values[attribute.Attr.Type] = attribute.Value
+	}
+	return values
+}
+
+func number(attribute []byte) int {
+	if len(attribute) != 4 {
+		return 0
+	}
+	return int(nl.NativeEndian().Uint32(attribute))
+}
+
+func flowLimit(wire netlink.Link) (limit int) {
+	qdiscs, _ := netlink.QdiscList(wire)
+	for _, qdisc := range qdiscs {
+		if fq, is := qdisc.(*netlink.Fq); is && (limit == 0 || int(fq.FlowPacketLimit) < limit) {
+			limit = int(fq.FlowPacketLimit)
+		}
+	}
+	return limit
+}
+
+func roceEngines(tool *ethtool.Ethtool, wire netlink.Link) (engines []RoCEEngine) {
+	all, _ := netlink.LinkList() // an interrupted list is still of use
+	for _, l := range withLowerDevices(wire, all) {
+		info, err := tool.DriverInfo(l.Attrs().Name)
+		if err != nil || info.BusInfo == "" {
+			continue
+		}
+		if device := roceDevice(filepath.Join(pciDevices, info.BusInfo)); device != "" {
+			engines = append(engines, RoCEEngine{Device: device, Interface: l.Attrs().Name, Driver: info.Driver, Bus: info.BusInfo})
+		}
+	}
+	return engines
+}
+
+// withLowerDevices lists top and all that its frames may come through: members, parents, and theirs.
+func withLowerDevices(top netlink.Link, all []netlink.Link) []netlink.Link {
+	stack := []netlink.Link{top}
+	for next := 0; next < len(stack); next++ {
+		upper := stack[next].Attrs()
+		// A parent in another namespace has an index that means nothing here.
+		hasParent := upper.NetNsID < 0 && stack[next].Type() != "veth"
+		for _, l := range all {
+			index := l.Attrs().Index
+			lower := l.Attrs().MasterIndex == upper.Index || hasParent && index == upper.ParentIndex
+			if lower && !slices.ContainsFunc(stack, func(seen netlink.Link) bool { return seen.Attrs().Index == index }) {
+				stack = append(stack, l)
+			}
+		}
+	}
+	return stack
+}
