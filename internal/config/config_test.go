@@ -18,7 +18,7 @@ type flags struct {
 	Verbose bool   `negatable:"" default:"true"`
 	MaxRate float64
 	Port    int `default:"7"`
-	CPU     []int
+	CPU     CPUs
 }
 
 func load(t testing.TB, text string, arguments ...string) (flags, *Settings, error) {
@@ -87,7 +87,20 @@ func TestEachFaultNamesItsLineAndFix(t *testing.T) {
 		"cpu = ['']":                      "a value is empty",
 		"name = 2020-01-01":               "no date or table",
 		"verbose = 2":                     "line 1: verbose: ",
-		"name = 'caf\xe9'":                "in UTF-8",
+		"name = 'caf\xe9'":                "a byte that is not UTF-8",
+		"port =\u00a01":                   "has a no-break space (U+00A0): type a plain space in its place",
+		"\u00a0port = 1":                  "line 1: \"\\u00a0port = 1\" has a no-break space",
+		"port = 1\u00a0\r\n":              "a no-break space (U+00A0)",
+		"cpu = [1,\n\u202f2]":             "line 2: \"\\u202f2]\" has a no-break space (U+202F)",
+		"mode = 'fast\u00a0'":             "it has a no-break space",
+		"name = “x”":                      `has a curly quote (U+201C): type a plain " in its place`,
+		"name = \"x”\r\n":                 "a curly quote (U+201D)",
+		"name = ‘x’":                      "a curly quote (U+2018): type a plain ' in",
+		"cpu = '0–1'":                     "a typographic dash (U+2013): type a plain - in",
+		"\n\ufeffport = 1":                "an invisible character (U+FEFF): delete it",
+		"port ＝ 1":                        "a full-width character (U+FF1D): type a plain = in",
+		"é = 1":                           "unexpected character U+00E9 'é'",
+		"mode = fast # it’s":              "write each key once",
 		"cpu = [1,\n":                     "line ",
 		strings.Repeat("#", MaxSize+1):    "longer than 65536 bytes",
 		"a = " + strings.Repeat("[", 6e4): "line 1",

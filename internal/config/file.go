@@ -3,7 +3,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -83,10 +83,27 @@ func explainSyntax(data []byte, err error) error {
 	if !errors.As(err, &syntax) {
 		return err
 	}
-	line, _ := syntax.Position()
-	text := bytes.TrimSpace(bytes.Split(data, []byte("\n"))[line-1])
+	line, column := syntax.Position()
+	text := strings.Split(string(data), "\n")[line-1]
+	shown := strings.TrimSpace(text)
+	// The parser reports one byte of a character, and so names the wrong one.
+	culprit, size := utf8.DecodeRuneInString(text[min(column-1, len(text)):])
+	_, advice := retype(string(culprit))
+	if plain, lineAdvice := retype(text); advice == "" && toml.Unmarshal([]byte(plain+"\n"), new(map[string]any)) == nil {
+		advice = lineAdvice // as for a closing quote, which is missed only at the line's end
+	}
+	if advice != "" {
+		return &lineError{line, fmt.Errorf("%.80q has %s", strings.Trim(text, " \t\r"), advice)}
+	}
+	cause := strings.TrimPrefix(err.Error(), "toml: ")
+	switch {
+	case size > 1:
+		cause = fmt.Sprintf("unexpected character %#U", culprit)
+	case size == 1 && culprit == utf8.RuneError:
+		cause = "a byte that is not UTF-8"
+	}
 	return &lineError{line, fmt.Errorf(`%s in %.80q: write each key once, as key = 1, key = true, key = "text" or key = ["a", "b"], in UTF-8`,
-		strings.TrimPrefix(err.Error(), "toml: "), text)}
+		cause, shown)}
 }
 
 // spell returns a single value as a flag would have it.

@@ -56,7 +56,7 @@ func (s *Settings) apply(data []byte) error {
 	}
 	for _, e := range entries {
 		if err := s.set(e); err != nil {
-			return &lineError{e.line, err}
+			return &lineError{e.line, blameLookAlike(err, fmt.Sprint(e.key, e.value))}
 		}
 	}
 	return nil
@@ -93,7 +93,7 @@ func (s *Settings) set(e entry) error {
 	}
 	s.lines[name] = e.line
 	values, isList := e.value.([]any)
-	if !isList || !flag.IsSlice() {
+	if !isList || !takesList(flag) {
 		values = []any{e.value}
 	}
 	flag.Target.SetZero()
@@ -105,6 +105,9 @@ func (s *Settings) set(e entry) error {
 	return nil
 }
 
+// takesList differs from flag.IsSlice for a named type such as CPUs.
+func takesList(flag *kong.Flag) bool { return flag.Target.Kind() == reflect.Slice }
+
 func setValue(flag *kong.Flag, value any) error {
 	text, err := spell(value)
 	if err != nil {
@@ -115,7 +118,7 @@ func setValue(flag *kong.Flag, value any) error {
 			return fmt.Errorf("%.64q is not one of %s", text, strings.Join(flag.EnumSlice(), ", "))
 		}
 	}
-	if text == "" && flag.IsSlice() {
+	if text == "" && takesList(flag) {
 		return errors.New("a value is empty: remove it")
 	}
 	return flag.Mapper.Decode(&kong.DecodeContext{Value: flag.Value, Scan: kong.Scan().PushTyped(text, kong.FlagValueToken)}, flag.Target)
@@ -153,7 +156,7 @@ func (s *Settings) Locate(err error) error {
 func (s *Settings) Changed(other *Settings) (keys []string) {
 	for i, flag := range s.flags {
 		ours, theirs := flag.Target, other.flags[i].Target
-		if flag.IsSlice() && ours.Len()+theirs.Len() == 0 {
+		if takesList(flag) && ours.Len()+theirs.Len() == 0 {
 			continue
 		}
 		if !reflect.DeepEqual(ours.Interface(), theirs.Interface()) {
