@@ -10,6 +10,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/client"
+	"github.com/roced/roced/internal/route"
 )
 
 // cardFlags are the flags of a command that uses a running daemon, or with --interface a NIC of its own.
@@ -18,10 +19,10 @@ type cardFlags struct {
 	nicFlags
 }
 
-// openCard opens the device. The path MTU caps only a NIC of our own.
-func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU) (card.Device, error) {
+// openCard opens the device. The path MTU and the check before attaching are only for a NIC of our own.
+func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (card.Device, error) {
 	if f.Interface != "" {
-		d, err := f.open(mtu, newLogger(zap.WarnLevel))
+		d, err := f.open(mtu, newLogger(zap.WarnLevel), beforeAttach)
 		if err != nil {
 			return nil, err
 		}

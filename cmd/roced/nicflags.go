@@ -9,20 +9,22 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/config"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/logs"
 	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/route"
 )
 
 // nicFlags are the flags of every command that runs a NIC.
 type nicFlags struct {
-	Interface string  `group:"NIC" placeholder:"IF" help:"Ethernet interface to run on."`
-	Backend   string  `group:"NIC" enum:"auto,xdp,packet" default:"auto" help:"How frames reach the interface: ${enum}."`
-	Offload   string  `group:"NIC" enum:"auto,on,off" default:"auto" help:"Send trains of packets on the packet backend: ${enum}."`
-	ECN       bool    `group:"NIC" negatable:"" default:"true" help:"Mark packets ECN-capable."`
-	QPRate    float64 `group:"NIC" placeholder:"GBIT" help:"Limit each queue pair to this many Gbit/s."`
-	CPU       []int   `group:"NIC" placeholder:"N" help:"Pin the engine's loop to these CPUs."`
-	BusyPoll  bool    `group:"NIC" help:"On xdp, run the driver's receive work on the loop's core."`
+	Interface string      `group:"NIC" placeholder:"IF" help:"Ethernet interface to run on."`
+	Backend   string      `group:"NIC" enum:"auto,xdp,packet" default:"auto" help:"How frames reach the interface: ${enum}."`
+	Offload   string      `group:"NIC" enum:"auto,on,off" default:"auto" help:"Send trains of packets on the packet backend: ${enum}."`
+	ECN       bool        `group:"NIC" negatable:"" default:"true" help:"Mark packets ECN-capable."`
+	QPRate    float64     `group:"NIC" placeholder:"GBIT" help:"Limit each queue pair to this many Gbit/s."`
+	CPU       config.CPUs `group:"NIC" placeholder:"LIST" help:"Pin the engine's loop to these CPUs: 2, 0-1 or 0,2-3."`
+	BusyPoll  bool        `group:"NIC" help:"On xdp, run the driver's receive work on the loop's core."`
 }
 
 func (f *nicFlags) check() error {
@@ -32,18 +34,23 @@ func (f *nicFlags) check() error {
 	return nil
 }
 
-// open starts the NIC. A path MTU of zero is the largest that the link carries.
-func (f *nicFlags) open(mtu bth.MTU, log *zap.Logger) (*device.Device, error) {
+// open starts the NIC. A path MTU of zero is the largest that the link carries. beforeAttach is
+// device.Config's.
+func (f *nicFlags) open(mtu bth.MTU, log *zap.Logger, beforeAttach func(route.Table) error) (*device.Device, error) {
 	if f.Interface == "" {
-		return nil, errors.New("name the Ethernet interface with --interface (ip link lists them)")
+		return nil, configError{errors.New("name the Ethernet interface with --interface (ip link lists them)")}
 	}
 	if err := f.check(); err != nil {
-		return nil, err
+		return nil, configError{err}
 	}
-	return device.Open(device.Config{
+	d, err := device.Open(device.Config{
 		Interface: f.Interface, Backend: f.Backend, Offload: nic.Offload(f.Offload), MTU: mtu,
-		NoECN: !f.ECN, RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, Log: log,
+		NoECN: !f.ECN, RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, Log: log, BeforeAttach: beforeAttach,
 	})
+	if errors.As(err, new(device.SettingError)) {
+		return nil, configError{err}
+	}
+	return d, err
 }
 
 // newLogger logs to standard error.

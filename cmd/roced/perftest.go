@@ -12,6 +12,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/perftest"
+	"github.com/roced/roced/internal/route"
 )
 
 // perftestCommand spells its flags as perftest does.
@@ -101,7 +102,7 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d, err := c.openCard(ctx, 0)
+	d, err := c.openCard(ctx, 0, func(routes route.Table) error { return blameSetting(options.CheckHost(ctx, routes.Port())) })
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/pattern"
 	"github.com/roced/roced/internal/receive"
+	"github.com/roced/roced/internal/route"
 )
 
 type receiveCommand struct {
@@ -83,11 +84,25 @@ func (c *receiveCommand) Run(ctx context.Context) error {
 	if config.Sender, err = lookUp(ctx, c.Host); err != nil {
 		return err
 	}
-	d, err := c.openCard(ctx, c.MTU)
-	if err != nil {
-		return err
+	var output *receive.Output
+	if c.Out != "" {
+		if output, err = receive.CreateOutput(ctx, c.Out); err != nil {
+			return err
+		}
 	}
-	return errors.Join(c.receive(ctx, d, config), d.Close())
+	d, err := c.openCard(ctx, c.MTU, func(routes route.Table) error { return config.CheckSender(ctx, routes) })
+	if err != nil {
+		return abandon(output, err)
+	}
+	return errors.Join(c.receive(ctx, d, config, output), d.Close())
+}
+
+// abandon ends an output, if there is one.
+func abandon(output *receive.Output, cause error) error {
+	if output == nil {
+		return cause
+	}
+	return output.Abandon(cause)
 }
 
 // lookUp prefers IPv4, which is all that the FPGA speaks.
@@ -104,31 +119,27 @@ func lookUp(ctx context.Context, host string) (netip.Addr, error) {
 	return addresses[0].WithZone(""), nil
 }
 
-func (c *receiveCommand) receive(ctx context.Context, d card.Device, config receive.Config) error {
+func (c *receiveCommand) receive(ctx context.Context, d card.Device, config receive.Config, output *receive.Output) error {
 	bar := newProgressBar(int64(c.Size))
 	config.Progress = func(bytes int64) { _ = bar.Set64(bytes) } // a display's failure must not end the transfer
 	r, err := receive.Open(ctx, d, config)
 	if err != nil {
-		return err
+		return abandon(output, err)
 	}
 	defer r.Close()
 	var control io.Writer
 	if !c.Wait {
 		conn, err := r.Dial(ctx, uint16(c.Port))
 		if err != nil {
-			return err
+			return abandon(output, err)
 		}
 		defer conn.Close()
 		control = conn
 	}
 
-	var output *receive.Output
 	var sink io.WriterAt
 	report := os.Stdout
-	if c.Out != "" {
-		if output, err = receive.CreateOutput(ctx, c.Out); err != nil {
-			return err
-		}
+	if output != nil {
 		if sink = output; output.Shares(os.Stdout) {
 			report = os.Stderr
 		}

@@ -1,20 +1,22 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 	"github.com/coreos/go-systemd/v22/journal"
 	"go.uber.org/zap"
 
+	"github.com/roced/roced/internal/backoff"
 	"github.com/roced/roced/internal/capture"
 	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/connmgr"
@@ -22,11 +24,13 @@ import (
 	"github.com/roced/roced/internal/logs"
 	"github.com/roced/roced/internal/metrics"
 	"github.com/roced/roced/internal/perftest"
+	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/server"
 )
 
 type serveCommand struct {
-	Config string `placeholder:"FILE" help:"A TOML file whose keys are these flags. Flags win. SIGHUP reads it again."`
+	Config  string         `placeholder:"FILE" help:"A TOML file whose keys are these flags. Flags win. SIGHUP reads it again."`
+	BackOff backoff.Record `placeholder:"DIR" help:"Count failed runs in this directory, and wait longer after each before attaching again."`
 	settings
 }
 
@@ -39,7 +43,7 @@ type daemon struct {
 	log, ownLog *zap.Logger
 
 	device         *device.Device
-	calls          *server.Server
+	ports          ports
 	control        *connmgr.Manager
 	cm             *cm.Manager
 	target         *perftest.Target
@@ -62,9 +66,19 @@ func (c *serveCommand) Run(ctx context.Context, commandLine *kong.Context) (err 
 	toJournal, _ := journal.StderrIsJournalStream() // if in doubt, it is not
 	d.ownLog = logs.New(os.Stderr, d.level, toJournal)
 	d.log = d.limiter.Bounded(d.ownLog)
-	if d.device, err = d.settings.open(d.settings.MTU, d.log); err != nil {
-		return err
+	defer func() {
+		if ctx.Err() != nil { // the operator's next start need not wait
+			c.BackOff.Clear()
+		}
+	}()
+	if !d.backOff(ctx, c.BackOff.Failures()) {
+		return nil
 	}
+	defer d.ports.close()
+	if err := d.attach(c.BackOff); err != nil {
+		return d.settings.origins.Locate(err)
+	}
+	defer time.AfterFunc(backoff.Steady, c.BackOff.Clear).Stop()
 	defer func() {
 		for _, closer := range slices.Backward(d.closers) {
 			closer()
@@ -81,8 +95,22 @@ func (c *serveCommand) Run(ctx context.Context, commandLine *kong.Context) (err 
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	defer stop()
-	workers.Go(func() { d.calls.Serve(serving) })
+	workers.Go(func() { d.ports.calls.Serve(serving) })
 	return d.supervise(ctx, hangUps, load)
+}
+
+// attach opens the device, once every setting has been checked and every port bound.
+func (d *daemon) attach(record backoff.Record) (err error) {
+	d.device, err = d.settings.open(d.settings.MTU, d.log, func(routes route.Table) error {
+		if err := d.ports.bind(d.settings, routes.Port().Name, d.ownLog); err != nil {
+			return blameSetting(err)
+		}
+		if err := record.Add(); err != nil {
+			return configError{fmt.Errorf("--back-off needs a directory that the daemon may write to: %w", err)}
+		}
+		return nil
+	})
+	return err
 }
 
 // start opens everything that stands on the device.
@@ -91,19 +119,22 @@ func (d *daemon) start() (err error) {
 		return err
 	}
 	d.closers = append(d.closers, d.cm.Close)
-	if d.calls, err = server.Listen(d.socket()); err != nil {
-		return fmt.Errorf("%w (--socket names another path)", err)
-	}
+	calls := d.ports.calls
 	d.control = connmgr.New(d.device, d.settings.control(), d.log)
 	d.target = perftest.NewTarget(d.device, d.cm, d.log)
-	d.closers = append(d.closers, d.calls.Close, d.control.Close, d.target.Close, func() { d.metrics.Close() })
+	d.closers = append(d.closers, calls.Close, d.control.Close, d.target.Close, func() { d.metrics.Close() })
 
-	server.HandleStatus(d.calls, d.status)
-	d.calls.HandleSessions(newSessions(d.device, d.cm, d.log).Serve)
+	server.HandleStatus(calls, d.status)
+	calls.HandleSessions(newSessions(d.device, d.cm, d.log).Serve)
 	d.recorder.Device = d.device
-	handleCapture(d.calls, &d.recorder, d.ownLog)
-	handleFaults(d.calls, d.device, d.ownLog)
-	return d.apply(d.settings)
+	handleCapture(calls, &d.recorder, d.ownLog)
+	handleFaults(calls, d.device, d.ownLog)
+
+	d.control.Serve(d.ports.control)
+	d.serveMetrics(d.ports.metrics, d.settings.Metrics)
+	target := d.settings.target()
+	target.Bound = d.ports.perftest
+	return errors.Join(d.target.Configure(target), d.level.UnmarshalText([]byte(d.settings.LogLevel)))
 }
 
 // apply puts the reloadable settings in force.
@@ -121,24 +152,22 @@ func (d *daemon) apply(s *settings) error {
 	return d.level.UnmarshalText([]byte(s.LogLevel))
 }
 
-// moveMetrics lets a second instance start without metrics, rather than not at all, if nobody chose the address.
-func (d *daemon) moveMetrics(address string) (err error) {
+func (d *daemon) moveMetrics(address string) error {
 	if address == d.metricsAddress {
 		return nil
 	}
 	d.metrics.Close()
-	if d.metrics, d.metricsAddress = nil, ""; address == metricsOff {
-		return nil
+	listener, err := bindMetrics(address, d.ownLog)
+	d.serveMetrics(listener, address)
+	return err
+}
+
+// serveMetrics serves none on a nil listener.
+func (d *daemon) serveMetrics(listener net.Listener, address string) {
+	d.metrics, d.metricsAddress = nil, ""
+	if listener != nil {
+		d.metrics, d.metricsAddress = metrics.Serve(listener, d.status, d.log), address
 	}
-	switch d.metrics, err = metrics.Listen(address, d.status, d.log); {
-	case err == nil:
-		d.metricsAddress = address
-	case address == defaultMetrics:
-		d.ownLog.Warn("no metrics: give this instance another address with --metrics", zap.Error(err))
-	default:
-		return fmt.Errorf("serve metrics: %w (--metrics names another address, or off)", err)
-	}
-	return nil
 }
 
 func (d *daemon) status() (s server.Status, err error) {
@@ -179,10 +208,6 @@ func (d *daemon) reload(load func() (*settings, error)) error {
 	return nil
 }
 
-func (d *daemon) socket() string {
-	return cmp.Or(d.settings.Socket, server.DefaultPath(d.device.Port().Name))
-}
-
 func (d *daemon) logReady() error {
 	s, err := d.device.Status()
 	if err != nil {
@@ -191,6 +216,6 @@ func (d *daemon) logReady() error {
 	d.ownLog.Info("ready",
 		zap.String("interface", s.Interface), zap.Bool("up", s.Up), zap.Stringers("addresses", s.Addresses),
 		zap.String("backend", s.Backend), zap.String("mode", s.Mode), zap.String("reason", s.Reason),
-		zap.Int("path_mtu", int(s.MTU)), zap.Uint64("control_port", uint64(d.settings.ControlPort)), zap.String("socket", d.socket()))
+		zap.Int("path_mtu", int(s.MTU)), zap.Uint64("control_port", uint64(d.settings.ControlPort)), zap.String("socket", d.settings.socket(s.Interface)))
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/roced/roced/internal/config"
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/connmgr/policy"
+	"github.com/roced/roced/internal/metrics"
 	"github.com/roced/roced/internal/perftest"
 )
 
@@ -21,7 +23,7 @@ type settings struct {
 	MTU      bth.MTU  `group:"NIC" placeholder:"N" help:"Path MTU: 256, 512, 1024, 2048 or 4096 (default: the largest that the link carries)."`
 	Socket   string   `placeholder:"PATH" help:"Where to listen for roced status and others (default /run/roced/IF/roced.sock)."`
 	Allow    []subnet `placeholder:"CIDR" help:"Who may send control datagrams or run perftest, and where data may go (default: the interface's subnets, and only to the asker)."`
-	Metrics  string   `default:"127.0.0.1:9791" placeholder:"IP:PORT" help:"Where Prometheus finds /metrics (default ${default}), or off."`
+	Metrics  string   `default:"127.0.0.1:9791" placeholder:"[IP]:PORT" help:"Where Prometheus finds /metrics (default ${default}), or off."`
 	LogLevel string   `enum:"info,warn,error" default:"info" help:"The least that is logged: ${enum}."`
 
 	ControlPort  number   `group:"Control datagram" default:"17185" placeholder:"PORT" help:"Its UDP port (default ${default}); 0 turns it off."`
@@ -66,7 +68,6 @@ func loadSettings(path string, commandLine *kong.Context) (*settings, error) {
 
 // check refuses what cannot work on any interface. Each error names its flag.
 func (s *settings) check() error {
-	_, addressErr := netip.ParseAddrPort(s.Metrics)
 	switch {
 	case s.MTU != 0 && !s.MTU.Valid():
 		return fmt.Errorf("--mtu cannot be %d: use 256, 512, 1024, 2048 or 4096", s.MTU)
@@ -76,8 +77,8 @@ func (s *settings) check() error {
 		return fmt.Errorf("--perftest-port cannot be %d: use 1 to 65535", s.PerftestPort)
 	case s.PerftestMemory < perftest.TargetSpan:
 		return fmt.Errorf("--perftest-memory is %d bytes: give it at least the 8MiB of one queue pair", s.PerftestMemory)
-	case addressErr != nil && s.Metrics != metricsOff:
-		return fmt.Errorf("--metrics cannot be %q: give an address and a port, such as %s or [::]:9791, or off", s.Metrics, defaultMetrics)
+	case !metrics.ValidAddress(s.Metrics) && !strings.EqualFold(s.Metrics, metricsOff):
+		return fmt.Errorf("--metrics cannot be %q: give an address and a port, such as %s, or :9791 for every address, or off", s.Metrics, defaultMetrics)
 	}
 	if err := s.nicFlags.check(); err != nil {
 		return err

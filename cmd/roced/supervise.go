@@ -10,6 +10,8 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/vishvananda/netlink"
 	"go.uber.org/zap"
+
+	"github.com/roced/roced/internal/backoff"
 )
 
 // supervise keeps systemd informed and obeys SIGHUP, until the context ends or the interface is removed.
@@ -43,6 +45,24 @@ func (d *daemon) supervise(ctx context.Context, hangUps <-chan os.Signal, load f
 			}
 			d.notify(systemd.SdNotifyReady)
 		}
+	}
+}
+
+// backOff waits as long as earlier failures call for, and reports false if the context ended first.
+func (d *daemon) backOff(ctx context.Context, failures int) bool {
+	delay := backoff.Delay(failures)
+	if delay == 0 {
+		return true
+	}
+	d.ownLog.Warn("waiting before attaching again, since that can reset the link; a restart by hand ends the wait",
+		zap.Int("failed_runs", failures), zap.Stringer("wait", delay))
+	const startAllowance = 90 * time.Second // systemd's default
+	d.notify(fmt.Sprint("EXTEND_TIMEOUT_USEC=", (delay + startAllowance).Microseconds()))
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(delay):
+		return true
 	}
 }
 

@@ -84,17 +84,22 @@ func New(d *device.Device, config Config, log *zap.Logger) *Manager {
 
 // Listen takes datagrams from a UDP port of the device's interface, in the calling thread's namespace.
 func (m *Manager) Listen(port uint16) error {
-	sockets, err := openSockets(m.device.Port().Name, port)
+	sockets, err := Bind(m.device.Port().Name, port)
 	if err != nil {
 		return err
 	}
+	m.Serve(sockets)
+	return nil
+}
+
+// Serve takes over a bound port.
+func (m *Manager) Serve(sockets Port) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	m.sockets = append(m.sockets, sockets...)
 	for _, s := range sockets {
 		m.workers.Go(func() { s.serve(m.Deliver) })
 	}
-	return nil
 }
 
 // Deliver takes one datagram, and keeps no hold on its payload.

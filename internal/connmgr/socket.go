@@ -22,19 +22,33 @@ type socket struct {
 	overflow atomic.Uint32 // what the kernel has dropped for want of room
 }
 
-func openSockets(iface string, port uint16) ([]*socket, error) {
+// Port is a bound control port, for Manager.Serve.
+type Port []*socket
+
+// Close frees the port.
+func (p Port) Close() {
+	for _, s := range p {
+		s.conn.Close()
+	}
+}
+
+// Bind takes a UDP port of an interface in the calling thread's namespace, or none for zero.
+func Bind(iface string, port uint16) (Port, error) {
+	if port == 0 {
+		return nil, nil
+	}
 	ipv4, err := openSocket("udp4", iface, port, unix.IPPROTO_IP, unix.IP_PKTINFO)
 	if err != nil {
 		return nil, err
 	}
 	ipv6, err := openSocket("udp6", iface, port, unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO)
 	if errors.Is(err, unix.EAFNOSUPPORT) {
-		return []*socket{ipv4}, nil
+		return Port{ipv4}, nil
 	} else if err != nil {
 		ipv4.conn.Close()
 		return nil, err
 	}
-	return []*socket{ipv4, ipv6}, nil
+	return Port{ipv4, ipv6}, nil
 }
 
 func openSocket(network, iface string, port uint16, level, wantDestination int) (*socket, error) {

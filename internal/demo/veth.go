@@ -35,8 +35,9 @@ func (d Demo) OverVeth(ctx context.Context, where string) error {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	var nic *device.Device
+	var backend string
 	if err := ends[1].Host.Do(func() (err error) {
-		nic, err = device.Open(device.Config{Interface: interfaceName})
+		nic, backend, err = openNIC()
 		return err
 	}); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
@@ -44,7 +45,7 @@ func (d Demo) OverVeth(ctx context.Context, where string) error {
 	defer nic.Close()
 	fmt.Fprintf(d.Out, "network   %s\n", where)
 
-	stop, err := d.startDaemon(ends[0].Host)
+	stop, err := d.startDaemon(ends[0].Host, backend)
 	if err != nil {
 		return err
 	}
@@ -58,13 +59,24 @@ func (d Demo) OverVeth(ctx context.Context, where string) error {
 	return nil
 }
 
+// openNIC asks for AF_XDP, which is what a real NIC gets, though auto passes it over on veth. Without the
+// right to it, auto chooses.
+func openNIC() (nic *device.Device, backend string, err error) {
+	for _, backend = range []string{"xdp", "auto"} {
+		if nic, err = device.Open(device.Config{Interface: interfaceName, Backend: backend}); err == nil {
+			break
+		}
+	}
+	return nic, backend, err
+}
+
 // startDaemon returns once roced serve is ready. stop ends it, and returns its log.
-func (d Demo) startDaemon(host *netlab.Host) (stop func() string, err error) {
+func (d Demo) startDaemon(host *netlab.Host, backend string) (stop func() string, err error) {
 	directory, err := os.MkdirTemp("", "roced-demo-")
 	if err != nil {
 		return nil, err
 	}
-	daemon := exec.Command(d.Roced, "serve", "--interface", interfaceName, "--socket", filepath.Join(directory, "s"))
+	daemon := exec.Command(d.Roced, "serve", "--interface", interfaceName, "--backend", backend, "--socket", filepath.Join(directory, "s"))
 	pipe, err := daemon.StderrPipe()
 	if err == nil {
 		err = host.Start(daemon)

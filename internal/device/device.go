@@ -8,7 +8,6 @@ import (
 	cryptorand "crypto/rand"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -34,6 +33,9 @@ type Config struct {
 	Interface string
 	Backend   string
 	BusyPoll  bool
+	// BeforeAttach, if set, is Open's last step before it touches the interface, for the caller's own checks
+	// and ports. Its error ends Open. The table is closed when it returns.
+	BeforeAttach func(route.Table) error
 	// MTU caps the path MTU. Zero is the largest that the link carries.
 	MTU     bth.MTU
 	Offload nic.Offload
@@ -79,19 +81,6 @@ type Device struct {
 	lostEvents uint64
 }
 
-// Open starts a device on an interface of the calling thread's network namespace.
-func Open(config Config) (*Device, error) {
-	routes, err := route.Open(config.Interface)
-	if err != nil {
-		return nil, err
-	}
-	l, err := link.Open(link.Config{Interface: config.Interface, Backend: config.Backend, BusyPoll: config.BusyPoll})
-	if err != nil {
-		return nil, errors.Join(err, routes.Close())
-	}
-	return New(l, routes, config)
-}
-
 // New starts a device on a link. It takes over the link and the routes, also when it fails.
 func New(l link.Link, routes route.Table, config Config) (*Device, error) {
 	d, err := NewStepped(l, routes, config)
@@ -133,27 +122,17 @@ func NewStepped(l link.Link, routes route.Table, config Config) (*Device, error)
 	d.houseOwner()
 	d.port = routes.Port()
 	d.mtu = d.mtuWithin(d.port.MTU)
-	if err := errors.Join(d.checkMTU(), d.nic.SetAddresses(addressesOf(d.port))); err != nil {
+	if err := errors.Join(config.checkMTU(d.port, l.Info().MaxFrame), d.nic.SetAddresses(addressesOf(d.port))); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
-func (d *Device) checkMTU() error {
-	switch want := d.config.MTU; {
-	case want != 0 && !want.Valid():
-		return fmt.Errorf("the path MTU cannot be %d: use 256, 512, 1024, 2048 or 4096", want)
-	case d.mtu < max(want, bth.MinMTU):
-		want = max(want, bth.MinMTU)
-		return fmt.Errorf("path MTU %d needs a link MTU of %d, and %s has %d: raise that, or use a smaller path MTU",
-			want, int(want)+bth.LinkOverhead, d.port.Name, d.port.MTU)
-	}
-	return nil
-}
+// taggedEthernet is the header of a frame with a VLAN tag.
+const taggedEthernet = 18
 
 // mtuWithin returns the largest path MTU that the link, a route's MTU and the configuration allow.
 func (d *Device) mtuWithin(routeMTU int) bth.MTU {
-	const taggedEthernet = 18
 	mtu := bth.MTUWithin(min(routeMTU, d.link.Info().MaxFrame-taggedEthernet))
 	if d.config.MTU != 0 {
 		return min(mtu, d.config.MTU)

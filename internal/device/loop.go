@@ -71,15 +71,19 @@ func pin(cpus []int) error {
 	if len(cpus) == 0 {
 		return nil
 	}
+	runtime.LockOSThread()
+	return setAffinity(cpus)
+}
+
+func setAffinity(cpus []int) error {
 	var set unix.CPUSet
 	for _, cpu := range cpus {
 		if cpu >= 0 {
 			set.Set(cpu)
 		}
 	}
-	runtime.LockOSThread()
 	if err := unix.SchedSetaffinity(0, &set); err != nil {
-		return fmt.Errorf("pin the loop to CPU %v: %w (name one that is online and allowed; see lscpu)", cpus, err)
+		return SettingError{fmt.Errorf("pin the loop to CPU %v: %w (give --cpu one that is online and allowed; see lscpu)", cpus, err)}
 	}
 	return nil
 }

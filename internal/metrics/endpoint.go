@@ -3,7 +3,9 @@ package metrics
 import (
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,12 +32,18 @@ type Endpoint struct {
 	open  []net.Conn // oldest first
 }
 
-// Listen serves the source, and the process's own figures, on a TCP address.
-func Listen(address string, source Source, log *zap.Logger) (*Endpoint, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, err
+// ValidAddress reports whether an address needs no name server: IP:PORT, localhost:PORT, or :PORT for all
+// of the host's addresses.
+func ValidAddress(address string) bool {
+	if host, port, _ := strings.Cut(address, ":"); host == "" || strings.EqualFold(host, "localhost") {
+		address = "127.0.0.1:" + port
 	}
+	_, err := netip.ParseAddrPort(address)
+	return err == nil
+}
+
+// Serve takes over a listener, and serves the source and the process's own figures on it.
+func Serve(listener net.Listener, source Source, log *zap.Logger) *Endpoint {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(source, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
 	routes := http.NewServeMux()
@@ -45,7 +53,7 @@ func Listen(address string, source Source, log *zap.Logger) (*Endpoint, error) {
 	}}
 	e.server.ConnState = e.track
 	go func() { _ = e.server.Serve(e.listener) }() // it ends only with Close
-	return e, nil
+	return e
 }
 
 func (e *Endpoint) track(conn net.Conn, state http.ConnState) {

@@ -25,6 +25,8 @@ import (
 type TargetConfig struct {
 	// Port is zero for none.
 	Port uint16
+	// Bound, if set, is Port from BindTarget, which a target that is off takes over.
+	Bound net.Listener
 	// Memory is the most that all clients' buffers may come to.
 	Memory uint64
 	// Admits reports whether a host may use the target, at one of the port's addresses.
@@ -79,7 +81,7 @@ func (t *Target) Configure(config TargetConfig) error {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	if config.Port != t.config.Port {
-		if err := t.move(config.Port); err != nil {
+		if err := t.move(config.Port, config.Bound); err != nil {
 			return err
 		}
 	}
@@ -92,11 +94,11 @@ func (t *Target) Configure(config TargetConfig) error {
 	return nil
 }
 
-func (t *Target) move(port uint16) (err error) {
+func (t *Target) move(port uint16, bound net.Listener) (err error) {
 	var listeners []io.Closer
 	if port != 0 {
-		if listeners, err = t.listen(port); err != nil {
-			return fmt.Errorf("answer perftest: %w (--perftest-port names another port; --perftest turns it on and off)", err)
+		if listeners, err = t.listen(port, bound); err != nil {
+			return err
 		}
 	}
 	for _, old := range t.listeners {
@@ -106,18 +108,30 @@ func (t *Target) move(port uint16) (err error) {
 	return nil
 }
 
-func (t *Target) listen(port uint16) ([]io.Closer, error) {
+const listenFailure = "answer perftest: %w (--perftest-port names another port; --perftest turns it on and off)"
+
+// BindTarget takes a target's TCP port on an interface, which needs no device yet.
+func BindTarget(iface string, port uint16) (net.Listener, error) {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), t.device.Port().Name) })
+		closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), iface) })
 		return errors.Join(closed, err)
 	}}
 	tcp, err := config.Listen(context.Background(), "tcp", fmt.Sprint(":", port))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf(listenFailure, err)
+	}
+	return tcp, nil
+}
+
+func (t *Target) listen(port uint16, tcp net.Listener) (_ []io.Closer, err error) {
+	if tcp == nil {
+		if tcp, err = BindTarget(t.device.Port().Name, port); err != nil {
+			return nil, err
+		}
 	}
 	rdma, err := cm.Listen(t.cm, bth.RC, netip.AddrPortFrom(netip.Addr{}, port), 0)
 	if err != nil {
-		return nil, errors.Join(err, tcp.Close())
+		return nil, errors.Join(fmt.Errorf(listenFailure, err), tcp.Close())
 	}
 	t.workers.Go(func() { t.accept(tcp) })
 	t.workers.Go(func() { t.acceptCM(rdma) })

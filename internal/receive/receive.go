@@ -88,13 +88,29 @@ func Open(ctx context.Context, d card.Device, config Config) (*Receiver, error) 
 	return r, nil
 }
 
+// CheckSender finds, without a device, whether Open would fail to reach the sender.
+func (c *Config) CheckSender(ctx context.Context, routes route.Table) error {
+	hop, err := routes.Resolve(ctx, netip.Addr{}, c.Sender)
+	if err != nil {
+		return err
+	}
+	return checkRemote(hop)
+}
+
+func checkRemote(hop route.Hop) error {
+	if hop.Local {
+		return fmt.Errorf("%v is this interface's own address: name the sender", hop.Destination)
+	}
+	return nil
+}
+
 func (r *Receiver) open(ctx context.Context) (err error) {
 	d, c := r.device, &r.config
 	if r.hop, err = d.Resolve(ctx, device.Address{Destination: c.Sender}); err != nil {
 		return err
 	}
-	if r.hop.Local {
-		return fmt.Errorf("%v is this interface's own address: name the sender", c.Sender)
+	if err := checkRemote(r.hop); err != nil {
+		return err
 	}
 	if r.spool, err = newSpool(int64(c.Size), c.Buffer); err != nil {
 		return err

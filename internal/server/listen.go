@@ -20,6 +20,9 @@ const (
 	maxPath      = len(unix.RawSockaddrUnix{}.Path) - 1
 )
 
+// ErrTaken says that a running daemon has the socket.
+var ErrTaken = errors.New("another daemon is listening there")
+
 // DefaultPath returns where an interface's daemon listens unless told otherwise.
 func DefaultPath(iface string) string { return filepath.Join(RunDirectory, iface, socketName) }
 
@@ -94,7 +97,7 @@ func removeStale(address *net.UnixAddr) error {
 	case info.Mode().Type() != fs.ModeSocket:
 		return errors.New("something other than a socket is there")
 	case !stale(address):
-		return errors.New("another daemon is listening there")
+		return ErrTaken
 	}
 	return os.Remove(address.Name)
 }

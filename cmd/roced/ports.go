@@ -1,0 +1,80 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/perftest"
+	"github.com/roced/roced/internal/server"
+)
+
+// ports are what the daemon listens on, bound before it attaches. Those that are off are nil.
+type ports struct {
+	calls    *server.Server
+	control  connmgr.Port
+	perftest net.Listener
+	metrics  net.Listener
+}
+
+// bind leaves what it has bound for close, also when it fails.
+func (p *ports) bind(s *settings, iface string, log *zap.Logger) (err error) {
+	if p.calls, err = server.Listen(s.socket(iface)); err != nil {
+		return fmt.Errorf("%w (--socket names another path)", err)
+	}
+	if p.control, err = connmgr.Bind(iface, uint16(s.ControlPort)); err != nil {
+		return err
+	}
+	if s.Perftest {
+		if p.perftest, err = perftest.BindTarget(iface, uint16(s.PerftestPort)); err != nil {
+			return err
+		}
+	}
+	p.metrics, err = bindMetrics(s.Metrics, log)
+	return err
+}
+
+// close is harmless for a port that its user has closed.
+func (p *ports) close() {
+	if p.calls != nil {
+		p.calls.Close()
+	}
+	p.control.Close()
+	for _, listener := range []net.Listener{p.perftest, p.metrics} {
+		if listener != nil {
+			listener.Close()
+		}
+	}
+}
+
+// bindMetrics lets a second instance start without metrics, rather than not at all, if nobody chose the address.
+func bindMetrics(address string, log *zap.Logger) (net.Listener, error) {
+	if strings.EqualFold(address, metricsOff) {
+		return nil, nil
+	}
+	listener, err := net.Listen("tcp", address)
+	switch {
+	case err == nil:
+		return listener, nil
+	case address == defaultMetrics:
+		log.Warn("no metrics: give this instance another address with --metrics", zap.Error(err))
+		return nil, nil
+	}
+	return nil, fmt.Errorf("serve metrics: %w (--metrics names another address, or off)", err)
+}
+
+// blameSetting makes a failure to bind a configError, unless another process has the port and may let it go.
+func blameSetting(err error) error {
+	if err == nil || errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, server.ErrTaken) {
+		return err
+	}
+	return configError{err}
+}
+
+func (s *settings) socket(iface string) string { return cmp.Or(s.Socket, server.DefaultPath(iface)) }
