@@ -10,7 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/route"
 )
@@ -31,7 +34,9 @@ type perftestCommand struct {
 	Bidirectional bool        `group:"Both ends" short:"b" help:"Send both ways at once."`
 	AtomicType    string      `group:"Both ends" short:"A" name:"atomic_type" enum:"FETCH_AND_ADD,CMP_AND_SWAP" default:"FETCH_AND_ADD" help:"${enum}."`
 	ReportGbits   bool        `group:"Both ends" name:"report_gbits" help:"Report Gb/sec, not MiB/sec."`
-	Port          uint16      `group:"Both ends" short:"p" default:"18515" help:"TCP port."`
+	RDMACM        bool        `group:"Both ends" short:"R" name:"rdma_cm" help:"Make every connection with the connection manager, and none over TCP."`
+	CommRDMACM    bool        `group:"Both ends" short:"z" name:"comm_rdma_cm" help:"Replace only the TCP connection with one of the connection manager."`
+	Port          uint16      `group:"Both ends" short:"p" default:"18515" help:"Port of TCP or the connection manager."`
 
 	Address          netip.Addr `group:"This end" placeholder:"IP" help:"Our RoCE address (default: our end of the TCP connection)."`
 	IPv6             bool       `group:"This end" short:"6" name:"ipv6" help:"Use the interface's IPv6 address."`
@@ -93,6 +98,7 @@ func (c *perftestCommand) options() (perftest.Options, error) {
 		Forever: c.RunInfinitely, QPs: int(c.QP), Bidirectional: c.Bidirectional, CompareSwap: c.AtomicType == "CMP_AND_SWAP",
 		MTU: c.MTU, TxDepth: int(c.TxDepth), RxDepth: int(c.RxDepth), Moderation: int(c.CQMod), Outstanding: int(c.Outs),
 		AckTimeout: c.QPTimeout, TrafficClass: c.Tclass, Gbits: c.ReportGbits, ShortNegotiation: c.ShortNegotiation,
+		RDMACM: c.RDMACM, ExchangeOverCM: c.CommRDMACM,
 	}
 	return options, options.Validate()
 }
@@ -102,7 +108,7 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d, err := c.openCard(ctx, 0, func(routes route.Table) error { return blameSetting(options.CheckHost(ctx, routes.Port())) })
+	d, err := c.openDevice(ctx, options)
 	if err != nil {
 		return err
 	}
@@ -111,4 +117,17 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 		reporter = perftest.JSON(os.Stdout)
 	}
 	return errors.Join(perftest.Run(ctx, d, options, reporter), d.Close())
+}
+
+// openDevice gives a NIC of our own a connection manager, if the test needs one. The daemon has its own.
+func (c *perftestCommand) openDevice(ctx context.Context, options perftest.Options) (card.Device, error) {
+	checkHost := func(routes route.Table) error { return blameSetting(options.CheckHost(ctx, routes.Port())) }
+	if c.Interface == "" || !c.RDMACM && !c.CommRDMACM {
+		return c.openCard(ctx, 0, checkHost)
+	}
+	d, err := c.open(0, newLogger(zap.WarnLevel), checkHost)
+	if err != nil {
+		return nil, err
+	}
+	return perftest.EmbedWithCM(d)
 }

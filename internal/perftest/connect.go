@@ -17,7 +17,7 @@ import (
 )
 
 // meet makes the TCP connection, on the named interface only. A server takes one client.
-func meet(ctx context.Context, o Options, interfaceName string, listening func(port uint16)) (net.Conn, error) {
+func meet(ctx context.Context, o Options, interfaceName string, reporter Reporter) (net.Conn, error) {
 	bindToDevice := func(_, _ string, raw syscall.RawConn) (err error) {
 		if closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), interfaceName) }); closed != nil {
 			return closed
@@ -28,7 +28,7 @@ func meet(ctx context.Context, o Options, interfaceName string, listening func(p
 	if o.client() {
 		conn, err := (&net.Dialer{Timeout: StepTimeout, Control: bindToDevice}).DialContext(ctx, "tcp", address)
 		if errors.Is(err, unix.ECONNREFUSED) {
-			err = fmt.Errorf("%w (start the server first)", err)
+			err = fmt.Errorf("%w (start the server first; if it has -R or -z, give that here too)", err)
 		}
 		return conn, err
 	}
@@ -40,7 +40,7 @@ func meet(ctx context.Context, o Options, interfaceName string, listening func(p
 	}
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	listening(listener.Addr().(*net.TCPAddr).AddrPort().Port())
+	reporter.Listening("TCP", listener.Addr().(*net.TCPAddr).AddrPort().Port())
 	conn, err := listener.Accept()
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)

@@ -48,7 +48,7 @@ func (e *endpoint) run(ctx context.Context, size int, peer *peerState, interim f
 			}
 		case errors.Is(err, errPeerEnded) && r.work.mayEndEarly():
 			return r.work.result(), nil
-		case peer.left.Load() && err != nil:
+		case err != nil && (peer.left.Load() || e.disconnected(err)):
 			return r.work.result(), explain(io.EOF)
 		case errors.Is(err, errPeerEnded):
 			return Result{}, fmt.Errorf("%w before all its messages came: %s", err, sameFlags)

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
+	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"
@@ -30,7 +30,10 @@ type endpoint struct {
 	receiveCQ card.CQ
 	lanes     []lane
 	ours      []keys
-	undo      []func() error
+	undo      cleanup
+	// With -R, connector makes conns, one for each lane.
+	connector *connector
+	conns     []*cm.Conn
 
 	completions [64]queue.Completion
 }
@@ -47,13 +50,13 @@ func openEndpoint(d card.Device, p plan, local netip.Addr) (*endpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &endpoint{plan: p, device: d, pd: pd, undo: []func() error{pd.Close}}
+	e := &endpoint{plan: p, device: d, pd: pd, undo: cleanup{pd.Close}}
 	err = e.openBuffer()
 	if err == nil {
 		err = e.openQueues(local)
 	}
 	if err != nil {
-		e.close()
+		e.undo.run()
 		return nil, err
 	}
 	return e, nil
@@ -70,7 +73,8 @@ func (e *endpoint) openBuffer() (err error) {
 	if err != nil {
 		return fmt.Errorf("allocate the buffer: %w (lower -s or -q)", err)
 	}
-	e.memory, e.undo = mapped.Bytes, append(e.undo, mapped.Close)
+	e.memory = mapped.Bytes
+	e.undo.add(mapped.Close)
 	// Every page is touched now, since an untouched one reads from the cache as the shared zero page.
 	if e.Test == (Test{Write, true}) {
 		clear(e.memory) // the ends poll for a count from 1
@@ -78,13 +82,13 @@ func (e *endpoint) openBuffer() (err error) {
 		pattern.Width(64).Fill(e.memory, 0)
 	}
 	if e.region, err = e.pd.Register(e.memory, mr.LocalWrite|e.rights()); err == nil {
-		e.undo = append(e.undo, e.region.Close)
+		e.undo.add(e.region.Close)
 	}
 	return err
 }
 
 func (e *endpoint) openQueues(local netip.Addr) (err error) {
-	config := card.QPConfig{Transport: [...]bth.Transport{RC: bth.RC, UC: bth.UC, UD: bth.UD}[e.Connection]}
+	config := card.QPConfig{Transport: e.Connection.transport()}
 	if e.sends() {
 		config.SendDepth = e.txDepth()
 	}
@@ -103,7 +107,8 @@ func (e *endpoint) openQueues(local netip.Addr) (err error) {
 		if l.qp, err = e.pd.CreateQP(config); err != nil {
 			return err
 		}
-		e.lanes, e.undo = append(e.lanes, l), append(e.undo, l.qp.Close)
+		e.lanes = append(e.lanes, l)
+		e.undo.add(l.qp.Close)
 		e.ours = append(e.ours, keys{
 			outstanding: e.outstanding(), qpn: l.qp.Number(), psn: e.device.RandomPSN(),
 			rkey: e.region.Key, address: e.region.Addr + uint64(l.target), gid: local,
@@ -115,24 +120,24 @@ func (e *endpoint) openQueues(local netip.Addr) (err error) {
 func (e *endpoint) openCQ(depthOfEach int) (card.CQ, error) {
 	cq, err := e.device.CreateCQ(max(1, depthOfEach*e.qps()))
 	if err == nil {
-		e.undo = append(e.undo, cq.Close)
+		e.undo.add(cq.Close)
 	}
 	return cq, err
-}
-
-// close ignores errors: only a closed device gives any, and that touches the buffer no more.
-func (e *endpoint) close() {
-	for _, undo := range slices.Backward(e.undo) {
-		_ = undo()
-	}
 }
 
 func (e *endpoint) keys() []keys { return e.ours }
 
 func (e *endpoint) connect(ctx context.Context, peer []keys) error {
 	for i := range e.lanes {
-		if err := e.connectLane(ctx, i, peer[i]); err != nil {
-			return fmt.Errorf("connect to the peer's queue pair at %v: %w", peer[i].gid, err)
+		l := &e.lanes[i]
+		l.request.Op, l.request.RemoteAddr, l.request.RKey = e.operation(), peer[i].address, peer[i].rkey
+		if l.request.Op == queue.OpFetchAdd {
+			l.request.SwapOrAdd = 1
+		}
+		if !e.RDMACM {
+			if err := e.connectLane(ctx, i, peer[i]); err != nil {
+				return fmt.Errorf("connect to the peer's queue pair at %v: %w", peer[i].gid, err)
+			}
 		}
 		for range e.rxDepth() * int(flag(e.receives())) {
 			if err := e.postReceive(i); err != nil {
@@ -151,20 +156,23 @@ func (e *endpoint) connectLane(ctx context.Context, i int, peer keys) error {
 	a.Access, a.QKey, a.MTU, a.Timeout = e.rights(), qKey, e.mtu, e.AckTimeout
 	a.RemoteQPN, a.SendPSN, a.ReceivePSN = peer.qpn, ours.psn, peer.psn
 	a.ReadDepth = uint8(min(peer.outstanding, ours.outstanding))
-
-	l.request = queue.Send{Op: e.operation(), RemoteAddr: peer.address, RKey: peer.rkey}
-	switch {
-	case l.request.Op == queue.OpFetchAdd:
-		l.request.SwapOrAdd = 1
-	case e.Connection == UD:
-		handle, err := e.pd.CreateAddressHandle(ctx, a.Address)
-		if err != nil {
+	if e.Connection == UD {
+		if err := e.addressLane(ctx, l, a.Address, peer.qpn, qKey); err != nil {
 			return err
 		}
-		e.undo = append(e.undo, handle.Close)
-		l.request.AddressHandle, l.request.RemoteQPN, l.request.QKey = handle.Number, uint32(peer.qpn), qKey
 	}
 	return l.qp.Connect(ctx, a)
+}
+
+// addressLane says where a UD lane's messages go.
+func (e *endpoint) addressLane(ctx context.Context, l *lane, address device.Address, qpn bth.QPN, key uint32) error {
+	handle, err := e.pd.CreateAddressHandle(ctx, address)
+	if err != nil {
+		return err
+	}
+	e.undo.add(handle.Close)
+	l.request.AddressHandle, l.request.RemoteQPN, l.request.QKey = handle.Number, uint32(qpn), key
+	return nil
 }
 
 func (e *endpoint) operation() queue.Op {

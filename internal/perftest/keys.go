@@ -1,6 +1,7 @@
 package perftest
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"strconv"
@@ -81,4 +82,49 @@ func (k keys) reachableFrom(ours netip.Addr) error {
 		return fmt.Errorf("the peer names the reserved queue pair %#x", k.qpn)
 	}
 	return nil
+}
+
+// keysCodec is the form that keys take on a side channel.
+type keysCodec struct {
+	size   int
+	encode func(keys) []byte
+	parse  func([]byte) (keys, error)
+}
+
+var textKeys = keysCodec{keysSize, keys.encode, parseKeys}
+
+// wideKeysVersion has eight more bytes before the GID in its binary keys.
+const wideKeysVersion version = 629
+
+// binaryKeys is the form of -R and -z: a C struct.
+func binaryKeys(peer version) keysCodec {
+	be, gidAt := binary.BigEndian, 32
+	if peer >= wideKeysVersion {
+		gidAt += 8
+	}
+	size := gidAt + 24
+	return keysCodec{
+		size: size,
+		encode: func(k keys) []byte {
+			message := make([]byte, size)
+			for i, word := range []uint32{0, uint32(k.outstanding), uint32(k.qpn), uint32(k.psn), k.rkey} {
+				be.PutUint32(message[4*i:], word)
+			}
+			be.PutUint64(message[24:], k.address)
+			if k.gid.IsValid() {
+				*(*[16]byte)(message[gidAt:]) = k.gid.As16()
+			}
+			return message
+		},
+		parse: func(message []byte) (keys, error) {
+			qpn, psn := be.Uint32(message[8:]), be.Uint32(message[12:])
+			if qpn > uint32(bth.MulticastQPN) {
+				return keys{}, fmt.Errorf("the peer sent %x for its keys: %s", message, sameFlags)
+			}
+			return keys{
+				outstanding: saturate(uint64(be.Uint32(message[4:]))), qpn: bth.QPN(qpn), psn: bth.PSN(psn) & bth.MaxPSN,
+				rkey: be.Uint32(message[16:]), address: be.Uint64(message[24:]), gid: netip.AddrFrom16([16]byte(message[gidAt:])).Unmap(),
+			}, nil
+		},
+	}
 }

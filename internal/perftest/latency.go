@@ -47,6 +47,9 @@ func (r *latencyRun) step(now clock.Instant) (moved, done bool, err error) {
 
 func (r *latencyRun) collect() error {
 	completions, err := r.poll(r.sendCQ, 1)
+	if r.Test.Verb == Write && r.flushedOverCM(err) {
+		r.peer.left.Store(true)
+	}
 	// write_lat has no last barrier, so the peer may have gone without a lost ACK being repeated.
 	if err != nil && (r.Test.Verb != Write || !r.peer.left.Load()) {
 		return err

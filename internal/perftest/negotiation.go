@@ -55,6 +55,8 @@ func (p plan) parameters() parameters {
 		Size:       uint64(p.largest()),
 		QPs:        uint32(p.qps()),
 		Seconds:    uint32(p.duration() / time.Second),
+		RDMACM:     flag(p.usesCM()),
+		NoReorder:  flag(p.NoReorder),
 	}
 	if p.Duration == 0 {
 		ours.Iterations = uint64(p.iterations())
@@ -98,6 +100,7 @@ func parseParameters(record []byte, peer version) (parameters, error) {
 func (p plan) following(client parameters) (plan, error) {
 	p.AllSizes, p.Forever = client.Method == methodAllSizes, client.Method == methodForever
 	p.CompareSwap, p.Gbits = client.FetchAdd == 0, client.Mebibytes == 0
+	p.NoReorder = client.NoReorder != 0
 	p.Size, p.QPs = saturate(client.Size), int(client.QPs)
 	p.Iterations, p.Duration = saturate(client.Iterations), 0
 	if client.Iterations == 0 {
@@ -142,6 +145,8 @@ func (r parameters) same(peer parameters) error {
 		{"-s", r.Size, peer.Size},
 		{"-n", r.Iterations, peer.Iterations},
 		{"-q", r.QPs, peer.QPs},
+		{"-R or -z", r.RDMACM, peer.RDMACM},
+		{"--no_enhanced_reorder", r.NoReorder, peer.NoReorder},
 	} {
 		if field.ours != field.theirs {
 			return fmt.Errorf("the two ends differ in %s (%v here, %v at the peer): %s",
@@ -149,7 +154,7 @@ func (r parameters) same(peer parameters) error {
 		}
 	}
 	if r != peer {
-		return fmt.Errorf("the peer uses what roced lacks: run it without -R, -z, --data_validation and the offloads (%+v)", peer)
+		return fmt.Errorf("the peer uses what roced lacks: run it without --data_validation and the offloads (%+v)", peer)
 	}
 	return nil
 }

@@ -59,6 +59,15 @@ func TestServerFollowsTheClient(t *testing.T) {
 	}
 }
 
+func TestNoEnhancedReorderIsRepeated(t *testing.T) {
+	message := record(fields{68: 1})
+	for _, options := range []Options{{Test: writeBW}, {Test: writeBW, Host: "server", NoReorder: true}} {
+		if _, peer, err := negotiate(t, options, "6.29", message); err != nil || !bytes.Equal(peer.got[4], message) {
+			t.Errorf("%+v: %v", options, err)
+		}
+	}
+}
+
 func TestPaddingIsIgnored(t *testing.T) {
 	if _, _, err := negotiate(t, Options{Test: writeBW}, "6.28", record(fields{28: 0xAA, 76: 0xBB})); err != nil {
 		t.Error(err)
@@ -108,6 +117,7 @@ func TestDifferentParametersAreNamed(t *testing.T) {
 		{"", fields{0: 7}, "-a or --run_infinitely"},
 		{"", fields{60: 1}, "-R"},
 		{"", fields{76: 1}, "--data_validation"},
+		{"server", fields{68: 1}, "--no_enhanced_reorder"},
 		{"server", fields{32: 8}, "-s (65536 here, 8 at the peer)"},
 	} {
 		_, _, err := negotiate(t, Options{Test: writeBW, Host: c.host}, "6.29", record(c.record))

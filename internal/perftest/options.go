@@ -27,6 +27,9 @@ type Options struct {
 	Address netip.Addr
 	// IPv6 takes the interface's IPv6 address, whichever family the TCP connection has.
 	IPv6 bool
+	// RDMACM has the connection manager make every connection (-R); ExchangeOverCM, only the one that
+	// replaces TCP (-z).
+	RDMACM, ExchangeOverCM bool
 
 	Size int
 	// AllSizes runs every power of two from 2 bytes to 8 MiB.
@@ -56,6 +59,8 @@ type Options struct {
 
 	// Gbits reports Gb/sec rather than MiB/sec.
 	Gbits bool
+	// NoReorder only matches the peer's --no_enhanced_reorder: roced never offers that feature.
+	NoReorder bool
 	// ShortNegotiation is for a server of version 6.28 or later that was built without the mlx5 headers.
 	ShortNegotiation bool
 }
@@ -80,6 +85,8 @@ func (o Options) checkCombination() error {
 	switch {
 	case o.Connection != RC && verb.fetches(), o.Connection == UD && verb != Send, o.Connection > UD:
 		return fmt.Errorf("%v cannot run on %v: use -c RC", o.Test, o.Connection)
+	case o.RDMACM && o.Connection == UC:
+		return errors.New("perftest has no -R on UC: give -z instead")
 	case verb == Atomic && (o.AllSizes || o.size() != atomicSize):
 		return errors.New("an atomic is always 8 bytes: leave out -s and -a")
 	case o.AllSizes && (o.Duration != 0 || o.Forever):
@@ -132,6 +139,9 @@ func within(what string, value, least, most int) error {
 }
 
 func (o Options) client() bool { return o.Host != "" }
+
+// usesCM reports whether the side channel is an RC connection rather than TCP.
+func (o Options) usesCM() bool { return o.RDMACM || o.ExchangeOverCM }
 
 // sends reports whether this end posts requests.
 func (o Options) sends() bool { return o.client() || o.Bidirectional || o.Test.pingPong() }

@@ -26,6 +26,13 @@ func (p plan) check() error {
 	return within("the buffer (two pages or messages for each queue pair)", 2*p.qps()*p.span(), 1, MaxBuffer)
 }
 
+func (p plan) keysCodec() keysCodec {
+	if p.usesCM() {
+		return binaryKeys(p.peerVersion)
+	}
+	return textKeys
+}
+
 // largest returns the longest message.
 func (p plan) largest() int {
 	if p.Connection == UD {

@@ -20,6 +20,9 @@ func (o Options) CheckHost(ctx context.Context, port route.Port) error {
 		_, err := net.DefaultResolver.LookupHost(ctx, strings.Trim(o.Host, "[]"))
 		return err
 	}
+	if o.usesCM() {
+		return nil // a new device has every port free
+	}
 	listener, err := BindTarget(port.Name, o.Port)
 	if err != nil {
 		return fmt.Errorf("%w (stop the other server, or give both ends another -p)", errors.Unwrap(err))

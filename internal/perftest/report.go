@@ -29,7 +29,7 @@ type Setup struct {
 // Reporter presents a test as it runs.
 type Reporter interface {
 	// Listening is called once a server can be connected to.
-	Listening(port uint16)
+	Listening(protocol string, port uint16)
 	// Begin is called before any Row.
 	Begin(Setup)
 	// Row presents one result. counters are the device's, and marshal to a JSON object.
@@ -58,9 +58,9 @@ type jsonReport struct {
 	setup Setup
 }
 
-func (r *jsonReport) Listening(uint16)  {}
-func (r *jsonReport) Begin(setup Setup) { r.setup = setup }
-func (r *jsonReport) End() error        { return r.err }
+func (r *jsonReport) Listening(string, uint16) {}
+func (r *jsonReport) Begin(setup Setup)        { r.setup = setup }
+func (r *jsonReport) End() error               { return r.err }
 
 func (r *jsonReport) Row(result Result, counters any) {
 	if r.err == nil {
@@ -83,7 +83,9 @@ type tableReport struct {
 
 var rule = strings.Repeat("-", 87)
 
-func (r *tableReport) Listening(port uint16) { r.printf("Waiting for a client on TCP port %d\n", port) }
+func (r *tableReport) Listening(protocol string, port uint16) {
+	r.printf("Waiting for a client on %s port %d\n", protocol, port)
+}
 
 func (r *tableReport) Begin(s Setup) {
 	r.plan, r.begun = s.plan, true

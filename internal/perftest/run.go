@@ -5,30 +5,46 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 
 	"github.com/roced/roced/internal/card"
 )
 
 // Run performs one test on a device. Its TCP connection is made in the calling thread's network namespace.
+// For -R and -z the device must be a cm.Provider too.
 func Run(ctx context.Context, d card.Device, options Options, reporter Reporter) error {
 	port := d.Port()
 	if err := errors.Join(options.Validate(), options.checkAddress(port)); err != nil {
 		return err
 	}
-	conn, err := meet(ctx, options, port.Name, reporter.Listening)
+	var undo cleanup
+	defer undo.run()
+	if options.usesCM() {
+		connector, c, err := meetOverCM(ctx, d, options, reporter, &undo)
+		if err != nil {
+			return err
+		}
+		if err = runOver(ctx, c, connector, connector.local, d, options, reporter); err != nil {
+			c.breakOff()
+		}
+		return errors.Join(err, reporter.End())
+	}
+	conn, err := meet(ctx, options, port.Name, reporter)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	return errors.Join(runOver(ctx, conn, d, options, reporter), reporter.End())
+	undo.add(conn.Close)
+	local := conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr()
+	return errors.Join(runOver(ctx, newChannel(conn, options.client()), nil, local, d, options, reporter), reporter.End())
 }
 
-func runOver(ctx context.Context, conn net.Conn, d card.Device, options Options, reporter Reporter) error {
-	local, err := options.localAddress(d.Port(), conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr())
-	if err != nil {
-		return err
+// runOver performs the test on a side channel whose end here is local. Over TCP the connector is nil.
+func runOver(ctx context.Context, c *channel, connector *connector, local netip.Addr, d card.Device, options Options, reporter Reporter) (err error) {
+	if !options.RDMACM {
+		if local, err = options.localAddress(d.Port(), local); err != nil {
+			return err
+		}
 	}
-	c := newChannel(conn, options.client())
 	p, err := agree(ctx, c, options, min(cmp.Or(options.MTU, d.MTU()), d.MTU()))
 	if err != nil {
 		return err
@@ -37,7 +53,8 @@ func runOver(ctx context.Context, conn net.Conn, d card.Device, options Options,
 	if err != nil {
 		return err
 	}
-	defer e.close()
+	defer e.undo.run()
+	e.connector = connector
 
 	s := &sequence{plan: p, ctx: ctx, channel: c, traffic: e, report: func(result Result) {
 		status, _ := d.Status() // a closed device has failed the test already
@@ -51,13 +68,17 @@ func runOver(ctx context.Context, conn net.Conn, d card.Device, options Options,
 	if err != nil {
 		return err
 	}
+	remote := peer[0].gid
+	if p.RDMACM {
+		remote = connector.remote
+	}
 	role := "server"
 	if p.client() {
 		role = "client"
 	}
 	reporter.Begin(Setup{
 		Test: p.Test.String(), Role: role, Connection: p.Connection.String(), QPs: p.qps(),
-		Bidirectional: p.Bidirectional, MTU: int(p.mtu), Local: local, Remote: peer[0].gid,
+		Bidirectional: p.Bidirectional, MTU: int(e.mtu), Local: local, Remote: remote,
 		PeerVersion: p.peerVersion.String(), Backend: status.Backend, Mode: status.Mode, plan: p,
 	})
 	return s.perform()

@@ -116,6 +116,8 @@ func (s *stage) keys() []keys {
 
 func (s *stage) connect(context.Context, []keys) error { return s.order.WriteByte('|') }
 
+func (s *stage) connectOverCM(context.Context) error { return s.order.WriteByte('C') }
+
 func (s *stage) run(ctx context.Context, size int, _ *peerState, _ func(Result)) (result Result, err error) {
 	s.order.WriteByte('T')
 	if s.onRun != nil {

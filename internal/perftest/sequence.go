@@ -10,7 +10,9 @@ import (
 type traffic interface {
 	// keys describes our queue pairs.
 	keys() []keys
-	// connect joins them to the peer's and fills the receive queues, which then stay full.
+	// connectOverCM joins them to the peer's, for -R.
+	connectOverCM(ctx context.Context) error
+	// connect joins them to the peer's, unless they are joined, and fills the receive queues, which then stay full.
 	connect(ctx context.Context, peer []keys) error
 	// run measures one message size. A run without end reports to interim as it goes.
 	run(ctx context.Context, size int, peer *peerState, interim func(Result)) (Result, error)
@@ -31,6 +33,9 @@ type sequence struct {
 
 // setUp swaps the keys and connects the queue pairs. It returns the peer's keys.
 func (s *sequence) setUp() []keys {
+	if s.RDMACM {
+		s.connectOverCM()
+	}
 	sending := s.Test.Verb == Send
 	if s.Test.Latency && !sending {
 		s.barrier()
@@ -48,6 +53,17 @@ func (s *sequence) setUp() []keys {
 	}
 	s.channel.progress = s.traffic.progress
 	return peer
+}
+
+// connectOverCM makes the connections between two barriers of empty keys.
+func (s *sequence) connectOverCM() {
+	if theirs := s.swapKeys(keys{}); theirs.qpn != 0 {
+		s.err = errors.New("the peer runs with -z, and this end with -R: " + sameFlags)
+	}
+	if s.err == nil {
+		s.err = s.traffic.connectOverCM(s.ctx)
+	}
+	s.swapKeys(keys{})
 }
 
 // perform runs the test after setUp, up to the end of the connection.
@@ -174,7 +190,12 @@ func (s *sequence) barrier() { s.swapKeys(s.traffic.keys()[0]) }
 func (s *sequence) swapAllKeys() []keys {
 	all := slices.Clone(s.traffic.keys())
 	for i, ours := range all {
-		if all[i] = s.swapKeys(ours); s.err == nil {
+		all[i] = s.swapKeys(ours)
+		switch {
+		case s.err != nil, s.RDMACM: // which has no use for the peer's QPN and GID
+		case s.ExchangeOverCM && all[i].qpn == 0:
+			s.err = errors.New("the peer runs with -R, and this end with -z: " + sameFlags)
+		default:
 			s.err = all[i].reachableFrom(ours.gid)
 		}
 	}
@@ -182,8 +203,9 @@ func (s *sequence) swapAllKeys() []keys {
 }
 
 func (s *sequence) swapKeys(ours keys) (theirs keys) {
-	if message := s.swap("the keys", ours.encode()); s.err == nil {
-		theirs, s.err = parseKeys(message)
+	codec := s.keysCodec()
+	if message := s.swap("the keys", codec.encode(ours)); s.err == nil {
+		theirs, s.err = codec.parse(message)
 	}
 	return theirs
 }

@@ -181,7 +181,7 @@ func (t *Target) accept(listener net.Listener) {
 // leave frees a client's queue pairs and seat, and logs how it went.
 func (t *Target) leave(v *visit, err error) {
 	err = v.explain(err)
-	v.close()
+	v.undo.run()
 	t.vacate(v.seat, err)
 	if err != nil {
 		t.log.Warn("perftest client not served", zap.Stringer("client", v.remote), zap.Error(err))

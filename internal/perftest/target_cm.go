@@ -2,50 +2,17 @@ package perftest
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/cm"
 )
 
 // With -R or -z a client has no TCP connection: it reaches the target through the connection manager.
-
-// wideKeysVersion has eight more bytes before the GID in its binary keys.
-const wideKeysVersion version = 629
-
-func binaryKeys(peer version) keysCodec {
-	be, gidAt := binary.BigEndian, 32
-	if peer >= wideKeysVersion {
-		gidAt += 8
-	}
-	size := gidAt + 24
-	return keysCodec{
-		size: size,
-		encode: func(k keys) []byte {
-			message := make([]byte, size)
-			for i, word := range []uint32{0, uint32(k.outstanding), uint32(k.qpn), uint32(k.psn), k.rkey} {
-				be.PutUint32(message[4*i:], word)
-			}
-			be.PutUint64(message[24:], k.address)
-			if k.gid.IsValid() {
-				*(*[16]byte)(message[gidAt:]) = k.gid.As16()
-			}
-			return message
-		},
-		parse: func(message []byte) (keys, error) {
-			qpn, psn := be.Uint32(message[8:]), be.Uint32(message[12:])
-			if qpn > uint32(bth.MulticastQPN) {
-				return keys{}, fmt.Errorf("the peer sent %x for its keys: %s", message, sameFlags)
-			}
-			return keys{qpn: bth.QPN(qpn), psn: bth.PSN(psn) & bth.MaxPSN, gid: netip.AddrFrom16([16]byte(message[gidAt:])).Unmap()}, nil
-		},
-	}
-}
 
 // acceptCM takes each request for a new client's, unless a client on that host is connecting its queue pairs.
 func (t *Target) acceptCM(listener *cm.Listener) {
@@ -103,13 +70,28 @@ func (t *Target) expectRequests(host netip.Addr) (_ <-chan *cm.Request, done fun
 	}, nil
 }
 
+// openMessages accepts a client's first connection, and makes it the visit's channel.
+func (v *visit) openMessages(request *cm.Request) error {
+	m, err := openMessages(v.ctx, card.Embed(v.target.device), &v.undo)
+	if err != nil {
+		return errors.Join(err, request.Reject(nil))
+	}
+	conn, err := v.accept(request, m.qp)
+	if err != nil {
+		return err
+	}
+	v.channel = m.start(conn, false, &v.undo)
+	context.AfterFunc(v.ctx, func() { v.channel.conn.Close() }) // so that an evicted client holds no write up
+	return nil
+}
+
 func (v *visit) serveCM(request *cm.Request) (err error) {
 	if err := v.openMessages(request); err != nil {
 		return err
 	}
 	defer func() {
 		if err != nil && v.ctx.Err() == nil {
-			v.breakOff()
+			v.channel.breakOff()
 		}
 	}()
 	if err := v.begin(); err != nil {
@@ -179,7 +161,7 @@ func (v *visit) accept(request *cm.Request, q cm.QP) (*cm.Conn, error) {
 	defer cancel()
 	conn, err := request.Accept(ctx, q, cm.Defaults())
 	if err == nil {
-		v.undo = append(v.undo, func() error { conn.Close(); return nil })
+		v.undo.add(func() error { conn.Close(); return nil })
 	}
 	return conn, err
 }

@@ -26,7 +26,7 @@ func TestBinaryKeysHavePerftestsLayout(t *testing.T) {
 		if got := hex.EncodeToString(message); got != strings.ReplaceAll(want, " ", "") || len(message) != codec.size {
 			t.Errorf("version %v gets %s", peer, got)
 		}
-		if read, err := codec.parse(message); err != nil || read != (keys{qpn: ours.qpn, psn: ours.psn, gid: ours.gid}) {
+		if read, err := codec.parse(message); err != nil || read != ours {
 			t.Errorf("version %v is read as %+v, %v", peer, read, err)
 		}
 		message[8] = 1

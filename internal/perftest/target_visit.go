@@ -27,7 +27,7 @@ type visit struct {
 	pd     *device.Domain
 	cq     *device.CQ
 	lanes  []targetLane
-	undo   []func() error
+	undo   cleanup
 	result Result
 }
 
@@ -36,15 +36,8 @@ type targetLane struct {
 	ours, theirs keys
 }
 
-// keysCodec is the form that keys take on a side channel.
-type keysCodec struct {
-	size   int
-	encode func(keys) []byte
-	parse  func([]byte) (keys, error)
-}
-
 func (v *visit) serveTCP() error {
-	v.codec = keysCodec{keysSize, keys.encode, parseKeys}
+	v.codec = textKeys
 	if err := v.begin(); err != nil {
 		return err
 	}
@@ -60,7 +53,7 @@ func (v *visit) serveTCP() error {
 
 // begin performs the opening, and takes the test from a client that names it.
 func (v *visit) begin() (err error) {
-	options := Options{Test: Test{Verb: Write}, Size: TargetSpan}
+	options := Options{Test: Test{Verb: Write}, Size: TargetSpan, ExchangeOverCM: v.overCM}
 	if v.plan, err = greet(v.ctx, v.channel, options, v.target.device.MTU()); err != nil || v.peerVersion < negotiatingVersion {
 		return err
 	}
@@ -76,16 +69,14 @@ func (v *visit) begin() (err error) {
 	if test := theirs.test(); test.Latency || theirs.Connection != RC || test.Verb != Write && !test.Verb.fetches() {
 		err = fmt.Errorf("it runs %v on %v, and %w", test, theirs.Connection, errOtherTest)
 	} else {
-		followed.Test, theirs.RDMACM = test, 0
+		followed.Test = test
 		followed, err = followed.following(theirs)
 	}
 	if err == nil {
 		v.plan = followed
 	}
 	// After a refusal our own parameters make the client name the difference too.
-	ours := v.parameters()
-	ours.RDMACM = flag(v.overCM)
-	return errors.Join(err, v.channel.write(negotiationStep, ours.encode(len(record))))
+	return errors.Join(err, v.channel.write(negotiationStep, v.parameters().encode(len(record))))
 }
 
 // meetLanes makes a queue pair for each of the client's, and connects them. The client names each twice,
@@ -220,24 +211,24 @@ func (v *visit) addLane(local netip.Addr) (err error) {
 		if v.cq, err = d.CreateCQ(1); err != nil {
 			return err
 		}
-		v.undo = append(v.undo, v.pd.Close, v.cq.Close)
+		v.undo.add(v.pd.Close, v.cq.Close)
 	}
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return fmt.Errorf("allocate a buffer of %d bytes: %w", size, err)
 	}
-	v.undo = append(v.undo, func() error { return unix.Munmap(memory) })
+	v.undo.add(func() error { return unix.Munmap(memory) })
 	// Not at its own address, which would tell the client how the daemon's memory is laid out.
 	region, err := v.pd.RegisterAt(memory, targetAddress, mr.LocalWrite|v.rights())
 	if err != nil {
 		return err
 	}
-	v.undo = append(v.undo, region.Close)
+	v.undo.add(region.Close)
 	q, err := v.pd.CreateQP(device.QPConfig{SendCQ: v.cq})
 	if err != nil {
 		return err
 	}
-	v.undo = append(v.undo, q.Close)
+	v.undo.add(q.Close)
 	v.lanes = append(v.lanes, targetLane{qp: q, ours: keys{
 		outstanding: MaxOutstanding, qpn: q.Number(), psn: d.RandomPSN(), rkey: region.Key, address: region.Addr, gid: local,
 	}})
@@ -283,11 +274,4 @@ func (v *visit) explain(err error) error {
 		return errors.New("it left before the end of its test")
 	}
 	return err
-}
-
-// close ignores errors: only a closed device gives any, and that touches the buffers no more.
-func (v *visit) close() {
-	for _, undo := range slices.Backward(v.undo) {
-		_ = undo()
-	}
 }

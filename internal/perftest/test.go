@@ -1,14 +1,16 @@
 // Package perftest is the other end of the unmodified perftest programs, ib_write_bw and its seven
 // siblings, as server or client.
 //
-// The two ends agree on a test and swap their keys over TCP (channel.go, opening.go), in an order that
-// each program fixes (sequence.go). The traffic itself is posted and polled on the engine's own loop
+// The two ends agree on a test and swap their keys over TCP or RC (channel.go, opening.go), in an order
+// that each program fixes (sequence.go). The traffic itself is posted and polled on the engine's own loop
 // (bandwidth.go, latency.go).
 package perftest
 
 import (
 	"fmt"
 	"strings"
+
+	"github.com/roced/roced/internal/bth"
 )
 
 // Verb is the operation that a test measures. The values are perftest's own.
@@ -41,6 +43,10 @@ const (
 
 func (c Connection) String() string {
 	return nameOf(c, "RC", "UC", "UD", "raw Ethernet", "XRC", "DC", "SRD")
+}
+
+func (c Connection) transport() bth.Transport {
+	return [...]bth.Transport{RC: bth.RC, UC: bth.UC, UD: bth.UD}[c]
 }
 
 // Test names one of the eight programs.

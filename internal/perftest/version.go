@@ -33,7 +33,7 @@ func parseVersion(message []byte) (version, error) {
 	text, _, _ := bytes.Cut(message, []byte{0})
 	parts := versionSyntax.FindStringSubmatch(string(text))
 	if parts == nil {
-		return 0, fmt.Errorf("the peer sent %q for its version: it must be perftest, without -R, -z or --dont_xchg_versions", text)
+		return 0, fmt.Errorf("the peer sent %q for its version: it must be perftest, without --dont_xchg_versions", text)
 	}
 	hundredths, _ := strconv.Atoi(parts[1] + (parts[2] + parts[3] + "0")[:2]) // at most five digits
 	if v := version(hundredths); v < oldestVersion {
