@@ -37,8 +37,11 @@ const (
 	packetsInFlight = 1024
 )
 
+// FullMTU is a round link MTU that carries path MTU 4096.
+const FullMTU = 4200
+
 // roundMTUs carry path MTU 4096, 2048 and 1024.
-var roundMTUs = []int{4200, 2200, 1500}
+var roundMTUs = []int{FullMTU, 2200, 1500}
 
 // Advise lists changes for the backend "auto". None of them, alone or with the others, costs the interface its
 // mode or lowers its path MTU. Once they are made there may be more.
@@ -49,7 +52,13 @@ func Advise(iface Interface) []Advice {
 	}
 	if iface.best().Native() && iface.Queues > manyQueues && iface.QueueLimit > 0 {
 		fewer := Advice{Queues, fewQueues, "one loop polls them all, and each locks memory"}
+		if iface.Driver == "ice" {
+			fewer.Why += " (ice refuses the change while the module irdma is loaded)"
+		}
 		advice, iface = append(advice, fewer), fewer.Apply(iface)
+	}
+	if iface.driver().unlisted && iface.best().Native() && iface.LRO {
+		advice = append(advice, Advice{LRO, 0, "many drivers refuse XDP while LRO is on"})
 	}
 	// A longer ring multiplies the memory of every queue, so it waits until they are few.
 	queuesChange := slices.ContainsFunc(advice, func(a Advice) bool { return a.Setting == Queues })
@@ -70,21 +79,21 @@ func (i Interface) best() Mode { return Choose(i, "auto").Modes[0] }
 
 // unblockXDP lists the settings that make the driver refuse XDP, if changing them gets a better mode.
 func (i Interface) unblockXDP() (advice []Advice) {
-	d, why := i.driver(), i.DriverName()+" refuses XDP as it is"
+	d := i.driver()
 	if d.refusesLRO && i.LRO {
-		advice = append(advice, Advice{LRO, 0, why})
+		advice = append(advice, Advice{LRO, 0, i.Driver + " refuses XDP while LRO is on"})
 	}
 	if d.refusesHardwareGRO && i.HardwareGRO {
-		advice = append(advice, Advice{HardwareGRO, 0, why})
+		advice = append(advice, Advice{HardwareGRO, 0, i.Driver + " refuses XDP while hardware GRO is on"})
 	}
 	if !i.queuesSuitXDP() && i.QueueLimit > 1 {
-		advice = append(advice, Advice{Queues, min(i.QueueLimit/2, fewQueues), i.settingObstacle()})
+		advice = append(advice, Advice{Queues, min(i.QueueLimit/2, manyQueues), i.halvingRule()})
 	}
 	changed := i
 	for _, a := range advice {
 		changed = a.Apply(changed)
 	}
-	if !changed.best().beats(i.best()) {
+	if !changed.best().Beats(i.best()) {
 		return nil
 	}
 	return advice
@@ -93,14 +102,23 @@ func (i Interface) unblockXDP() (advice []Advice) {
 // largerMTU is the MTU with the largest path MTU that keeps the mode, or 0 if the interface has that already.
 func (i Interface) largerMTU() int {
 	for _, mtu := range roundMTUs {
-		if i.takes(mtu) && bth.MTUWithin(mtu) > bth.MTUWithin(i.MTU) && !i.best().beats(i.At(mtu)) {
+		if i.Takes(mtu) && bth.MTUWithin(mtu) > bth.MTUWithin(i.MTU) && !i.best().Beats(i.At(mtu)) {
 			return mtu
 		}
 	}
 	return 0
 }
 
-func (i Interface) takes(mtu int) bool { return i.MaxMTU == 0 || mtu <= i.MaxMTU }
+// Takes reports whether an MTU is safe to advise.
+func (i Interface) Takes(mtu int) bool {
+	return (i.MaxMTU == 0 || mtu <= i.MaxMTU) && (mtu <= 1500 || !i.MTULimitUnknown())
+}
+
+// MTULimitUnknown reports whether the mode has a greatest MTU that roced does not know. Some drivers' is 1500.
+func (i Interface) MTULimitUnknown() bool {
+	best := i.best()
+	return i.driver().unlisted && (best == ZeroCopy || best == Copy && !i.features().Has(Fragments))
+}
 
 // At is the mode that "auto" would try first at another MTU, once the advice that clears the way for XDP is followed.
 func (i Interface) At(mtu int) Mode {
@@ -113,13 +131,13 @@ func (i Interface) At(mtu int) Mode {
 
 // BestMTU is the largest round MTU that gets the interface's best mode.
 func (i Interface) BestMTU() int {
-	best := roundMTUs[len(roundMTUs)-1]
+	i.MTU = 1500
 	for _, mtu := range roundMTUs {
-		if i.takes(mtu) && mtu > best && !i.At(best).beats(i.At(mtu)) {
-			best = mtu
+		if i.Takes(mtu) && i.At(mtu) == i.At(i.MTU) {
+			return mtu
 		}
 	}
-	return best
+	return i.MaxMTU
 }
 
 // Apply returns the interface as it is expected to be after the change.

@@ -33,21 +33,30 @@ type driver struct {
 	halvesQueues bool
 	// hidesFeatures says that the driver reports none while one of those settings is in the way.
 	hidesFeatures bool
+	// attaching is what the host notices of a program's coming and going.
+	attaching string
+	// unlisted says that nothing is known, and so that everything is tried.
+	unlisted bool
 }
+
+const (
+	resetsPort    = "starting and stopping the daemon interrupts the link"
+	dropsOffloads = "while the daemon runs, all the interface's traffic goes without receive offloads"
+)
 
 // drivers goes by the names that `ethtool -i` shows.
 var drivers = map[string]driver{
 	"mlx5_core":  {features: everything, oneBufferMTU: 3498, refusesLRO: true, refusesHardwareGRO: true, hidesFeatures: true},
-	"ice":        {features: everything, oneBufferMTU: 3046},
-	"i40e":       {features: everything, oneBufferMTU: 3046},
-	"ixgbe":      {features: native | ZeroCopySockets, oneBufferMTU: 3046, refusesLRO: true},
-	"igc":        {features: native | ZeroCopySockets, oneBufferMTU: 1500},
-	"igb":        {features: native, oneBufferMTU: 3046},
+	"ice":        {features: everything, oneBufferMTU: 3046, attaching: resetsPort},
+	"i40e":       {features: everything, oneBufferMTU: 3046, attaching: resetsPort},
+	"ixgbe":      {features: native | ZeroCopySockets, oneBufferMTU: 3046, refusesLRO: true, attaching: resetsPort},
+	"igc":        {features: native | ZeroCopySockets, oneBufferMTU: 1500, attaching: resetsPort},
+	"igb":        {features: native, oneBufferMTU: 3046, attaching: resetsPort},
 	"ixgbevf":    {features: Basic, oneBufferMTU: 3046},
-	"bnxt_en":    {features: native | Fragments, oneBufferMTU: 3498},
-	"ena":        {features: native, oneBufferMTU: 3498, halvesQueues: true, hidesFeatures: true},
+	"bnxt_en":    {features: native | Fragments, oneBufferMTU: 3498, attaching: resetsPort},
+	"ena":        {features: native, oneBufferMTU: 3498, halvesQueues: true, hidesFeatures: true, attaching: resetsPort},
 	"gve":        {features: native | ZeroCopySockets, oneBufferMTU: 2032, refusesLRO: true, halvesQueues: true},
-	"virtio_net": {features: native | Fragments, oneBufferMTU: 3506},
+	"virtio_net": {features: native | Fragments, oneBufferMTU: 3506, attaching: dropsOffloads},
 	"mana":       {features: native, oneBufferMTU: 3498},
 	"veth":       {features: native | Fragments, oneBufferMTU: 3498},
 	"hv_netvsc":  {never: "hv_netvsc runs the program on its virtual function, whose frames no socket gets"},
@@ -62,7 +71,6 @@ var kinds = map[string]driver{
 	"vlan":    {},
 }
 
-// driver lets one that is not listed try everything.
 func (i Interface) driver() driver {
 	if d, listed := kinds[i.Kind]; listed {
 		return d
@@ -70,7 +78,7 @@ func (i Interface) driver() driver {
 	if d, listed := drivers[i.Driver]; listed {
 		return d
 	}
-	return driver{features: everything, oneBufferMTU: chunkMTU}
+	return driver{features: everything, oneBufferMTU: chunkMTU, unlisted: true}
 }
 
 func (i Interface) features() Features {
@@ -79,6 +87,9 @@ func (i Interface) features() Features {
 	}
 	return i.driver().features
 }
+
+// NativeSideEffect is what native XDP does to the interface's other users, if anything is known.
+func (i Interface) NativeSideEffect() string { return i.driver().attaching }
 
 // DriverName is the driver as the subject of a sentence.
 func (i Interface) DriverName() string { return cmp.Or(i.Driver, "the driver") }

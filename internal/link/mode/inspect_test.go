@@ -121,7 +121,7 @@ func TestTheBindProbeTellsAKnownFlagFromAnUnknownOne(t *testing.T) {
 	}
 }
 
-func TestLowerDevicesAreMembersAndParents(t *testing.T) {
+func TestStackedDevicesLeadToTheirLowerOnesAndGetPacket(t *testing.T) {
 	l := newLab(t)
 	for _, line := range []string{"link add bridge0 type bridge", "link set wire master bridge0", "link add top link bridge0 type macvlan"} {
 		if err := l.run("ip " + line); err != nil {
@@ -138,6 +138,13 @@ func TestLowerDevicesAreMembersAndParents(t *testing.T) {
 	}))
 	if !slices.Equal(names, []string{"top", "bridge0", "wire"}) {
 		t.Errorf("got %v", names)
+	}
+	for _, name := range names[:2] {
+		i, err := l.inspect(name)
+		must(t, err)
+		if plan := Choose(i, "auto"); plan.Modes[0] != Packet || i.Features.Has(Basic) {
+			t.Errorf("got %+v for %+v", plan, i)
+		}
 	}
 }
 

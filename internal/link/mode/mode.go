@@ -43,7 +43,8 @@ func (m Mode) Label() string {
 // Native reports whether the driver itself runs the XDP program.
 func (m Mode) Native() bool { return m == ZeroCopy || m == Copy }
 
-func (m Mode) beats(other Mode) bool { return slices.Index(ranking, m) < slices.Index(ranking, other) }
+// Beats reports whether m is the better mode where both work.
+func (m Mode) Beats(other Mode) bool { return slices.Index(ranking, m) < slices.Index(ranking, other) }
 
 // Skip is a mode that is not tried.
 type Skip struct {
@@ -168,9 +169,13 @@ func (i Interface) settingObstacle() string {
 	case d.refusesHardwareGRO && i.HardwareGRO:
 		return i.Driver + " refuses XDP while hardware GRO is on"
 	case !i.queuesSuitXDP():
-		return fmt.Sprintf("%s runs XDP only with at most %d queues, and as many for sending as for receiving", i.Driver, i.QueueLimit/2)
+		return i.halvingRule()
 	}
 	return ""
+}
+
+func (i Interface) halvingRule() string {
+	return fmt.Sprintf("%s runs XDP only with at most %d queues, and as many for sending as for receiving", i.Driver, i.QueueLimit/2)
 }
 
 func (i Interface) queuesSuitXDP() bool {
