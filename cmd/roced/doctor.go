@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/roced/roced/internal/doctor"
+	"github.com/roced/roced/internal/link/mode"
 	"github.com/roced/roced/internal/server"
 )
 
@@ -29,7 +30,7 @@ func (c *doctorCommand) Run(ctx context.Context) error {
 	if facts.Program, err = os.Executable(); err != nil {
 		return err
 	}
-	facts.Daemon, facts.DaemonHasXDP = c.findDaemon(ctx)
+	facts.Daemon = c.findDaemon(ctx)
 	findings := facts.Examine()
 	if c.JSON {
 		err = json.NewEncoder(os.Stdout).Encode(findings)
@@ -43,15 +44,18 @@ func (c *doctorCommand) Run(ctx context.Context) error {
 }
 
 // findDaemon gives a daemon whose socket this user may not open the benefit of the doubt.
-func (c *doctorCommand) findDaemon(ctx context.Context) (running, hasXDP bool) {
+func (c *doctorCommand) findDaemon(ctx context.Context) *doctor.Daemon {
 	path := cmp.Or(c.Socket, server.DefaultPath(c.Interface))
 	conn, err := server.Dial(path)
-	if err != nil {
-		denied := errors.Is(err, fs.ErrPermission)
-		return denied, denied
+	if errors.Is(err, fs.ErrPermission) {
+		return &doctor.Daemon{}
+	} else if err != nil {
+		return nil
 	}
 	conn.Close()
 	var status server.Status
-	running = server.Call(ctx, path, server.StatusCall, nil, &status) == nil && status.Interface == c.Interface
-	return running, running && status.Backend == "xdp"
+	if server.Call(ctx, path, server.StatusCall, nil, &status) != nil || status.Interface != c.Interface {
+		return nil
+	}
+	return &doctor.Daemon{Mode: mode.Mode(status.Mode), Reason: status.Reason}
 }

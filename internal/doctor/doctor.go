@@ -49,7 +49,7 @@ func (f *Facts) Examine() (findings []Finding) {
 	checks := []check{
 		{"privileges", f.checkPrivileges}, {"kernel", f.checkKernel}, {"link", f.checkLink}, {"address", f.checkAddress},
 		{"xdp", f.checkXDP}, {"mtu", f.checkMTU}, {"queues", f.checkQueues}, {"offloads", f.checkOffloads},
-		{"pause", f.checkPause}, {"port", f.checkPort}, {"xdp-program", f.checkProgram},
+		{"qdisc", f.checkQdisc}, {"pause", f.checkPause}, {"port", f.checkPort}, {"xdp-program", f.checkProgram},
 	}
 	if f.peer.IsValid() {
 		checks = append(checks, check{"route", f.checkRoute}, check{"neighbour", f.checkNeighbour})

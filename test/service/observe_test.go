@@ -160,7 +160,7 @@ func TestDoctorTellsTheDaemonFromAStranger(t *testing.T) {
 	idle := examine(t, n.A, n.B.IPv6.String())
 	equal(t, "an idle interface's verdicts", fmt.Sprint(verdicts(idle)), "[ok ok ok ok ok]")
 	equal(t, "the queues", idle["queues"].Detail, "receive queues: 4")
-	contains(t, idle["xdp"].Detail, "veth has native XDP, without zero-copy")
+	contains(t, idle["xdp"].Detail, "auto takes packet on veth")
 	daemon := n.A.StartDaemon("--backend", "xdp")
 	equal(t, "the verdicts on an unknown daemon", fmt.Sprint(verdicts(examine(t, n.A, n.B.IPv4.String()))), "[ok fail warn ok ok]")
 	equal(t, "the verdicts on our own", fmt.Sprint(verdicts(examine(t, n.A, n.B.IPv4.String(), "--socket", daemon.Socket))), "[ok ok ok ok ok]")
