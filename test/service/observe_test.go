@@ -163,7 +163,9 @@ func TestDoctorTellsTheDaemonFromAStranger(t *testing.T) {
 	contains(t, idle["xdp"].Detail, "auto takes packet on veth")
 	daemon := n.A.StartDaemon("--backend", "xdp")
 	equal(t, "the verdicts on an unknown daemon", fmt.Sprint(verdicts(examine(t, n.A, n.B.IPv4.String()))), "[ok fail warn ok ok]")
-	equal(t, "the verdicts on our own", fmt.Sprint(verdicts(examine(t, n.A, n.B.IPv4.String(), "--socket", daemon.Socket))), "[ok ok ok ok ok]")
+	own := examine(t, n.A, n.B.IPv4.String(), "--socket", daemon.Socket)
+	equal(t, "the verdicts on our own", fmt.Sprint(verdicts(own)), "[ok ok ok ok ok]")
+	contains(t, own["xdp"].Detail, "the daemon has xdp copy")
 
 	testenv.NeedTools(t, "setpriv")
 	nobody := n.B.Start("setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups", testbed.Roced(t), "doctor", testbed.Interface)

@@ -70,7 +70,7 @@ func Advise(iface Interface) []Advice {
 	}
 	// Only a packet socket sends through the qdisc.
 	if iface.best() == Packet && iface.FlowLimit != 0 && iface.FlowLimit < packetsInFlight {
-		advice = append(advice, Advice{FlowLimit, packetsInFlight, "it drops the rest of a burst, which must be sent again"})
+		advice = append(advice, Advice{FlowLimit, packetsInFlight, "it drops the rest of a burst, which must be sent again (the fix replaces the root qdisc, and any shaping with it)"})
 	}
 	return advice
 }
