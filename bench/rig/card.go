@@ -18,6 +18,7 @@ import (
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/netlab"
+	"github.com/roced/roced/internal/route"
 )
 
 const (
@@ -77,7 +78,7 @@ func (r *rig) fromCard(mtu bth.MTU, overrun bool) measure {
 
 func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, error) {
 	return onVeth(mtu, func(hosts [2]*netlab.Host) (rate float64, err error) {
-		d, err := openIn(hosts[1], "xdp", 1)
+		d, err := r.openIn(hosts[1], "xdp", 1)
 		if err != nil {
 			return 0, err
 		}
@@ -87,7 +88,7 @@ func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, er
 		if err := c.aimAt(d, placed); err != nil {
 			return 0, err
 		}
-		if err := c.open(hosts[0], d); err != nil {
+		if err := c.open(hosts[0], d.Port().MAC); err != nil {
 			return 0, err
 		}
 		defer c.link.Close()
@@ -120,16 +121,15 @@ func (c *card) aimAt(d *device.Device, memory mr.Backing) error {
 	return connect(q, addresses[0], cardQPN, bth.MTU(c.mtu))
 }
 
-func (c *card) open(host *netlab.Host, to *device.Device) error {
+func (c *card) open(host *netlab.Host, to route.MAC) error {
 	own, err := host.Netlink().LinkByName(wireName)
 	if err != nil {
 		return err
 	}
-	mac := to.Port().MAC
 	for i, size := range []int{bth.WriteFirst.HeaderSize(), bth.Size} {
 		frame := gopacket.NewSerializeBuffer()
 		if err := gopacket.SerializeLayers(frame, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
-			&layers.Ethernet{SrcMAC: own.Attrs().HardwareAddr, DstMAC: mac[:], EthernetType: layers.EthernetTypeIPv4},
+			&layers.Ethernet{SrcMAC: own.Attrs().HardwareAddr, DstMAC: to[:], EthernetType: layers.EthernetTypeIPv4},
 			&layers.IPv4{Version: 4, TTL: 64, Flags: layers.IPv4DontFragment, Protocol: layers.IPProtocolUDP,
 				SrcIP: addresses[0].AsSlice(), DstIP: addresses[1].AsSlice()},
 			gopacket.Payload(udpWithoutChecksum(size+c.mtu+bth.ICRCSize)),
@@ -176,7 +176,7 @@ func (c *card) send(duration time.Duration) (float64, error) {
 
 func (c *card) hear(b []byte, now clock.Instant) {
 	var p bth.Packet
-	if p.Parse(b) != nil {
+	if p.Parse(b) != nil || p.Opcode() != bth.Acknowledge { // this card ignores CNPs
 		return
 	}
 	ahead := int64(p.PSN().Sub(bth.PSN(c.acked) & bth.MaxPSN))
@@ -195,13 +195,15 @@ func (c *card) hear(b []byte, now clock.Instant) {
 func (c *card) goBack(now clock.Instant) { c.next, c.retries, c.heardAt = c.acked, c.retries-1, now }
 
 func (c *card) sendPacket() {
-	offset := int(c.next) * c.mtu % messageSize
+	offset := int(c.next) * c.mtu % len(c.message)
 	fields := bth.Fields{Opcode: bth.WriteMiddle, MigReq: true, PKey: bth.DefaultPKey, DestQP: c.qpn, PSN: bth.PSN(c.next)}
 	network := c.headers[1]
-	switch offset {
-	case 0:
+	switch {
+	case len(c.message) == c.mtu:
+		fields.Opcode, fields.AckReq, network = bth.WriteOnly, true, c.headers[0]
+	case offset == 0:
 		fields.Opcode, network = bth.WriteFirst, c.headers[0]
-	case messageSize - c.mtu:
+	case offset == len(c.message)-c.mtu:
 		fields.Opcode, fields.AckReq = bth.WriteLast, true
 	}
 	frame := c.link.Reserve(bthAt + fields.Opcode.HeaderSize() + c.mtu + bth.ICRCSize)

@@ -65,7 +65,7 @@ func (r *rig) triggered(s setting) measure {
 }
 
 func (r *rig) transferInto(memory []byte, s setting, d daemon, far *netlab.Host) (float64, error) {
-	receiver, err := openIn(far, s.backend, 1)
+	receiver, err := r.openIn(far, s.backend, 1)
 	if err != nil {
 		return 0, err
 	}

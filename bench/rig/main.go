@@ -20,12 +20,15 @@ const senderCPU, receiverCPU = 0, 1
 
 // rig holds the options that every measurement shares.
 type rig struct {
-	Roced   string         `default:"bin/roced" help:"The binary to measure."`
-	Rounds  int            `default:"5" help:"How often each figure is taken."`
-	Seconds int            `default:"1" help:"Length of one run."`
-	Only    *regexp.Regexp `placeholder:"REGEXP" help:"Measure only the rows whose work matches."`
-	Plot    string         `placeholder:"FILE" help:"Instead, draw rate against message size as SVG."`
-	Profile string         `placeholder:"FILE" help:"Write a CPU profile of the measurements that run in this process."`
+	Roced            string         `default:"bin/roced" help:"The binary to measure."`
+	Rounds           int            `default:"5" help:"How often each figure is taken."`
+	Seconds          int            `default:"1" help:"Length of one run."`
+	Only             *regexp.Regexp `placeholder:"REGEXP" help:"Measure only the rows whose work matches."`
+	Against          string         `placeholder:"REV" help:"Compare each row with this git revision's build, instead of with its baseline."`
+	AckSamples       int            `default:"100000" help:"ACKs timed for each ACK delay, over all rounds."`
+	UnitCapabilities bool           `help:"Open interfaces with only the systemd unit's four capabilities."`
+	Plot             string         `placeholder:"FILE" help:"Instead, draw rate against message size as SVG."`
+	Profile          string         `placeholder:"FILE" help:"Write a CPU profile of the measurements that run in this process."`
 }
 
 func (r *rig) duration() time.Duration { return time.Duration(r.Seconds) * time.Second }
@@ -41,6 +44,9 @@ func (r *rig) run() error {
 	if os.Geteuid() != 0 {
 		return errors.New("the rig makes network namespaces: run it as root")
 	}
+	if r.Rounds < 1 || r.Seconds < 1 || r.AckSamples < 1 {
+		return errors.New("--rounds, --seconds and --ack-samples must be at least 1")
+	}
 	if r.Profile != "" {
 		file, err := os.Create(r.Profile)
 		if err != nil {
@@ -55,9 +61,12 @@ func (r *rig) run() error {
 	if r.Plot != "" {
 		return r.plot()
 	}
-	rows := slices.DeleteFunc(r.rows(), func(row row) bool { return r.Only != nil && !r.Only.MatchString(row.work.name) })
-	if len(rows) == 0 {
-		return fmt.Errorf("no row matches %q", r.Only)
+	if r.Against != "" {
+		return r.compare()
+	}
+	rows, err := r.chosenRows()
+	if err != nil {
+		return err
 	}
 	samples, err := r.sample(rows)
 	if err != nil {
@@ -65,4 +74,15 @@ func (r *rig) run() error {
 	}
 	printTable(rows, samples)
 	return nil
+}
+
+// noRowMatches is what --against looks for in any revision's rig, so it must not change.
+const noRowMatches = "no row matches"
+
+func (r *rig) chosenRows() ([]row, error) {
+	rows := slices.DeleteFunc(r.rows(), func(row row) bool { return r.Only != nil && !r.Only.MatchString(row.work.name) })
+	if len(rows) == 0 {
+		return nil, fmt.Errorf("%s %q", noRowMatches, r.Only)
+	}
+	return rows, nil
 }

@@ -34,8 +34,12 @@ func (s setting) String() string {
 	return fmt.Sprintf("`%s`, MTU %d", s.backend, s.mtu)
 }
 
+func (s setting) unpinnedFlags() []string {
+	return []string{"--interface", wireName, "--backend", s.backend, "--offload", s.offload}
+}
+
 func (s setting) flags(side int) []string {
-	return []string{"--interface", wireName, "--backend", s.backend, "--offload", s.offload, "--cpu", strconv.Itoa(cpus[side])}
+	return append(s.unpinnedFlags(), "--cpu", strconv.Itoa(cpus[side]))
 }
 
 type perftestReport struct {
@@ -73,13 +77,10 @@ func (r *rig) bandwidth(test string, s setting, size int) measure {
 	}}
 }
 
-// latency returns two measures of one run, to be taken in that order.
+// latency returns two measures of one run.
 func (r *rig) latency(s setting) (median, p99 measure) {
-	var report perftestReport
+	run := share(func() (perftestReport, error) { return r.perftest(s, "write_lat", "-s", "16", "-n", "20000") })
 	name := fmt.Sprintf("`write_lat`, `%s`, 16 bytes", s.backend)
-	median = measure{name, microseconds, func() (_ float64, err error) {
-		report, err = r.perftest(s, "write_lat", "-s", "16", "-n", "20000")
-		return report.Latency.Median, err
-	}}
-	return median, measure{name + ", p99", microseconds, func() (float64, error) { return report.Latency.P99, nil }}
+	return measure{name, microseconds, run.figure(func(report perftestReport) float64 { return report.Latency.Median })},
+		measure{name + ", p99", microseconds, run.figure(func(report perftestReport) float64 { return report.Latency.P99 })}
 }

@@ -10,7 +10,15 @@ import (
 var mtus = []bth.MTU{1024, 4096}
 
 func (r *rig) rows() []row {
-	return slices.Concat(r.linkRows(), r.operationRows(), r.verbsRows(), r.strainRows(), r.engineRows())
+	return slices.Concat(r.linkRows(), r.capabilityRows(), r.operationRows(), r.verbsRows(), linked(r.strainRows()),
+		[]row{{work: r.idleDaemon(), atMost: 1}}, r.ackDelayRows(), linked(r.engineRows()))
+}
+
+func linked(rows []row) []row {
+	for i := range rows {
+		rows[i].linked = true
+	}
+	return rows
 }
 
 func (r *rig) writes(s setting) measure { return r.bandwidth("write_bw", s, messageSize) }
@@ -36,9 +44,10 @@ func (r *rig) linkRows() (rows []row) {
 
 func (r *rig) operationRows() (rows []row) {
 	for _, s := range []setting{xdp(4096), trains(4096)} {
-		for _, work := range []measure{r.bandwidth("read_bw", s, messageSize), r.bandwidth("send_bw", s, messageSize), r.triggered(s)} {
+		for _, work := range []measure{r.bandwidth("read_bw", s, messageSize), r.bandwidth("send_bw", s, messageSize)} {
 			rows = append(rows, row{work: work, baseline: r.writes(s), atLeast: 0.85})
 		}
+		rows = append(rows, row{work: r.triggered(s), baseline: r.writes(s), atLeast: 0.85, linked: true})
 	}
 	return rows
 }
@@ -65,7 +74,7 @@ func (r *rig) strainRows() (rows []row) {
 			rows = append(rows, row{work: r.stream(fmt.Sprintf("%s, %v", c.name, s), c.stream), baseline: one, atLeast: c.atLeast})
 		}
 	}
-	return append(rows, row{work: idleQP(), atMost: 4096}, row{work: r.idleDaemon(), atMost: 1})
+	return append(rows, row{work: idleQP(), atMost: 4096})
 }
 
 // engineRows leave the kernel out.

@@ -58,7 +58,7 @@ func (r *rig) stream(name string, s stream) measure {
 			return s.run(r.duration(), func(i int) (*device.Device, error) { return openInMemory(links[i], i, nic.Offload(s.offload)) })
 		}
 		return onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
-			return s.run(r.duration(), func(i int) (*device.Device, error) { return openIn(hosts[i], s.backend, i) })
+			return s.run(r.duration(), func(i int) (*device.Device, error) { return r.openIn(hosts[i], s.backend, i) })
 		})
 	}}
 }
@@ -71,8 +71,13 @@ func openInMemory(l link.Link, side int, offload nic.Offload) (*device.Device, e
 	return device.New(l, route.Static(port), device.Config{Offload: offload, CPUs: cpus[side : side+1]})
 }
 
-func openIn(host *netlab.Host, backend string, side int) (d *device.Device, err error) {
+func (r *rig) openIn(host *netlab.Host, backend string, side int) (d *device.Device, err error) {
 	err = host.Do(func() (err error) {
+		if r.UnitCapabilities {
+			if err := limitThread(); err != nil {
+				return fmt.Errorf("drop capabilities: %w", err)
+			}
+		}
 		d, err = device.Open(device.Config{Interface: wireName, Backend: backend, CPUs: cpus[side : side+1]})
 		return err
 	})

@@ -19,6 +19,43 @@ type row struct {
 	baseline measure
 	atLeast  float64
 	atMost   float64
+	// linked is set if the work runs code that is compiled into the rig, and not only the roced binary.
+	linked bool
+	// pooled, if set, is the figure over all rounds, in place of the rounds' median.
+	pooled func() float64
+}
+
+// take runs the measure and reports progress. --against reads that line from any revision's rig.
+func (m measure) take(round int) (float64, error) {
+	value, err := m.run()
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", m.name, err)
+	}
+	fmt.Fprintf(os.Stderr, "round %d: %s: %.3g %s\n", round+1, m.name, value, m.unit)
+	return value, nil
+}
+
+// sharedRun is a run that gives several figures. It is repeated when one of them is wanted again.
+type sharedRun[T any] struct {
+	run    func() (T, error)
+	result T
+	runs   int
+}
+
+func share[T any](run func() (T, error)) *sharedRun[T] { return &sharedRun[T]{run: run} }
+
+func (s *sharedRun[T]) figure(of func(T) float64) func() (float64, error) {
+	taken := 0
+	return func() (_ float64, err error) {
+		if taken == s.runs {
+			if s.result, err = s.run(); err != nil {
+				return 0, err
+			}
+			s.runs++
+		}
+		taken = s.runs
+		return of(s.result), nil
+	}
 }
 
 // sample takes each figure next to its baseline, round after round, so that noise hits both alike.
@@ -30,12 +67,11 @@ func (r *rig) sample(rows []row) (map[string][]float64, error) {
 				if m.run == nil || len(samples[m.name]) > round {
 					continue
 				}
-				value, err := m.run()
+				value, err := m.take(round)
 				if err != nil {
-					return nil, fmt.Errorf("%s: %w", m.name, err)
+					return nil, err
 				}
 				samples[m.name] = append(samples[m.name], value)
-				fmt.Fprintf(os.Stderr, "round %d: %s: %.3g %s\n", round+1, m.name, value, m.unit)
 			}
 		}
 	}
@@ -54,26 +90,39 @@ func figure(value float64) string {
 	return fmt.Sprintf("%.3g", value)
 }
 
-func spread(values []float64, unit string) string {
-	return fmt.Sprintf("%s %s (%s–%s)", figure(median(values)), unit, figure(slices.Min(values)), figure(slices.Max(values)))
+func spread(middle float64, values []float64, unit string) string {
+	return fmt.Sprintf("%s %s (%s–%s)", figure(middle), unit, figure(slices.Min(values)), figure(slices.Max(values)))
+}
+
+func (r row) overall(rounds []float64) float64 {
+	if r.pooled != nil {
+		return r.pooled()
+	}
+	return median(rounds)
+}
+
+func (r row) spread(rounds []float64) string { return spread(r.overall(rounds), rounds, r.work.unit) }
+
+func ratios(work, base []float64) []float64 {
+	each := make([]float64, len(work))
+	for i := range work {
+		each[i] = work[i] / base[i]
+	}
+	return each
 }
 
 func printTable(rows []row, samples map[string][]float64) {
 	fmt.Println("| Work | Median (range) | Baseline | Median (range) | Ratio | Target |\n|---|---|---|---|---|---|")
 	for _, row := range rows {
 		work := samples[row.work.name]
-		judged, baseline, ratio := median(work), "", ""
+		judged, baseline, ratio := row.overall(work), "", ""
 		if row.baseline.run != nil {
 			base := samples[row.baseline.name]
-			ratios := make([]float64, len(work))
-			for i := range work {
-				ratios[i] = work[i] / base[i]
-			}
-			judged, baseline = median(ratios), spread(base, row.baseline.unit)
+			judged, baseline = median(ratios(work, base)), spread(median(base), base, row.baseline.unit)
 			ratio = fmt.Sprintf("%.2f", judged)
 		}
 		fmt.Printf("| %s | %s | %s | %s | %s | %s |\n",
-			row.work.name, spread(work, row.work.unit), row.baseline.name, baseline, ratio, row.verdict(judged))
+			row.work.name, row.spread(work), row.baseline.name, baseline, ratio, row.verdict(judged))
 	}
 }
 

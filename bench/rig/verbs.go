@@ -67,7 +67,7 @@ func (r *rig) throughDaemons(name string, s setting, pattern string, command ...
 
 func (r *rig) startDaemon(host *netlab.Host, socket string, flags []string) (d daemon, err error) {
 	d.socket = socket
-	if d.process, err = start(host, r.Roced, append([]string{"serve", "--socket", socket}, flags...)...); err != nil {
+	if d.process, err = r.startRoced(host, append([]string{"serve", "--socket", socket}, flags...)); err != nil {
 		return d, err
 	}
 	if err = await("the daemon", func() bool { _, err := d.status(); return err == nil }); err != nil {
@@ -78,7 +78,7 @@ func (r *rig) startDaemon(host *netlab.Host, socket string, flags []string) (d d
 
 // serverAndClient runs roced twice, and returns the client's output.
 func (r *rig) serverAndClient(hosts [2]*netlab.Host, serverArguments, clientArguments []string) ([]byte, error) {
-	server, err := start(hosts[1], r.Roced, serverArguments...)
+	server, err := r.startRoced(hosts[1], serverArguments)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,11 @@ func (r *rig) serverAndClient(hosts [2]*netlab.Host, serverArguments, clientArgu
 	if err := server.awaitPort("tcp", perftestPort); err != nil {
 		return nil, err
 	}
-	out, err := run(hosts[0], r.Roced, clientArguments...)
+	client, err := r.startRoced(hosts[0], clientArguments)
+	if err != nil {
+		return nil, err
+	}
+	out, err := client.wait()
 	if err == nil {
 		_, err = server.wait()
 	}
