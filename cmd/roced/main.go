@@ -46,7 +46,9 @@ func main() {
 		kong.BindTo(ctx, (*context.Context)(nil)),
 	)
 	kongplete.Complete(parser) // exits if a shell is asking
-	command, err := parser.Parse(os.Args[1:])
+	arguments, err := expandPerftest(parser.Model, os.Args[1:])
+	parser.FatalIfErrorf(err)
+	command, err := parser.Parse(arguments)
 	parser.FatalIfErrorf(err)
 	command.FatalIfErrorf(command.Run())
 }

@@ -1,15 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/alecthomas/kong"
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
@@ -32,28 +35,90 @@ type perftestCommand struct {
 	RunInfinitely bool        `group:"Both ends" name:"run_infinitely" help:"Run until interrupted, with a row every -D seconds."`
 	QP            positive    `group:"Both ends" short:"q" placeholder:"N" help:"Queue pairs (default 1)."`
 	Bidirectional bool        `group:"Both ends" short:"b" help:"Send both ways at once."`
+	Reversed      bool        `group:"Both ends" help:"Send from the server to the client."`
 	AtomicType    string      `group:"Both ends" short:"A" name:"atomic_type" enum:"FETCH_AND_ADD,CMP_AND_SWAP" default:"FETCH_AND_ADD" help:"${enum}."`
+	WriteWithImm  bool        `group:"Both ends" name:"write_with_imm" help:"WRITE with immediate data."`
+	SendWithImm   bool        `group:"Both ends" name:"send_with_imm" help:"SEND with immediate data."`
 	ReportGbits   bool        `group:"Both ends" name:"report_gbits" help:"Report Gb/sec, not MiB/sec."`
 	RDMACM        bool        `group:"Both ends" short:"R" name:"rdma_cm" help:"Make every connection with the connection manager, and none over TCP."`
 	CommRDMACM    bool        `group:"Both ends" short:"z" name:"comm_rdma_cm" help:"Replace only the TCP connection with one of the connection manager."`
 	Port          uint16      `group:"Both ends" short:"p" default:"18515" help:"Port of TCP or the connection manager."`
+	NoReorder     bool        `group:"Both ends" name:"no_enhanced_reorder" help:"Match a server of 6.28 or later that has this flag."`
 
-	Address          netip.Addr `group:"This end" placeholder:"IP" help:"Our RoCE address (default: our end of the TCP connection)."`
-	IPv6             bool       `group:"This end" short:"6" name:"ipv6" help:"Use the interface's IPv6 address."`
-	MTU              bth.MTU    `group:"This end" short:"m" placeholder:"N" help:"Largest path MTU (default: what the link carries)."`
-	TxDepth          positive   `group:"This end" short:"t" placeholder:"N" help:"Send queue depth (default 128)."`
-	RxDepth          positive   `group:"This end" short:"r" placeholder:"N" help:"Receive queue depth (default 512; 16000 on UC and UD)."`
-	CQMod            positive   `group:"This end" short:"Q" placeholder:"N" help:"Requests for each completion."`
-	Outs             positive   `group:"This end" short:"o" placeholder:"N" help:"READs or atomics in flight (default 16)."`
-	QPTimeout        uint8      `group:"This end" short:"u" default:"14" help:"ACK time-out, 4.096 µs x 2^N."`
-	Tclass           uint8      `group:"This end" placeholder:"N" help:"Traffic class: the DSCP times four."`
-	JSON             bool       `group:"This end" help:"Print a JSON object for each row."`
-	ShortNegotiation bool       `group:"This end" help:"For a server of 6.28 or later that was built without the mlx5 headers."`
+	IPv6          bool              `group:"This end" short:"6" name:"ipv6" help:"Use the interface's IPv6 address."`
+	IPv6Addr      bool              `group:"This end" name:"ipv6-addr" help:"Reach the server over IPv6."`
+	BindSourceIP  netip.Addr        `group:"This end" name:"bind_source_ip" placeholder:"IP" help:"The address to listen on or connect from."`
+	MTU           bth.MTU           `group:"This end" short:"m" placeholder:"N" help:"Largest path MTU (default: what the link carries)."`
+	TxDepth       positive          `group:"This end" short:"t" placeholder:"N" help:"Send queue depth (default 128)."`
+	RxDepth       positive          `group:"This end" short:"r" placeholder:"N" help:"Receive queue depth (default 512; 16000 on UC and UD)."`
+	CQMod         positive          `group:"This end" short:"Q" placeholder:"N" help:"Requests for each completion."`
+	PostList      positive          `group:"This end" short:"l" name:"post_list" placeholder:"N" help:"Post this many requests at once, with one completion unless -Q says otherwise."`
+	Outs          positive          `group:"This end" short:"o" placeholder:"N" help:"READs or atomics in flight (default 16)."`
+	QPTimeout     uint8             `group:"This end" short:"u" default:"14" help:"ACK time-out, 4.096 µs x 2^N."`
+	RetryCount    uint8             `group:"This end" name:"retry_count" default:"7" help:"Retries before a request fails."`
+	Tclass        uint8             `group:"This end" placeholder:"N" help:"Traffic class: the DSCP times four."`
+	TOS           uint8             `group:"This end" short:"T" placeholder:"N" help:"The same, as perftest names it with -R."`
+	HopLimit      uint8             `group:"This end" short:"L" name:"hop_limit" placeholder:"N" help:"TTL (default 64)."`
+	FlowLabel     []uint32          `group:"This end" name:"flow_label" placeholder:"N" help:"Flow labels, for the QPs in turn. Each picks a UDP source port."`
+	RateLimit     float64           `group:"This end" name:"rate_limit" placeholder:"RATE" help:"Limit the payload's rate."`
+	RateUnits     perftest.RateUnit `group:"This end" name:"rate_units" enum:"g,M,p" default:"g" help:"The limit is in Gbit (g), MiB (M) or messages (p) a second."`
+	RateLimitType string            `group:"This end" name:"rate_limit_type" enum:"HW,SW" default:"HW" help:"The limit is for each QP (HW) or for all together (SW)."`
+	BurstSize     positive          `group:"This end" name:"burst_size" placeholder:"N" help:"Messages that leave together under the limit (default 1)."`
+	LatencyGap    uint32            `group:"This end" name:"latency_gap" placeholder:"MICROSECONDS" help:"Wait before each message of a latency test."`
+	WarmUp        bool              `group:"This end" name:"perform_warm_up" help:"Fill the send queues once before measuring."`
+	WaitDestroy   uint32            `group:"This end" name:"wait_destroy" placeholder:"SECONDS" help:"Keep the QPs after the test."`
 
-	IBDev    string `group:"Ignored" short:"d" placeholder:"NAME" help:"perftest's device."`
-	GIDIndex int    `group:"Ignored" short:"x" placeholder:"N" help:"perftest's GID index."`
-	CPUFreq  bool   `group:"Ignored" short:"F" name:"CPU-freq" help:"perftest's frequency warning."`
+	Margin          *uint32 `group:"Report" short:"f" placeholder:"SECONDS" help:"Leave this out at each end of -D (default: a quarter)."`
+	NoPeak          bool    `group:"Report" short:"N" name:"noPeak" help:"Leave the peak out."`
+	ReportBoth      bool    `group:"Report" help:"With -b, report each direction too."`
+	ReportHistogram bool    `group:"Report" short:"H" aliases:"report-histogrm" help:"List every latency, sorted."`
+	ReportUnsorted  bool    `group:"Report" short:"U" help:"List every latency, in order."`
+	Output          string  `group:"Report" xor:"format" placeholder:"FIGURE" help:"Print only the bandwidth, message_rate or latency."`
+	LimitBW         float64 `group:"Report" short:"w" name:"limit_bw" placeholder:"RATE" help:"Fail below this bandwidth, in the report's unit."`
+	LimitMsgrate    float64 `group:"Report" short:"y" name:"limit_msgrate" placeholder:"MPPS" help:"Fail below this message rate."`
+
+	Address          netip.Addr `group:"Only in roced" placeholder:"IP" help:"Our RoCE address (default: our end of the TCP connection)."`
+	JSON             bool       `group:"Only in roced" xor:"format" help:"Print a JSON object for each row."`
+	ShortNegotiation bool       `group:"Only in roced" help:"For a server of 6.28 or later that was built without the mlx5 headers."`
 }
+
+func (*perftestCommand) Help() string {
+	return "Give it the flags of the other end, abbreviated or not. Those that only choose or tune a card, such as -d, -i, -x, -F and -I, " +
+		"are ignored. Any other of perftest's that is not listed here is refused, with what to do instead."
+}
+
+// expandPerftest rewrites the arguments of roced perftest, which follow getopt_long's rules, for the parser.
+func expandPerftest(model *kong.Application, arguments []string) ([]string, error) {
+	if len(arguments) == 0 || arguments[0] != "perftest" {
+		return arguments, nil
+	}
+	var flags []perftest.Flag
+	for _, f := range slices.Concat(perftestNode(model).AllFlags(false)...) {
+		own := f.Group == nil || f.Group.Key == "NIC" || f.Group.Key == "Only in roced"
+		flag := perftest.Flag{Names: append([]string{f.Name}, f.Aliases...), Short: f.Short, TakesValue: !f.IsBool(), Extra: own}
+		if f.Name == "version" {
+			flag.Short = 'V'
+		}
+		flags = append(flags, flag)
+		if f.Tag.Negatable != "" {
+			flags = append(flags, perftest.Flag{Names: []string{"no-" + f.Name}, Extra: own})
+		}
+	}
+	expanded, err := perftest.Expand(arguments, flags)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return expanded, nil
+}
+
+func perftestNode(model *kong.Application) *kong.Node {
+	return model.Children[slices.IndexFunc(model.Children, func(n *kong.Node) bool { return n.Name == "perftest" })]
+}
+
+// usageError has the exit status of the parser's own errors.
+type usageError struct{ error }
+
+func (usageError) ExitCode() int { return 80 }
 
 // positive is a count whose zero value stands for a default, and so cannot be given.
 type positive int
@@ -92,15 +157,43 @@ func (c *perftestCommand) options() (perftest.Options, error) {
 	if !known {
 		return perftest.Options{}, fmt.Errorf("there is no connection %q: give -c RC, UC or UD", c.Connection)
 	}
+	if c.WriteWithImm && test.Verb != perftest.Write || c.SendWithImm && test.Verb != perftest.Send {
+		return perftest.Options{}, errors.New("--write_with_imm is only for the write tests, and --send_with_imm for the send tests")
+	}
 	options := perftest.Options{
-		Test: test, Connection: connection, Host: c.Host, Port: c.Port, Address: c.Address, IPv6: c.IPv6,
+		Test: test, Connection: connection, Immediate: c.WriteWithImm || c.SendWithImm, CompareSwap: c.AtomicType == "CMP_AND_SWAP",
+		Host: c.Host, Port: c.Port, Source: c.BindSourceIP, HostIPv6: c.IPv6Addr, Address: c.Address, IPv6: c.IPv6,
+		RDMACM: c.RDMACM, ExchangeOverCM: c.CommRDMACM, NoReorder: c.NoReorder, ShortNegotiation: c.ShortNegotiation,
+
 		Size: int(c.Size), AllSizes: c.All, Iterations: int(c.Iters), Duration: time.Duration(c.Duration) * time.Second,
-		Forever: c.RunInfinitely, QPs: int(c.QP), Bidirectional: c.Bidirectional, CompareSwap: c.AtomicType == "CMP_AND_SWAP",
+		Forever: c.RunInfinitely, QPs: int(c.QP), Bidirectional: c.Bidirectional, Reversed: c.Reversed, WarmUp: c.WarmUp,
+		Pace: perftest.Pace{Rate: c.RateLimit, Unit: c.RateUnits, Shared: c.RateLimitType == "SW", Burst: int(c.BurstSize)},
+		Gap:  time.Duration(c.LatencyGap) * time.Microsecond, Hold: time.Duration(c.WaitDestroy) * time.Second,
+
 		MTU: c.MTU, TxDepth: int(c.TxDepth), RxDepth: int(c.RxDepth), Moderation: int(c.CQMod), Outstanding: int(c.Outs),
-		AckTimeout: c.QPTimeout, TrafficClass: c.Tclass, Gbits: c.ReportGbits, ShortNegotiation: c.ShortNegotiation,
-		RDMACM: c.RDMACM, ExchangeOverCM: c.CommRDMACM,
+		AckTimeout: c.QPTimeout, Retries: &c.RetryCount, TrafficClass: cmp.Or(c.TOS, c.Tclass),
+		HopLimit: c.HopLimit, FlowLabels: c.FlowLabel,
+
+		Gbits: c.ReportGbits, NoPeak: c.NoPeak, BothDirections: c.ReportBoth, SortedSamples: c.ReportHistogram,
+		UnsortedSamples: c.ReportUnsorted, LeastBandwidth: c.LimitBW, LeastMpps: c.LimitMsgrate,
+	}
+	if c.CQMod == 0 && c.PostList > 1 {
+		options.Moderation = int(c.PostList) // each completion makes room for that many requests
+	}
+	if c.Margin != nil {
+		options.Margin = new(time.Duration(*c.Margin) * time.Second)
 	}
 	return options, options.Validate()
+}
+
+func (c *perftestCommand) reporter(test perftest.Test) (perftest.Reporter, error) {
+	switch {
+	case c.Output != "":
+		return perftest.Figure(os.Stdout, test, c.Output)
+	case c.JSON:
+		return perftest.JSON(os.Stdout), nil
+	}
+	return perftest.Table(os.Stdout), nil
 }
 
 func (c *perftestCommand) Run(ctx context.Context) error {
@@ -108,13 +201,13 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d, err := c.openDevice(ctx, options)
+	reporter, err := c.reporter(options.Test)
 	if err != nil {
 		return err
 	}
-	reporter := perftest.Table(os.Stdout)
-	if c.JSON {
-		reporter = perftest.JSON(os.Stdout)
+	d, err := c.openDevice(ctx, options)
+	if err != nil {
+		return err
 	}
 	return errors.Join(perftest.Run(ctx, d, options, reporter), d.Close())
 }

@@ -22,6 +22,9 @@ type bandwidthRun struct {
 	cursors             []cursor
 	completed, received uint64
 	meter               meter
+	// paced counts the messages that Pace has let out since startedAt.
+	paced     uint64
+	startedAt clock.Instant
 
 	// When the nth message was posted, and when n had completed. Nil without a peak.
 	postedAt, completedAt []time.Duration
@@ -44,7 +47,7 @@ func newBandwidthRun(e *endpoint, size int) *bandwidthRun {
 	}
 	if e.sends() {
 		r.cursors = make([]cursor, e.qps())
-		if r.total <= mostForPeak {
+		if r.total <= mostForPeak && !e.NoPeak {
 			r.postedAt, r.completedAt = make([]time.Duration, 0, r.total), make([]time.Duration, r.total)
 		}
 	}
@@ -68,6 +71,7 @@ func (r *bandwidthRun) sentAll() bool { return r.completed == r.total || r.curso
 func (r *bandwidthRun) send(now clock.Instant) error {
 	if !r.meter.running {
 		r.meter.start(now)
+		r.startedAt = now
 		for i := range r.cursors {
 			if err := r.refill(i, now); err != nil {
 				return err
@@ -89,25 +93,55 @@ func (r *bandwidthRun) send(now clock.Instant) error {
 		}
 		err = r.refill(lane, now)
 	}
+	if err == nil && r.Pace.Rate != 0 {
+		err = r.postDue(now)
+	}
 	return err
 }
 
+// refill fills a lane's send queue, unless the run is paced.
 func (r *bandwidthRun) refill(lane int, now clock.Instant) error {
-	for c := &r.cursors[lane]; c.posted < r.each && c.posted-c.completed < r.depth; {
-		var flags queue.SendFlags
-		c.posted++
-		if c.unsignalled++; c.unsignalled == r.batch || c.posted == r.each {
-			flags, c.unsignalled = queue.Signaled, 0
-		}
-		if err := r.post(lane, c.offset, r.size, flags); err != nil {
+	for c := &r.cursors[lane]; r.Pace.Rate == 0 && r.hasRoom(c); {
+		if err := r.postNext(lane, now); err != nil {
 			return err
 		}
-		if c.offset += r.stride; c.offset >= r.wrap {
-			c.offset = 0
+	}
+	return nil
+}
+
+// postDue gives the lanes of a paced run a message each, in turn.
+func (r *bandwidthRun) postDue(now clock.Instant) error {
+	for due := r.Pace.due(now.Sub(r.startedAt), r.size, len(r.cursors)); r.paced < due; r.paced++ {
+		lane := int(r.paced % uint64(len(r.cursors)))
+		if !r.hasRoom(&r.cursors[lane]) {
+			break
 		}
-		if r.postedAt != nil {
-			r.postedAt = append(r.postedAt, time.Duration(now))
+		if err := r.postNext(lane, now); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func (r *bandwidthRun) hasRoom(c *cursor) bool {
+	return c.posted < r.each && c.posted-c.completed < r.depth
+}
+
+func (r *bandwidthRun) postNext(lane int, now clock.Instant) error {
+	var flags queue.SendFlags
+	c := &r.cursors[lane]
+	c.posted++
+	if c.unsignalled++; c.unsignalled == r.batch || c.posted == r.each {
+		flags, c.unsignalled = queue.Signaled, 0
+	}
+	if err := r.post(lane, c.offset, r.size, flags); err != nil {
+		return err
+	}
+	if c.offset += r.stride; c.offset >= r.wrap {
+		c.offset = 0
+	}
+	if r.postedAt != nil {
+		r.postedAt = append(r.postedAt, time.Duration(now))
 	}
 	return nil
 }

@@ -24,13 +24,24 @@ func meet(ctx context.Context, o Options, interfaceName string, reporter Reporte
 		}
 		return err
 	}
-	address := net.JoinHostPort(strings.Trim(o.Host, "[]"), strconv.Itoa(int(o.Port)))
+	port := strconv.Itoa(int(o.Port))
 	if o.client() {
-		conn, err := (&net.Dialer{Timeout: StepTimeout, Control: bindToDevice}).DialContext(ctx, "tcp", address)
+		network, dialer := "tcp", net.Dialer{Timeout: StepTimeout, Control: bindToDevice}
+		if o.HostIPv6 {
+			network = "tcp6"
+		}
+		if o.Source.IsValid() {
+			dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(o.Source, 0))
+		}
+		conn, err := dialer.DialContext(ctx, network, net.JoinHostPort(strings.Trim(o.Host, "[]"), port))
 		if errors.Is(err, unix.ECONNREFUSED) {
 			err = fmt.Errorf("%w (start the server first; if it has -R or -z, give that here too)", err)
 		}
 		return conn, err
+	}
+	address := ":" + port
+	if o.Source.IsValid() {
+		address = net.JoinHostPort(o.Source.String(), port)
 	}
 	listener, err := (&net.ListenConfig{Control: bindToDevice}).Listen(ctx, "tcp", address)
 	if errors.Is(err, unix.EADDRINUSE) {
@@ -50,6 +61,10 @@ func meet(ctx context.Context, o Options, interfaceName string, reporter Reporte
 
 // checkAddress refuses, before any peer is kept waiting, an address that the interface lacks.
 func (o Options) checkAddress(port route.Port) error {
+	isSource := func(p netip.Prefix) bool { return p.Addr() == o.Source.Unmap().WithZone("") }
+	if o.Source.IsValid() && !slices.ContainsFunc(port.Addresses, isSource) {
+		return fmt.Errorf("%v is not an address of %s: give --bind_source_ip one of %v", o.Source, port.Name, port.Addresses)
+	}
 	if !o.Address.IsValid() && !o.IPv6 {
 		return nil
 	}

@@ -58,7 +58,10 @@ func meetOverCM(ctx context.Context, d card.Device, o Options, reporter Reporter
 	if err != nil {
 		return nil, nil, err
 	}
-	c := &connector{provider: provider, local: o.Address.Unmap(), port: o.Port, listeners: map[bth.Transport]*cm.Listener{}}
+	c := &connector{provider: provider, local: o.Source.Unmap().WithZone(""), port: o.Port, listeners: map[bth.Transport]*cm.Listener{}}
+	if o.RDMACM && o.Address.IsValid() {
+		c.local = o.Address.Unmap().WithZone("")
+	}
 	undo.add(c.stopListening)
 	options := cm.Defaults()
 	options.MTU = o.MTU
@@ -81,14 +84,11 @@ func (c *connector) dialServer(ctx context.Context, o Options, q cm.QP, options 
 	if err != nil {
 		return nil, err
 	}
-	wantIPv6 := o.IPv6 || c.local.Is6()
+	wantIPv6 := o.HostIPv6 || c.local.Is6() || o.IPv6 && o.RDMACM
 	preferred := slices.IndexFunc(addresses, func(a netip.Addr) bool { return a.Unmap().Is6() == wantIPv6 })
 	c.remote = addresses[max(0, preferred)].Unmap().WithZone("")
-	if o.RDMACM && wantIPv6 && !c.remote.Is6() {
-		return nil, fmt.Errorf("with -R the queue pairs connect to %v, which is IPv4: give the server's IPv6 address", c.remote)
-	}
-	if c.local.Is6() != c.remote.Is6() {
-		c.local = netip.Addr{} // with -z, --address is only the queue pairs'
+	if wantIPv6 && !c.remote.Is6() {
+		return nil, fmt.Errorf("the flags ask for IPv6, and %v is IPv4: give the server's IPv6 address", c.remote)
 	}
 	conn, err := c.dial(ctx, q, options)
 	switch {
@@ -105,12 +105,8 @@ func (c *connector) acceptClient(ctx context.Context, o Options, q cm.QP, option
 	if o.RDMACM && o.Connection == UD {
 		transports = append(transports, bth.UD)
 	}
-	address := netip.Addr{}
-	if o.RDMACM {
-		address = c.local
-	}
 	for _, transport := range transports {
-		listener, err := cm.Listen(c.provider, transport, netip.AddrPortFrom(address, c.port), 0)
+		listener, err := cm.Listen(c.provider, transport, netip.AddrPortFrom(c.local, c.port), 0)
 		if errors.Is(err, syscall.EADDRINUSE) {
 			return nil, fmt.Errorf("%w (stop the other server, or give both ends another -p)", err)
 		} else if err != nil {

@@ -28,6 +28,11 @@ var (
 )
 
 func (e *endpoint) run(ctx context.Context, size int, peer *peerState, interim func(Result)) (Result, error) {
+	if e.WarmUp && !e.Test.Latency && !e.consumesReceives() {
+		if err := e.warmUp(ctx, size, peer); err != nil {
+			return Result{}, err
+		}
+	}
 	r := &runner{plan: e.plan, peer: peer, endsAt: clock.Never, peerEndedAt: clock.Never}
 	if e.Test.Latency {
 		r.work = newLatencyRun(e, size, peer)
@@ -56,6 +61,13 @@ func (e *endpoint) run(ctx context.Context, size int, peer *peerState, interim f
 			return r.work.result(), e.explain(err)
 		}
 	}
+}
+
+func (e *endpoint) warmUp(ctx context.Context, size int, peer *peerState) error {
+	once := *e
+	once.Iterations, once.Duration, once.Forever, once.WarmUp = e.txDepth(), 0, false, false
+	_, err := once.run(ctx, size, peer, nil)
+	return err
 }
 
 // runner ends a workload by the clock and by what the peer does.
@@ -88,7 +100,7 @@ func (r *runner) step(now clock.Instant) (bool, error) {
 		return false, errPeriod
 	case now >= r.endsAt:
 		return true, nil
-	case now.Sub(max(r.movedAt, r.peerEndedAt)) >= LingerTimeout:
+	case now.Sub(max(r.movedAt, r.peerEndedAt)) >= LingerTimeout+r.Gap:
 		return false, errPeerEnded
 	case now.Sub(r.movedAt) >= progressInterval:
 		return false, errQuiet
@@ -111,7 +123,7 @@ func (p plan) newMeter() meter {
 	if p.counted() || p.Forever {
 		return meter{}
 	}
-	margin := (p.duration() / 4).Truncate(time.Second)
+	margin := p.margin()
 	return meter{margin: margin, length: p.duration() - 2*margin}
 }
 

@@ -152,7 +152,10 @@ func (e *endpoint) connectLane(ctx context.Context, i int, peer keys) error {
 	l, ours := &e.lanes[i], e.ours[i]
 	a := device.Defaults()
 	a.Address = device.Address{Destination: peer.gid, Source: ours.gid}
-	a.Address.TrafficClass = e.TrafficClass
+	a.Address.TrafficClass, a.Address.HopLimit, a.Retry = e.TrafficClass, e.HopLimit, e.retries()
+	if len(e.FlowLabels) > 0 {
+		a.Address.FlowLabel = e.FlowLabels[i%len(e.FlowLabels)]
+	}
 	a.Access, a.QKey, a.MTU, a.Timeout = e.rights(), qKey, e.mtu, e.AckTimeout
 	a.RemoteQPN, a.SendPSN, a.ReceivePSN = peer.qpn, ours.psn, peer.psn
 	a.ReadDepth = uint8(min(peer.outstanding, ours.outstanding))
@@ -178,6 +181,9 @@ func (e *endpoint) addressLane(ctx context.Context, l *lane, address device.Addr
 func (e *endpoint) operation() queue.Op {
 	if e.Test.Verb == Atomic && e.CompareSwap {
 		return queue.OpCompareSwap
+	}
+	if e.Immediate {
+		return map[Verb]queue.Op{Send: queue.OpSendImm, Write: queue.OpWriteImm}[e.Test.Verb]
 	}
 	return map[Verb]queue.Op{Send: queue.OpSend, Write: queue.OpWrite, Read: queue.OpRead, Atomic: queue.OpFetchAdd}[e.Test.Verb]
 }

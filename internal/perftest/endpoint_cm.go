@@ -22,7 +22,7 @@ func (e *endpoint) connectOverCM(ctx context.Context) error {
 	options := cm.Defaults()
 	options.Transport, options.MTU, options.TrafficClass = e.Connection.transport(), e.mtu, e.TrafficClass
 	options.AckTimeout, options.HasAckTimeout = e.AckTimeout, true
-	options.ReadDepth = uint8(e.outstanding())
+	options.ReadDepth, options.Retry = uint8(e.outstanding()), e.retries()
 	connect := e.acceptLane
 	if e.client() {
 		connect = e.dialLane

@@ -18,7 +18,7 @@ type latencyRun struct {
 	lead uint64
 
 	posted, completed, received uint64
-	postedAt                    clock.Instant
+	postedAt, notBefore         clock.Instant
 	gaps                        []time.Duration // nil in a timed run
 	meter                       meter
 }
@@ -26,7 +26,7 @@ type latencyRun struct {
 func newLatencyRun(e *endpoint, size int, peer *peerState) *latencyRun {
 	r := &latencyRun{
 		endpoint: e, size: size, peer: peer, total: math.MaxUint64, meter: e.newMeter(),
-		lead: uint64(flag(e.client() != (e.Test.Verb == Write))),
+		lead: uint64(flag(e.initiates() != (e.Test.Verb == Write))),
 	}
 	if e.counted() {
 		r.total, r.gaps = uint64(e.iterations()), make([]time.Duration, 0, e.iterations())
@@ -39,35 +39,43 @@ func (r *latencyRun) step(now clock.Instant) (moved, done bool, err error) {
 	if err := r.collect(); err != nil {
 		return false, false, err
 	}
-	if r.completed == r.posted && r.received+r.lead > r.posted && r.posted < r.total {
+	moved = r.completed+r.received != before
+	if moved {
+		r.notBefore = now.Add(r.Gap)
+	}
+	if r.completed == r.posted && r.received+r.lead > r.posted && r.posted < r.total && now >= r.notBefore {
 		err = r.postNext(now)
 	}
-	return r.completed+r.received != before, r.completed == r.total && r.received == r.total, err
+	return moved, r.completed == r.total && r.received == r.total, err
 }
 
 func (r *latencyRun) collect() error {
 	completions, err := r.poll(r.sendCQ, 1)
-	if r.Test.Verb == Write && r.flushedOverCM(err) {
-		r.peer.left.Store(true)
-	}
-	// write_lat has no last barrier, so the peer may have gone without a lost ACK being repeated.
-	if err != nil && (r.Test.Verb != Write || !r.peer.left.Load()) {
+	if err != nil && !r.endedByPeer(err) {
 		return err
 	}
 	r.completed += uint64(len(completions))
-	switch r.Test.Verb {
-	case Write:
+	switch {
+	case r.consumesReceives():
+		messages, err := r.takeReceives(r.total - r.received)
+		r.received += messages
+		if err != nil && !r.endedByPeer(err) {
+			return err
+		}
+	case r.Test.Verb == Write:
 		if r.received < r.total && r.memory[r.lanes[0].target+r.size-1] == byte(r.received+1) {
 			r.received++
 		}
-	case Send:
-		messages, err := r.takeReceives(r.total - r.received)
-		r.received += messages
-		return err
 	default:
 		r.received = r.completed
 	}
 	return nil
+}
+
+// endedByPeer excuses a failure of write_lat, which has no last barrier: the peer may have gone without a
+// lost ACK being repeated, or have disconnected.
+func (r *latencyRun) endedByPeer(err error) bool {
+	return r.Test.Verb == Write && (r.peer.left.Load() || r.flushedOverCM(err))
 }
 
 func (r *latencyRun) postNext(now clock.Instant) error {
@@ -90,7 +98,14 @@ func (r *latencyRun) result() Result {
 	messages, elapsed := r.meter.read()
 	switch {
 	case r.posted == r.total:
-		return Result{Size: r.size, Iterations: r.total, Latency: latencyOf(r.gaps, trips)}
+		result := Result{Size: r.size, Iterations: r.total}
+		if r.SortedSamples || r.UnsortedSamples {
+			for _, gap := range r.gaps {
+				result.Samples = append(result.Samples, microseconds(gap, trips))
+			}
+		}
+		result.Latency = latencyOf(r.gaps, trips)
+		return result
 	case messages == 0 || elapsed == 0:
 		return Result{Size: r.size, Latency: &Latency{}}
 	}

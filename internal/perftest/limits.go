@@ -22,6 +22,8 @@ const (
 	MaxLatencyIterations = 10_000_000
 	// MaxDuration is the longest timed run.
 	MaxDuration = 24 * time.Hour
+	// MaxGap is the longest wait between the messages of a latency test, well within IdleTimeout.
+	MaxGap = 10 * time.Second
 	// MaxOutstanding is the most READs or atomics in flight on a queue pair: what a ConnectX allows.
 	MaxOutstanding = 16
 	// MaxCycleBuffer is the largest page size that a peer may announce.

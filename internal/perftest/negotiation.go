@@ -47,7 +47,7 @@ type parameters struct {
 func (p plan) parameters() parameters {
 	ours := parameters{
 		Connection: p.Connection,
-		Verb:       p.Test.Verb,
+		Verb:       p.Test.Verb + Verb(flag(p.Immediate)), // each verb is followed by its form with immediate data
 		Bandwidth:  flag(!p.Test.Latency),
 		FetchAdd:   flag(p.Test.Verb == Atomic && !p.CompareSwap),
 		Timed:      flag(!p.counted()),

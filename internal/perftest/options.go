@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
@@ -23,6 +25,10 @@ type Options struct {
 	// Host is the server to connect to. Without one, this end is the server.
 	Host string
 	Port uint16
+	// Source is our end of the TCP connection, or of the one that replaces it. The default is the route's.
+	Source netip.Addr
+	// HostIPv6 takes the IPv6 address of a Host that has both.
+	HostIPv6 bool
 	// Address is our RoCE address. The default is that of our end of the TCP connection.
 	Address netip.Addr
 	// IPv6 takes the interface's IPv6 address, whichever family the TCP connection has.
@@ -44,6 +50,19 @@ type Options struct {
 	Bidirectional bool
 	// CompareSwap makes the atomic tests use compare-and-swap rather than fetch-and-add.
 	CompareSwap bool
+	// Immediate adds immediate data to a WRITE or SEND.
+	Immediate bool
+	// Reversed has the server do the client's part of the traffic.
+	Reversed bool
+	// Margin is left out at each end of a Duration. Nil is a quarter, in whole seconds.
+	Margin *time.Duration
+	// WarmUp fills the send queues once before each measurement, unless the peer would count those messages.
+	WarmUp bool
+	Pace   Pace
+	// Gap is a latency test's wait before each message.
+	Gap time.Duration
+	// Hold keeps the queue pairs for a time after the test.
+	Hold time.Duration
 
 	// MTU is the largest path MTU to use. The default is the largest that the link carries.
 	MTU     bth.MTU
@@ -54,11 +73,23 @@ type Options struct {
 	// Outstanding is the number of READs or atomics in flight on a queue pair.
 	Outstanding int
 	// AckTimeout is the exponent in 4.096 µs x 2^n; zero waits for ever.
-	AckTimeout   uint8
+	AckTimeout uint8
+	// Retries is the number of time-outs after which a request fails. Nil is seven.
+	Retries      *uint8
 	TrafficClass uint8
+	HopLimit     uint8
+	// FlowLabels go to the queue pairs in turn.
+	FlowLabels []uint32
 
 	// Gbits reports Gb/sec rather than MiB/sec.
-	Gbits bool
+	Gbits  bool
+	NoPeak bool
+	// BothDirections reports each direction of a two-way test, besides their sum.
+	BothDirections bool
+	// SortedSamples and UnsortedSamples list every latency.
+	SortedSamples, UnsortedSamples bool
+	// LeastBandwidth, in the report's unit, and LeastMpps fail a slower test.
+	LeastBandwidth, LeastMpps float64
 	// NoReorder only matches the peer's --no_enhanced_reorder: roced never offers that feature.
 	NoReorder bool
 	// ShortNegotiation is for a server of version 6.28 or later that was built without the mlx5 headers.
@@ -70,6 +101,8 @@ const (
 	atomicSize        = 8
 	defaultDuration   = 5 * time.Second
 	maxAckTimeout     = 31
+	maxRetries        = 7
+	maxFlowLabel      = 1<<20 - 1
 )
 
 // Validate refuses what perftest refuses, and what is past a limit.
@@ -93,8 +126,16 @@ func (o Options) checkCombination() error {
 		return errors.New("-a counts iterations: leave out -D and --run_infinitely")
 	case o.Test.Latency && (o.qps() > 1 || o.Bidirectional || o.Forever):
 		return errors.New("-q, -b and --run_infinitely are for the bandwidth tests only")
-	case verb == Send && o.Bidirectional && o.Forever:
-		return errors.New("send_bw cannot run both ways for ever: leave out -b or --run_infinitely")
+	case o.consumesReceives() && o.Bidirectional && o.Forever:
+		return errors.New("send_bw and --write_with_imm cannot run both ways for ever: leave out -b or --run_infinitely")
+	case o.Reversed && o.usesCM():
+		return errors.New("perftest cannot combine --reversed with -R or -z: swap the server and the client instead")
+	case o.Test.Latency && (o.Pace.Rate != 0 || o.LeastBandwidth != 0 || o.LeastMpps != 0):
+		return errors.New("--rate_limit, -w and -y are for the bandwidth tests only")
+	case !(o.Pace.Rate >= 0 && o.Pace.Rate <= math.MaxInt64): // refuses NaN too
+		return fmt.Errorf("--rate_limit is %g: give a rate above 0", o.Pace.Rate)
+	case o.Duration != 0 && !o.Forever && 2*o.margin() >= o.Duration:
+		return fmt.Errorf("two margins (-f) of %v leave nothing of %v: lower -f or raise -D", o.margin(), o.Duration)
 	case o.IPv6 && o.Address.Unmap().Is4():
 		return fmt.Errorf("--address %v is not IPv6: leave out --ipv6", o.Address)
 	case o.MTU != 0 && !o.MTU.Valid():
@@ -121,6 +162,9 @@ func (o Options) checkBounds() error {
 		{"the completion moderation (-Q)", o.Moderation, 0, MaxDepth},
 		{"the number of outstanding requests (-o)", o.Outstanding, 0, MaxOutstanding},
 		{"the ACK time-out (-u)", int(o.AckTimeout), 0, maxAckTimeout},
+		{"the retry count (--retry_count)", int(o.retries()), 0, maxRetries},
+		{"the flow label (--flow_label)", int(slices.Max(append([]uint32{0}, o.FlowLabels...))), 0, maxFlowLabel},
+		{"the gap in microseconds (--latency_gap)", int(o.Gap / time.Microsecond), 0, int(MaxGap / time.Microsecond)},
 		{"the sum of the queue depths (-q times -t or -r)", o.qps() * max(o.TxDepth, o.RxDepth), 0, MaxQueued},
 		{"the buffer (twice -q times -s)", 2 * o.qps() * o.size(), 1, MaxBuffer},
 	} {
@@ -143,12 +187,18 @@ func (o Options) client() bool { return o.Host != "" }
 // usesCM reports whether the side channel is an RC connection rather than TCP.
 func (o Options) usesCM() bool { return o.RDMACM || o.ExchangeOverCM }
 
+// initiates reports whether this end has the client's part of the traffic.
+func (o Options) initiates() bool { return o.client() != o.Reversed }
+
+// consumesReceives reports whether each message needs a receive at its destination.
+func (o Options) consumesReceives() bool { return o.Test.Verb == Send || o.Immediate }
+
 // sends reports whether this end posts requests.
-func (o Options) sends() bool { return o.client() || o.Bidirectional || o.Test.pingPong() }
+func (o Options) sends() bool { return o.initiates() || o.Bidirectional || o.Test.pingPong() }
 
 // receives reports whether this end posts receives.
 func (o Options) receives() bool {
-	return o.Test.Verb == Send && (!o.client() || o.Bidirectional || o.Test.Latency)
+	return o.consumesReceives() && (!o.initiates() || o.Bidirectional || o.Test.Latency)
 }
 
 // counted reports whether the number of iterations ends a run, rather than time.
@@ -178,6 +228,20 @@ func (o Options) iterations() int {
 
 func (o Options) qps() int                { return cmp.Or(o.QPs, 1) }
 func (o Options) duration() time.Duration { return cmp.Or(o.Duration, defaultDuration) }
+
+func (o Options) margin() time.Duration {
+	if o.Margin != nil {
+		return *o.Margin
+	}
+	return (o.duration() / 4).Truncate(time.Second)
+}
+
+func (o Options) retries() uint8 {
+	if o.Retries != nil {
+		return *o.Retries
+	}
+	return maxRetries
+}
 
 func (o Options) outstanding() int {
 	if !o.Test.Verb.fetches() {
@@ -213,7 +277,7 @@ func (o Options) moderation() int {
 	switch {
 	case o.Moderation != 0:
 		return min(o.Moderation, o.txDepth())
-	case o.size() > 8192 && o.Connection != UD && !o.AllSizes:
+	case o.Pace.Rate != 0, o.size() > 8192 && o.Connection != UD && !o.AllSizes:
 		return 1
 	}
 	// Only a completion frees the queue, so several must be on their way to keep it from running dry.

@@ -1,6 +1,7 @@
 package perftest
 
 import (
+	"math"
 	"net/netip"
 	"testing"
 	"time"
@@ -23,6 +24,12 @@ func TestOptionsAtAndPastEachLimit(t *testing.T) {
 		{"-Q", MaxDepth, 1, func(n int) Options { return Options{Moderation: n} }},
 		{"-o", MaxOutstanding, 1, func(n int) Options { return Options{Outstanding: n} }},
 		{"-u", maxAckTimeout, 1, func(n int) Options { return Options{AckTimeout: uint8(n)} }},
+		{"--retry_count", maxRetries, 1, func(n int) Options { return Options{Retries: new(uint8(n))} }},
+		{"--flow_label", maxFlowLabel, 1, func(n int) Options { return Options{FlowLabels: []uint32{1, uint32(n)}} }},
+		{"--latency_gap", int(MaxGap), 1000, func(n int) Options { return Options{Gap: time.Duration(n)} }},
+		{"-f", 1, 1, func(n int) Options {
+			return Options{Duration: 4 * time.Second, Margin: new(time.Duration(n) * time.Second)}
+		}},
 		{"queue depths", MaxQueued / 1024, 1, func(n int) Options { return Options{QPs: 1024, TxDepth: n} }},
 	} {
 		if err := c.options(c.limit).Validate(); err != nil {
@@ -41,9 +48,26 @@ func TestImpossibleCombinations(t *testing.T) {
 		"bandwidth tests only":      {Test: sendLat, QPs: 2},
 		"both ways for ever":        {Test: sendBW, Bidirectional: true, Forever: true},
 		"leave out --ipv6":          {IPv6: true, Address: netip.MustParseAddr("192.0.2.1")},
+		"no -R on UC":               {Connection: UC, RDMACM: true},
+		"swap the server":           {Reversed: true, ExchangeOverCM: true},
+		"--rate_limit, -w and -y":   {Test: sendLat, LeastMpps: 1},
+		"give a rate above 0":       {Pace: Pace{Rate: math.NaN()}},
 		"no path MTU 1500":          {MTU: 1500},
 	} {
 		wantError(t, options.Validate(), want)
+	}
+}
+
+func TestPace(t *testing.T) {
+	for pace, want := range map[Pace]uint64{
+		{Rate: 1, Unit: Gigabits}:                           2*125_000 + 1,
+		{Rate: 1, Unit: Gigabits, Shared: true}:             125_000 + 1,
+		{Rate: 1, Unit: Mebibytes, Shared: true}:            1048 + 1,
+		{Rate: 25, Unit: Messages, Shared: true, Burst: 10}: 30,
+	} {
+		if got := pace.due(time.Second, 1000, 2); got != want {
+			t.Errorf("%+v lets %d messages out in a second, want %d", pace, got, want)
+		}
 	}
 }
 

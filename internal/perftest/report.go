@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -72,6 +73,38 @@ func (r *jsonReport) Row(result Result, counters any) {
 	}
 }
 
+// Figure returns a Reporter that writes one number for each result: its "bandwidth", "message_rate" or "latency".
+func Figure(w io.Writer, test Test, figure string) (Reporter, error) {
+	choices := []string{"bandwidth", "message_rate"}
+	if test.Latency {
+		choices = []string{"latency"}
+	}
+	if !slices.Contains(choices, figure) {
+		return nil, fmt.Errorf("%v has no figure %q: give --output %s", test, figure, strings.Join(choices, " or "))
+	}
+	return &figureReport{output: output{writer: w}, messageRate: figure == "message_rate"}, nil
+}
+
+type figureReport struct {
+	output
+	messageRate, gbits bool
+}
+
+func (r *figureReport) Listening(string, uint16) {}
+func (r *figureReport) Begin(setup Setup)        { r.gbits = setup.plan.Gbits }
+func (r *figureReport) End() error               { return r.err }
+
+func (r *figureReport) Row(result Result, _ any) {
+	switch b := result.Bandwidth; {
+	case b != nil && r.messageRate:
+		r.printf("%f\n", b.Mpps)
+	case b != nil:
+		r.printf("%f\n", inUnit(b.AverageGbps, r.gbits))
+	case result.Latency != nil:
+		r.printf("%f\n", result.Latency.Average)
+	}
+}
+
 // Table returns a Reporter that writes perftest's own columns, which people's scripts parse.
 func Table(w io.Writer) Reporter { return &tableReport{output: output{writer: w}} }
 
@@ -120,7 +153,7 @@ func (r *tableReport) heading() string {
 	case !p.Test.Latency:
 		return " #bytes     #iterations    BW peak[MiB/sec]    BW average[MiB/sec]   MsgRate[Mpps]"
 	case !p.sends():
-		return " The client measures this test."
+		return " The other end measures this test."
 	case !p.counted():
 		return " #bytes        #iterations       t_avg[usec]    tps average"
 	}
@@ -129,10 +162,16 @@ func (r *tableReport) heading() string {
 }
 
 func (r *tableReport) Row(result Result, _ any) {
-	switch b, l, gbits := result.Bandwidth, result.Latency, r.plan.Gbits; {
-	case b != nil:
-		r.printf(" %-10d %-14d %-19.2f %-21.2f %.6f\n",
-			result.Size, result.Iterations, inUnit(b.PeakGbps, gbits), inUnit(b.AverageGbps, gbits), b.Mpps)
+	r.samples(result.Samples)
+	switch l := result.Latency; {
+	case result.Bandwidth != nil:
+		r.bandwidth(result, result.Bandwidth)
+		if r.plan.BothDirections && result.Sent != nil {
+			r.printf(" Local results:\n")
+			r.bandwidth(result, result.Sent)
+			r.printf(" Remote results:\n")
+			r.bandwidth(result, result.Received)
+		}
 	case l != nil && !r.plan.counted():
 		r.printf(" %-13d %-17d %-14.2f %.2f\n", result.Size, result.Iterations, l.Average, l.PerSecond)
 	case l != nil:
@@ -142,6 +181,30 @@ func (r *tableReport) Row(result Result, _ any) {
 	if result.Lost > 0 {
 		r.printf(" Lost %d messages, which %v does not send again\n", result.Lost, r.plan.Connection)
 	}
+}
+
+func (r *tableReport) bandwidth(result Result, b *Bandwidth) {
+	r.printf(" %-10d %-14d %-19.2f %-21.2f %.6f\n",
+		result.Size, result.Iterations, inUnit(b.PeakGbps, r.plan.Gbits), inUnit(b.AverageGbps, r.plan.Gbits), b.Mpps)
+}
+
+func (r *tableReport) samples(samples []float64) {
+	if len(samples) == 0 {
+		return
+	}
+	list := func(samples []float64) {
+		r.printf("#, usec\n")
+		for i, sample := range samples {
+			r.printf("%d, %g\n", i+1, sample)
+		}
+	}
+	if r.plan.UnsortedSamples {
+		list(samples)
+	}
+	if r.plan.SortedSamples {
+		list(slices.Sorted(slices.Values(samples)))
+	}
+	r.printf("%s\n%s\n", rule, r.heading())
 }
 
 func (r *tableReport) End() error {

@@ -15,6 +15,11 @@ type Result struct {
 	Lost      uint64     `json:"lost"`
 	Bandwidth *Bandwidth `json:"bandwidth,omitempty"`
 	Latency   *Latency   `json:"latency,omitempty"`
+	// Samples are the latencies in their order, if they were asked for.
+	Samples []float64 `json:"samples_us,omitempty"`
+	// Sent and Received are the parts of a two-way Bandwidth.
+	Sent     *Bandwidth `json:"sent,omitempty"`
+	Received *Bandwidth `json:"received,omitempty"`
 }
 
 // Bandwidth counts payload only. In a two-way test it is the sum of both directions.
@@ -61,6 +66,7 @@ func inUnit(gbps float64, gbits bool) float64 {
 func (r Result) plus(other Result) Result {
 	if r.Bandwidth != nil {
 		ours, theirs := r.Bandwidth, other.Bandwidth
+		r.Sent, r.Received = ours, theirs
 		r.Bandwidth = &Bandwidth{ours.PeakGbps + theirs.PeakGbps, ours.AverageGbps + theirs.AverageGbps, ours.Mpps + theirs.Mpps}
 	}
 	return r

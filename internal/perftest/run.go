@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"time"
 
 	"github.com/roced/roced/internal/card"
 )
@@ -56,8 +57,10 @@ func runOver(ctx context.Context, c *channel, connector *connector, local netip.
 	defer e.undo.run()
 	e.connector = connector
 
+	var best floor
 	s := &sequence{plan: p, ctx: ctx, channel: c, traffic: e, report: func(result Result) {
 		status, _ := d.Status() // a closed device has failed the test already
+		best.add(result)
 		reporter.Row(result, status.Counters)
 	}}
 	peer := s.setUp()
@@ -81,5 +84,12 @@ func runOver(ctx context.Context, c *channel, connector *connector, local netip.
 		Bidirectional: p.Bidirectional, MTU: int(e.mtu), Local: local, Remote: remote,
 		PeerVersion: p.peerVersion.String(), Backend: status.Backend, Mode: status.Mode, plan: p,
 	})
-	return s.perform()
+	if err := s.perform(); err != nil {
+		return err
+	}
+	select {
+	case <-time.After(p.Hold):
+	case <-ctx.Done():
+	}
+	return best.check(p.Options)
 }

@@ -73,7 +73,7 @@ func (s *sequence) perform() error {
 		s.forever()
 	case s.Test.Latency:
 		s.latency()
-	case s.Test.Verb == Send:
+	case s.consumesReceives():
 		s.sendBandwidth()
 	case s.Bidirectional:
 		s.twoWayBandwidth()
@@ -88,7 +88,7 @@ func (s *sequence) perform() error {
 
 func (s *sequence) latency() {
 	for _, size := range s.sizes() {
-		if s.Test.Verb == Send {
+		if s.consumesReceives() {
 			s.barrier()
 		}
 		if s.sends() {
@@ -103,15 +103,19 @@ func (s *sequence) latency() {
 	}
 }
 
+// sendBandwidth is also the order of WRITE with immediate data, but for the place of one barrier.
 func (s *sequence) sendBandwidth() {
 	for _, size := range s.sizes() {
 		s.barrier()
 		result := s.run(size)
+		if s.AllSizes && s.Test.Verb == Write {
+			s.barrier()
+		}
 		if s.Bidirectional && s.counted() {
 			result = result.plus(s.swapResults(result))
 		}
 		s.emit(result)
-		if s.AllSizes {
+		if s.AllSizes && s.Test.Verb == Send {
 			s.barrier()
 		}
 	}
@@ -132,7 +136,7 @@ func (s *sequence) twoWayBandwidth() {
 
 func (s *sequence) oneWayBandwidth() {
 	var last Result
-	if s.client() {
+	if s.initiates() {
 		for _, size := range s.sizes() {
 			last = s.run(size)
 			s.emit(last)
@@ -144,7 +148,7 @@ func (s *sequence) oneWayBandwidth() {
 // endOneWay hands the client's last result to the server, which has none of its own.
 func (s *sequence) endOneWay(last Result) {
 	s.barrier()
-	if theirs := s.swapResults(last); !s.client() {
+	if theirs := s.swapResults(last); !s.initiates() {
 		s.emit(theirs)
 	}
 	s.barrier()
@@ -152,7 +156,7 @@ func (s *sequence) endOneWay(last Result) {
 
 // forever ends well when either end is interrupted.
 func (s *sequence) forever() {
-	if s.Test.Verb == Send {
+	if s.consumesReceives() {
 		s.barrier()
 	}
 	if s.err != nil {
@@ -160,7 +164,7 @@ func (s *sequence) forever() {
 	}
 	if !s.sends() && !s.receives() {
 		s.endOneWay(Result{})
-	} else if last := s.run(s.largest()); s.ctx.Err() != nil && s.Test.Verb != Send && !s.Bidirectional {
+	} else if last := s.run(s.largest()); s.ctx.Err() != nil && !s.consumesReceives() && !s.Bidirectional {
 		s.ctx, s.err, s.channel.progress = context.WithoutCancel(s.ctx), nil, nil
 		s.endOneWay(last)
 	}

@@ -10,7 +10,7 @@ import (
 // averages and the largest out of the maximum. A gap spans the given number of trips. It sorts gaps.
 func latencyOf(gaps []time.Duration, trips int) *Latency {
 	slices.Sort(gaps)
-	at := func(i int) float64 { return float64(gaps[i]) / 1e3 / float64(trips) }
+	at := func(i int) float64 { return microseconds(gaps[i], trips) }
 	kept := len(gaps) - 2
 	percentile := func(p float64) float64 { return at(int(math.Ceil(float64(kept) * p))) }
 	l := &Latency{
@@ -27,6 +27,8 @@ func latencyOf(gaps []time.Duration, trips int) *Latency {
 	l.Deviation = math.Sqrt(l.Deviation / float64(kept))
 	return l
 }
+
+func microseconds(gap time.Duration, trips int) float64 { return float64(gap) / 1e3 / float64(trips) }
 
 // shortestTimePerMessage returns the least (completed[j] - posted[i]) / (j - i + 1) over i <= j, in
 // nanoseconds. Entries of completed are zero for unsignalled messages; the last is signalled.

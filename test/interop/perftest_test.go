@@ -115,6 +115,8 @@ func TestEveryPerftestProgram(t *testing.T) {
 		{test: "atomic_bw"}, {test: "atomic_bw", both: "-A CMP_AND_SWAP"}, {test: "atomic_lat"},
 		{test: "write_bw", both: "-c UC -n 50", ours: paced}, {test: "write_lat", both: "-c UC"},
 		{test: "send_bw", both: "-c UC -s 4096 -n 200", ours: paced}, {test: "send_lat", both: "-c UC"},
+		{test: "write_bw", both: "--reversed -n 200"}, {test: "send_bw", both: "--reversed -n 200"}, {test: "write_lat", both: "--reversed"},
+		{test: "write_bw", both: "-i 1 -l16 -I 0 -Nq2 -n 320 --report_gbit --perform_warm"},
 		{test: "send_bw", both: "-c UD", ours: paced}, {test: "send_lat", both: "-c UD"},
 	} {
 		m.backend = backends[i%2]
