@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"strings"
 	"syscall"
@@ -25,7 +26,10 @@ type ports struct {
 
 // bind leaves what it has bound for close, also when it fails.
 func (p *ports) bind(s *settings, iface string, log *zap.Logger) (err error) {
-	if p.calls, err = server.Listen(s.socket(iface)); err != nil {
+	p.calls, err = server.Listen(s.socket(iface))
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w (run as root, or give --socket a path of your own)", err)
+	} else if err != nil {
 		return fmt.Errorf("%w (--socket names another path)", err)
 	}
 	if p.control, err = connmgr.Bind(iface, uint16(s.ControlPort)); err != nil {

@@ -83,6 +83,10 @@ func TestThePackageRunsUnderSystemd(t *testing.T) {
 	}
 	replaced("a hang", "kill -STOP "+property("MainPID"))
 	journal("Watchdog timeout")
+	shell("kill -KILL " + property("MainPID")).Succeed()
+	journal(`"failed_runs": 2, "wait": "10s"`)
+	shell("systemctl restart roced@wire").Succeed()
+	contains(t, shell("echo count $(stat -c %s /run/roced/wire/roced.attaches).").Succeed(), "count 1.")
 	replaced("an upgrade", "dpkg -i /packages/"+deb)
 
 	left := shell("dpkg -r roced >/dev/null; pgrep -x roced -u roced || true; ip link | grep xdp || true; find /etc/systemd /run/roced /usr -name '*roced*' ! -path /run/roced").Succeed()

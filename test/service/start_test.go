@@ -90,6 +90,16 @@ func TestAFailedStartAttachesNothing(t *testing.T) {
 	equal(t, "what the failed starts left", strings.Join(left, " "), "file mtu.toml taken typo.toml")
 }
 
+func TestASecondDaemonIsToldOfTheFirst(t *testing.T) {
+	t.Chdir(t.TempDir())
+	n := testbed.New(t, testbed.Options{})
+	n.A.StartDaemon()
+	second := startTraced(t, n.A, "serve")
+	equal(t, "the exit status", second.Wait(), exitFailure)
+	contains(t, second.Stderr(), "stop the other roced")
+	equal(t, "whether it attached", strings.Contains(second.Stderr(), attachCall), false)
+}
+
 func TestTheTraceShowsAnAttach(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for command, ready := range map[string]string{"serve": "\tready\t", "receive 192.0.2.2 --size 1 --verify --wait": "rkey", "perftest write_bw": "18515"} {
