@@ -49,7 +49,7 @@ func TestThePackageRunsUnderSystemd(t *testing.T) {
 
 	shell("! systemctl start roced@wire").Succeed()
 	journal("status=78/CONFIG")
-	shell("cp /usr/share/roced/example.toml /etc/roced/wire.toml; systemctl enable --now roced@wire").Succeed()
+	shell("sed 's/^# backend = .*/backend = \"xdp\"/' /usr/share/roced/example.toml >/etc/roced/wire.toml; systemctl enable --now roced@wire").Succeed()
 	contains(t, shell("roced status").Succeed(), "xdp, copy mode", "control datagram    off", "perftest target     off")
 	contains(t, shell("grep -E 'CapEff|Seccomp:' /proc/"+property("MainPID")+"/status").Succeed(), "0000008000007000", "Seccomp:\t2")
 
