@@ -65,6 +65,9 @@ func (m *Manager) judgeREQ(a *arrival, req *mad.REQ) (listener *ID, header mad.I
 		reason = mad.BadTransport
 	case !mtu.Valid() || mtu > m.port.PathMTU(a.back):
 		m.counters.BadMTU++
+		if mtu.Valid() {
+			m.noteRefusal(mtuRefusal{peer: a.back.Destination, port: listener.local.Port(), theirs: mtu, ours: m.port.PathMTU(a.back)})
+		}
 		return nil, header, mad.BadMTU
 	// Last, or a late copy of a refused REQ would end the connection that its successor made.
 	case m.endStale(a, req.GUID, req.QPN):

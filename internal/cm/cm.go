@@ -1,6 +1,6 @@
 // Package cm is the InfiniBand connection manager with IP addressing, as Linux's rdma_cm speaks it.
 //
-// A Manager is a state machine on a device's loop, with no clock or goroutine of its own. Its IDs and
+// A Manager is a state machine on a device's loop, with no clock of its own. Its IDs and
 // channels mirror librdmacm's, and like Linux's it never touches a queue pair: it says which attributes the
 // two ends have agreed on. Dial and Listen are the short way for Go programs.
 package cm
@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
 	"github.com/roced/roced/internal/bth"
@@ -66,6 +67,8 @@ type Manager struct {
 	own  *Client // for OpenEndpoint
 	done chan struct{}
 
+	refusals chan mtuRefusal // for the log
+
 	// The loop's.
 	clients   map[*Client]struct{}
 	ports     map[uint64][]*ID // by service ID
@@ -92,19 +95,26 @@ type peerKey struct {
 
 // New starts the connection manager of a device, which can have only one. It ends with the device; Close
 // it first, so that peers are told.
-func New(d *device.Device) (*Manager, error) { return NewOn(d.Management()) }
+func New(d *device.Device) (*Manager, error) {
+	port := d.Management()
+	return NewOn(port, port.Log())
+}
 
-// NewOn is New for any port.
-func NewOn(port Port) (*Manager, error) {
+// NewOn is New for any port. The log may be nil.
+func NewOn(port Port, log *zap.Logger) (*Manager, error) {
 	m := &Manager{
 		port: port, guid: GUID(port.Port().MAC), clients: map[*Client]struct{}{}, ports: map[uint64][]*ID{},
 		byLocalID: map[uint32]*ID{}, byPeerID: map[peerKey]*ID{}, byPeerQPN: map[peerKey]*ID{},
-		done: make(chan struct{}), strays: rate.NewLimiter(MaxStrayAnswers, MaxStrayAnswers),
+		done: make(chan struct{}), refusals: make(chan mtuRefusal, maxUnlogged),
+		strays: rate.NewLimiter(MaxStrayAnswers, MaxStrayAnswers),
 	}
 	m.early = earlyRequests{guests: map[guest]int{}, timer: clock.Timer{Fire: m.expireEarly}}
 	m.own = m.newClient(true)
 	if err := port.Attach(m.receive); err != nil {
 		return nil, err
+	}
+	if log != nil {
+		go m.logRefusals(log)
 	}
 	return m, nil
 }

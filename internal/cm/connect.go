@@ -66,13 +66,19 @@ func (id *ID) Connect(p Params) error {
 			return nil
 		}
 		id.interval += 2 * wait(packetLifetime)
-		a.Retry, a.Timeout = min(p.Retry, maxRetryCount), ackTimeout(packetLifetime+1, ackDelay)
-		if id.settings.HasAckTimeout {
-			a.Timeout = id.settings.AckTimeout
-		}
+		a.Retry, a.Timeout = min(p.Retry, maxRetryCount), ackTimeout(id.roundTrip(), ackDelay)
 		id.ask(reqSent, id.request(&p), now)
 		return nil
 	})
+}
+
+// roundTrip returns the time that the path is taken to need. The peer's ACK time-out is that and our own
+// delay. As in Linux the program's time-out stands for it, except 0, which means never only to a queue pair.
+func (id *ID) roundTrip() uint8 {
+	if id.settings.HasAckTimeout && id.settings.AckTimeout > 0 {
+		return id.settings.AckTimeout
+	}
+	return packetLifetime + 1
 }
 
 func (id *ID) putPrivate(area, private []byte) {

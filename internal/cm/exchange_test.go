@@ -330,3 +330,17 @@ func TestClosingInEachStateTellsThePeer(t *testing.T) {
 		w.wantEmpty()
 	}
 }
+
+func TestTheREQsAckTimeoutCoversOurOwnDelay(t *testing.T) {
+	for option, want := range map[uint8]uint8{0: 17, 1: 15, 8: 15, 13: 15, 14: 16, 15: 16, 16: 17, 17: 17, 20: 20, 31: 31} {
+		w := newWorld(t)
+		id := w.a.newID(bth.RC)
+		check(t, id.Configure(cm.Settings{AckTimeout: option, HasAckTimeout: true}))
+		check(t, id.Resolve(t.Context(), netip.AddrPort{}, netip.AddrPortFrom(w.b.address, port)))
+		check(t, id.Connect(cm.Params{}))
+		sent, ours := w.take(mad.KindREQ).Message().(*mad.REQ).AckTimeout, must(id.Describe()).Attributes.Timeout
+		if sent != want || ours != option {
+			t.Errorf("with option %d the REQ has %d and our queue pair %d, want %d and %[1]d", option, sent, ours, want)
+		}
+	}
+}

@@ -131,7 +131,7 @@ func (m *Manager) takeREP(a *arrival, rep *mad.REP) bool {
 	}
 	id.meet(rep.GUID, rep.LocalID, rep.QPN)
 	t := &id.attributes
-	t.SendPSN, t.RNRRetry, t.Timeout = bth.PSN(rep.StartingPSN), rep.RNRRetryCount, ackTimeout(packetLifetime+1, rep.AckDelay)
+	t.SendPSN, t.RNRRetry, t.Timeout = bth.PSN(rep.StartingPSN), rep.RNRRetryCount, ackTimeout(id.roundTrip(), rep.AckDelay)
 	t.ReadDepth, t.ServeDepth = min(rep.ResponderResources, qp.MaxReadDepth), min(rep.InitiatorDepth, qp.MaxReadDepth)
 	id.unsent = false
 	id.enter(repReceived, clock.Never)

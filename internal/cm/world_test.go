@@ -62,7 +62,7 @@ func newWorld(t rapid.TB) *world {
 func (w *world) newHost(number byte) *host {
 	h := &host{w: w, address: netip.AddrFrom4([4]byte{192, 0, 2, number}), random: rand.New(rand.NewPCG(uint64(number), uint64(w.now))), mtu: 1024}
 	h.routes = route.Static(portOf(1500, h.address, netip.AddrFrom4([4]byte{198, 51, 100, number})))
-	h.Manager = must(cm.NewOn(h))
+	h.Manager = must(cm.NewOn(h, nil))
 	h.client = must(h.NewClient(false))
 	h.channel = h.client.NewChannel(func() {})
 	return h

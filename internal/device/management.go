@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/netip"
 
+	"go.uber.org/zap"
+
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/nic"
@@ -37,6 +39,9 @@ func (m Management) Do(f func(now clock.Instant) error) error {
 		return f(clock.Now())
 	})
 }
+
+// Log returns the device's log. Writing to it may block, so the loop must not.
+func (m Management) Log() *zap.Logger { return m.config.Log }
 
 // Stopped is closed once the device is.
 func (m Management) Stopped() <-chan struct{} { return m.stopped }
