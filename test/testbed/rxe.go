@@ -3,10 +3,13 @@ package testbed
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
+	"testing"
 
 	"github.com/roced/roced/internal/testenv"
 )
@@ -16,6 +19,9 @@ const (
 	GIDIPv4 = 1
 	GIDIPv6 = 2
 )
+
+// RxeListens begins the line that a program on rxepeer prints when it listens on a port of the connection manager.
+const RxeListens = "rxe-peer: listening on CM port"
 
 // GID returns the index of rxe0's GID in one family.
 func GID(ipv6 bool) int {
@@ -54,17 +60,37 @@ func rxepeerScript(name string) string {
 }
 
 // buildRxe runs outside the namespaces, where apt can reach the network.
-var buildRxe = sync.OnceValue(func() error {
-	if output, err := exec.Command(rxepeerScript("build")).CombinedOutput(); err != nil {
-		return fmt.Errorf("build rxepeer: %w\n%s", err, output)
+var buildRxe = sync.OnceValues(func() (directory string, err error) {
+	var complaints strings.Builder
+	build := exec.Command(rxepeerScript("build"))
+	build.Stderr = &complaints
+	output, err := build.Output()
+	if err != nil {
+		return "", fmt.Errorf("build rxepeer: %w\n%s", err, &complaints)
 	}
-	return nil
+	return strings.TrimSpace(string(output)), nil
 })
+
+// RxeProgram returns the path of one of rxepeer's own programs, which also run on roced.
+func RxeProgram(t testing.TB, name string) string {
+	t.Helper()
+	directory, err := buildRxe()
+	must(t, err)
+	return filepath.Join(directory, "bin", name)
+}
 
 // StartRxe starts a verbs program, such as ib_write_bw, on the host's interface.
 func (h *Host) StartRxe(program string, arguments ...string) *RxeProcess {
 	h.t.Helper()
 	return h.startRxe(rxeCommand(program, arguments...))
+}
+
+// StartRxeWithInput is StartRxe with a standard input.
+func (h *Host) StartRxeWithInput(input io.Reader, program string, arguments ...string) *RxeProcess {
+	h.t.Helper()
+	cmd := rxeCommand(program, arguments...)
+	cmd.Stdin = input
+	return h.startRxe(cmd)
 }
 
 func rxeCommand(program string, arguments ...string) *exec.Cmd {
@@ -73,7 +99,8 @@ func rxeCommand(program string, arguments ...string) *exec.Cmd {
 
 func (h *Host) startRxe(cmd *exec.Cmd) *RxeProcess {
 	h.t.Helper()
-	must(h.t, buildRxe())
+	_, err := buildRxe()
+	must(h.t, err)
 	file := filepath.Join(h.t.TempDir(), "counters.json")
 	cmd.Env = append(os.Environ(), "RXE_PEER_STATS="+file)
 	return &RxeProcess{Process: h.StartCommand(cmd), countersFile: file}
