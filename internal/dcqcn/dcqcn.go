@@ -1,5 +1,6 @@
 // Package dcqcn paces one queue pair: by a fixed limit, and by DCQCN's reaction to congestion
-// notification packets. It has no clock; time is an argument.
+// notification packets. It also decides when a filling receive ring should send those. It has no clock; time
+// is an argument.
 //
 // A card knows its line rate and counts in microseconds. Software knows neither its own top speed nor the
 // link's, and answers in a millisecond or more. So the first cut starts from the measured rate, the

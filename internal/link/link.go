@@ -75,6 +75,8 @@ type Info struct {
 	MaxTrain int
 	// MaxTrainPackets is the most packets in a train.
 	MaxTrainPackets int
+	// Lossless says that a full receive ring makes the sender wait, and drops nothing.
+	Lossless bool
 }
 
 // Drops counts the frames that a link lost.

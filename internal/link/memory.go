@@ -131,7 +131,7 @@ func (l *memoryLink) Claim([]netip.Addr) error { return nil }
 func (l *memoryLink) Info() Info {
 	return Info{
 		Backend: "memory", Mode: "ring", Reason: "no interface is involved", Queues: 1,
-		MaxFrame: MaxFrame, MaxTrain: l.maxTrain, MaxTrainPackets: maxTrainPackets,
+		MaxFrame: MaxFrame, MaxTrain: l.maxTrain, MaxTrainPackets: maxTrainPackets, Lossless: true,
 	}
 }
 

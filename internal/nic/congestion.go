@@ -24,30 +24,39 @@ func (n *NIC) noteMark(e *Endpoint) {
 	}
 }
 
-// noteDatagramMark answers at once, back the way the datagram came, since a UD queue pair has no path. A
-// multicast earns no CNP: every member would send one.
+// noteDatagramMark answers at once, since a UD queue pair has no path to answer on later.
 func (n *NIC) noteDatagramMark(e *Endpoint) {
-	a := &n.arrival
 	n.counters.ECNMarked++
-	if n.now < e.cnpAt || a.looped || a.destination.IsMulticast() || !a.packet.Traits.Any(bth.HasDETH) ||
-		e.State() < queue.ReadyToReceive || a.packet.DETH().QKey != e.Attributes().QKey || a.packet.DETH().SourceQP.Reserved() {
-		return
+	if n.now >= e.cnpAt && n.mayAnswerDatagram(e) {
+		e.cnpAt = n.now.Add(dcqcn.CNPInterval)
+		n.notifyDatagramSource()
 	}
-	e.cnpAt = n.now.Add(dcqcn.CNPInterval)
+}
+
+// mayAnswerDatagram reports whether the packet in hand can earn a CNP. A multicast cannot: every member would send one.
+func (n *NIC) mayAnswerDatagram(e *Endpoint) bool {
+	a := &n.arrival
+	return !a.looped && !a.destination.IsMulticast() && a.packet.Traits.Any(bth.HasDETH) && e.State() >= queue.ReadyToReceive &&
+		a.packet.DETH().QKey == e.Attributes().QKey && !a.packet.DETH().SourceQP.Reserved()
+}
+
+// notifyDatagramSource sends a CNP back the way that the datagram in hand came.
+func (n *NIC) notifyDatagramSource() (sent bool) {
+	a := &n.arrival
 	n.cnpPath = Path{marks: Marks{HopLimit: defaultTTL, Port: bth.Port}, hop: route.Hop{
 		Source: a.destination, Destination: a.source, VLAN: a.vlan,
 		SourceMAC: route.MAC(a.ethernet), NextMAC: route.MAC(a.ethernet[len(route.MAC{}):]),
 	}}
-	n.notify(a.packet.DETH().SourceQP)
+	return n.notify(a.packet.DETH().SourceQP)
 }
 
-func (n *NIC) sendCNP(e *Endpoint) {
-	e.cnpDue, n.cnpPath = false, *e.path
-	n.notify(e.Attributes().RemoteQPN)
+func (n *NIC) notifyPeer(e *Endpoint) (sent bool) {
+	n.cnpPath = *e.path
+	return n.notify(e.Attributes().RemoteQPN)
 }
 
-// notify sends a CNP along cnpPath. It tries once: if the link is full, the next mark asks again.
-func (n *NIC) notify(sender bth.QPN) {
+// notify sends a CNP along cnpPath. It tries once: if the link is full, the next mark or round asks again.
+func (n *NIC) notify(sender bth.QPN) (sent bool) {
 	n.cnpPath.marks.TrafficClass = cnpClass
 	n.cnpPath.build()
 	f := &n.wire
@@ -56,7 +65,9 @@ func (n *NIC) notify(sender bth.QPN) {
 	}
 	fields := bth.Fields{Opcode: bth.CNP, BECN: true, PKey: bth.DefaultPKey, DestQP: sender}
 	fields.Append(n.cnp[:0])
-	if f.send(&n.cnpPath, 1, n.cnp[:], nil, 0) == nil {
-		n.counters.CNPSent++
+	if f.send(&n.cnpPath, 1, n.cnp[:], nil, 0) != nil {
+		return false
 	}
+	n.counters.CNPSent++
+	return true
 }

@@ -30,6 +30,7 @@ type Counters struct {
 
 	ECNMarked      uint64 `json:"np_ecn_marked_roce_packets"`
 	CNPSent        uint64 `json:"np_cnp_sent"`
+	OverrunCNPSent uint64 `json:"overrun_cnp_sent"` // those of CNPSent that a filling receive ring caused
 	CNPHandled     uint64 `json:"rp_cnp_handled"`
 	OffloadRefused uint64 `json:"offload_refused"` // peers that take single packets but not trains
 

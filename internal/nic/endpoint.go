@@ -41,6 +41,9 @@ type Endpoint struct {
 	cnpDue bool
 	cnpAt  clock.Instant // no CNP before this
 
+	amongSenders bool // of an overrun
+	heardAt      int  // as in overrun
+
 	timeouts uint64 // the count last seen in Stats
 }
 

@@ -58,6 +58,7 @@ type NIC struct {
 	lastOurs     netip.Addr
 	backlogged   bool // the last receive filled its batch
 	deferrals    int
+	overrun      overrun
 
 	rung    []uint16
 	ready   line
@@ -82,6 +83,7 @@ func New(l link.Link, config Config) *NIC {
 		groups:    map[netip.Addr][]*Endpoint{},
 	}
 	n.Engine = qp.Engine{Keys: mr.NewTable(config.Random), Wire: (*wire)(n), Report: config.Report}
+	n.overrun.Windowed = windowedBacklog
 	n.wire.attach(l, &n.counters)
 	return n
 }
@@ -113,10 +115,18 @@ func (n *NIC) Poll(now clock.Instant) bool {
 // Receive takes one batch of frames, and reports whether there were any.
 func (n *NIC) Receive(now clock.Instant) bool {
 	n.now, n.arrival.reached = now, nil
-	count := n.receiveFrom(n.wire.link, false)
-	n.backlogged = count == receiveBatch
+	batch := n.overrun.batch()
+	count := n.wire.link.Receive(n.frames[:batch])
+	n.backlogged = count == batch
+	n.watchRing(count)
+	n.receiveFrames(n.frames[:count], false)
+	if n.overrun.RoundDue() {
+		n.notifySenders()
+	}
 	if n.loopback.link != nil {
-		count += n.receiveFrom(n.loopback.link, true)
+		looped := n.loopback.link.Receive(n.frames[:])
+		n.receiveFrames(n.frames[:looped], true)
+		count += looped
 	}
 	n.Engine.Keys.Settle()
 	return count > 0

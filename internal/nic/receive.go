@@ -24,11 +24,10 @@ type arrival struct {
 	reached     *Endpoint // the connected queue pair that the packet went to
 }
 
-func (n *NIC) receiveFrom(l link.Link, looped bool) int {
-	count := l.Receive(n.frames[:])
+func (n *NIC) receiveFrames(frames []link.Frame, looped bool) {
 	n.arrival.looped = looped
-	for i := range n.frames[:count] {
-		frame := &n.frames[i]
+	for i := range frames {
+		frame := &frames[i]
 		payload, dropped := n.unwrap(frame)
 		switch n.arrival.inTrain = frame.Stride > 0 && frame.Stride < len(payload); {
 		case n.tap != nil:
@@ -41,7 +40,6 @@ func (n *NIC) receiveFrom(l link.Link, looped bool) int {
 			n.receivePacket(payload)
 		}
 	}
-	return count
 }
 
 // unwrap checks a frame down to its UDP payload. For a frame to drop it returns the counter of the reason.
@@ -126,6 +124,9 @@ func (n *NIC) receivePacket(b []byte) {
 	err := p.Parse(b)
 	if err == nil {
 		e = n.endpoint(p.DestQP())
+		if e != nil && n.overrun.Overrun() {
+			n.noteSender(e)
+		}
 		if e != nil && e.Discards(p) {
 			return
 		}
@@ -204,6 +205,9 @@ func (n *NIC) receiveDatagram(e *Endpoint) {
 	}
 	if a.marked {
 		n.noteDatagramMark(e)
+	}
+	if n.overrun.Overrun() {
+		n.noteDatagramSender(e)
 	}
 	ip := a.network[:len(a.network)-udpSize]
 	if a.inTrain && len(ip) == ipv4Size { // programs tell the IP versions apart by this checksum

@@ -61,9 +61,13 @@ func (n *NIC) acknowledge() {
 	for _, e := range n.acking {
 		n.serving = e
 		if e.cnpDue {
-			n.sendCNP(e)
+			e.cnpDue = false
+			n.notifyPeer(e)
 		}
-		if e.acking = e.OwesAck() && !e.Acknowledge(); e.acking {
+		if e.OwesAck() && !n.holdsNak(e) {
+			e.Acknowledge()
+		}
+		if e.acking = e.OwesAck(); e.acking {
 			left = append(left, e)
 		} else if e.Failure() != nil && e.path != nil {
 			n.refund(e, e.InFlight())

@@ -106,6 +106,9 @@ func (q *QP) RepeatsInVain() bool {
 // OwesAck reports whether an ACK or NAK can leave now.
 func (q *QP) OwesAck() bool { return q.resp.ackDue && q.resp.dueCount == 0 }
 
+// OwesSequenceNak reports whether what OwesAck announced is the NAK for a gap.
+func (q *QP) OwesSequenceNak() bool { return q.OwesAck() && q.resp.ack.Syndrome == bth.NakSequence }
+
 // OwesLastAck reports whether an ACK or NAK is due with no answers before it but repeats.
 func (q *QP) OwesLastAck() bool { return q.resp.ackDue && q.resp.unanswered == 0 }
 

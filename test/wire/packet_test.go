@@ -59,6 +59,9 @@ const (
 
 const psnMask = 1<<24 - 1
 
+// ect0 in the type of service says that the sender reacts to congestion.
+const ect0 = 2
+
 // shape is what follows an opcode's BTH.
 type shape struct {
 	headers string

@@ -41,6 +41,7 @@ var (
 // tap is a link whose far end is the script.
 type tap struct {
 	arriving []link.Frame
+	capacity int // that Backlog reports
 	sent     [][]byte
 	room     [link.MaxFrame]byte
 }
@@ -58,7 +59,15 @@ func (l *tap) Receive(frames []link.Frame) int {
 	return n
 }
 
-func (l *tap) Backlog() (waiting, capacity int) { return len(l.arriving), ringFrames }
+func (l *tap) Backlog() (waiting, capacity int) { return len(l.arriving), l.capacity }
+
+// handTo moves what was sent to another device's ring.
+func (l *tap) handTo(other *tap) {
+	for _, frame := range l.sent {
+		other.arriving = append(other.arriving, link.Frame{Data: frame})
+	}
+	l.sent = nil
+}
 
 func (l *tap) Commit(size, _, _ int)  { l.sent = append(l.sent, bytes.Clone(l.room[:size])) }
 func (*tap) Flush() bool              { return false }
@@ -76,6 +85,8 @@ type setup struct {
 	number    bth.QPN
 	linkMTU   int
 	size      int
+	// wire, if set, takes the place of the script's link.
+	wire link.Link
 	// unconnected leaves the queue pair in RESET.
 	unconnected bool
 }
@@ -108,14 +119,14 @@ func newPeer(t testing.TB, changes ...func(*setup)) *peer {
 	for _, change := range changes {
 		change(&s)
 	}
-	p := &peer{t: t, setup: s, link: &tap{}, now: 1, pristine: noise(0, s.size+2*guard)}
+	p := &peer{t: t, setup: s, link: &tap{capacity: ringFrames}, now: 1, pristine: noise(0, s.size+2*guard)}
 	p.arena = bytes.Clone(p.pristine)
 	p.memory = p.arena[guard:][:s.size]
 
 	port := route.Port{Name: "tap", MAC: route.StaticMAC(s.Address.Source), MTU: s.linkMTU, Up: true}
 	port.Addresses = []netip.Prefix{netip.PrefixFrom(s.Address.Source, 24), netip.MustParsePrefix("192.0.2.9/24")}
 	var err error
-	p.device, err = device.NewStepped(p.link, route.Static(port), device.Config{Seed: 1, Offload: nic.OffloadOff})
+	p.device, err = device.NewStepped(cmp.Or[link.Link](s.wire, p.link), route.Static(port), device.Config{Seed: 1, Offload: nic.OffloadOff})
 	p.must(err)
 	t.Cleanup(func() { p.must(p.device.Close()) })
 	p.domain = p.device.NewDomain()
