@@ -3,7 +3,7 @@ package link
 // Sighting is a frame, or some packets of a train, as a Tap is shown it. Its memory is lent for the call.
 type Sighting struct {
 	// Header is nil for a frame that is all in Payload. Otherwise it holds the Ethernet, IP and UDP headers
-	// of a train, and Payload is cut at Stride into packets that begin with the train's packet First.
+	// of a train, and Payload is cut at Stride into packets whose IPv4 IDs count up from Header's plus First.
 	Header, Payload []byte
 	Stride, First   int
 	Tag             uint16

@@ -20,6 +20,7 @@ type arrival struct {
 	marked      bool
 	looped      bool
 	inTrain     bool
+	train       arrivingTrain // if inTrain
 	packet      bth.Packet
 	reached     *Endpoint // the connected queue pair that the packet went to
 }
@@ -89,28 +90,6 @@ func (n *NIC) unwrap(frame *link.Frame) (payload []byte, dropped *uint64) {
 	return b[udpAt+udpSize : end], nil
 }
 
-// receiveTrain rewrites the shared headers for each packet, as segmentation would have.
-func (n *NIC) receiveTrain(payload []byte, stride int) {
-	be, network := binary.BigEndian, n.arrival.network
-	n.counters.RxTrains++
-	isIPv4 := len(network) == ipv4Size+udpSize
-	for id := be.Uint16(network[4:]); len(payload) > 0; id++ {
-		size := min(stride, len(payload))
-		be.PutUint16(network[len(network)-4:], uint16(udpSize+size))
-		if isIPv4 {
-			be.PutUint32(network[2:], uint32(len(network)+size)<<16|uint32(id))
-		} else {
-			be.PutUint16(network[4:], uint16(udpSize+size))
-		}
-		n.arrival.reached = nil
-		n.receivePacket(payload[:size])
-		if payload = payload[size:]; n.arrival.reached != nil && !n.arrival.marked {
-			run := n.receiveRun(n.arrival.reached, payload)
-			id, payload = id+uint16(run), payload[run*stride:]
-		}
-	}
-}
-
 func (n *NIC) receivePacket(b []byte) {
 	a, c := &n.arrival, &n.counters
 	p := &a.packet
@@ -131,10 +110,14 @@ func (n *NIC) receivePacket(b []byte) {
 			return
 		}
 	}
-	end := len(b) - bth.ICRCSize
+	intact := a.icrcHolds(b)
+	if !intact && a.inTrain && !a.train.idsChecked {
+		a.checkIDs()
+		intact = a.icrcHolds(b)
+	}
 	switch {
 	// First, so that a damaged packet counts as that, whichever field was hit.
-	case icrc.Begin(a.network, b[:end]).Sum() != binary.LittleEndian.Uint32(b[end:]):
+	case !intact:
 		c.ICRCErrors++
 	case err != nil:
 		*c.malformed(err)++
@@ -149,6 +132,11 @@ func (n *NIC) receivePacket(b []byte) {
 	default:
 		n.receiveConnected(e)
 	}
+}
+
+func (a *arrival) icrcHolds(packet []byte) bool {
+	end := len(packet) - bth.ICRCSize
+	return icrc.Begin(a.network, packet[:end]).Sum() == binary.LittleEndian.Uint32(packet[end:])
 }
 
 func (c *Counters) malformed(err error) *uint64 {

@@ -76,7 +76,7 @@ func (n *NIC) receiveRun(e *Endpoint, rest []byte) (taken int) {
 	begun, firstID, firstPSN, ids := icrc.Begin(a.network, p.Header), be.Uint16(a.network[4:]), p.PSN(), idBits(a.network)
 	reserved := be.Uint32(p.Header[psnAt:]) &^ uint32(bth.MaxPSN)
 	for ; len(room) >= mtu; room, rest, taken = room[mtu:], rest[size:], taken+1 {
-		id, psn, payload := firstID+uint16(taken+1), firstPSN.Add(uint32(taken+1)), rest[bth.Size:][:mtu]
+		id, psn, payload := firstID+a.train.idStep*uint16(taken+1), firstPSN.Add(uint32(taken+1)), rest[bth.Size:][:mtu]
 		if [psnAt]byte(rest) != [psnAt]byte(p.Header) || be.Uint32(rest[psnAt:]) != reserved|uint32(psn) ||
 			begun.Vary((id^firstID)&ids, uint32(psn^firstPSN)).Update(payload).Sum() != binary.LittleEndian.Uint32(rest[bth.Size+mtu:]) {
 			break

@@ -1,7 +1,6 @@
 package nic
 
 import (
-	"encoding/binary"
 	"reflect"
 
 	"github.com/roced/roced/internal/link"
@@ -72,14 +71,12 @@ func (n *NIC) receiveTapped(frame *link.Frame, payload []byte, dropped *uint64) 
 		return
 	}
 	s.Header, s.Stride = frame.Data[:cap(frame.Data)-cap(payload)], frame.Stride
-	trains := n.counters.RxTrains + 1
-	for id := binary.BigEndian.Uint16(a.network[4:]); len(payload) > 0; id++ {
-		size := min(s.Stride, len(payload))
-		s.Payload, payload = payload[:size], payload[size:]
-		binary.BigEndian.PutUint16(a.network[4:], id) // in IPv6 this is the length, which is set next
-		n.receiveTrain(s.Payload, s.Stride)
+	n.beginTrain(payload, frame.Stride)
+	a.checkIDs() // also for the packets that are dropped before their ICRC is looked at
+	for index := 0; index*s.Stride < len(payload); index++ {
+		s.Payload = a.cutPacket(index)
+		n.receivePacket(s.Payload)
 		s.Dropped = n.tap.verdict()
 		n.tap.See(s)
 	}
-	n.counters.RxTrains = trains
 }

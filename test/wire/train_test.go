@@ -12,7 +12,7 @@ import (
 )
 
 // FuzzTrains holds the short cut for runs of Middle packets to the ordinary path: a message with any flaws
-// must have the same effect in trains as in single packets.
+// must have the same effect in trains as in single packets, whether its IP IDs count up or are fixed.
 func FuzzTrains(f *testing.F) {
 	addScripts(f)
 	for seed := range byte(200) { // with few flaws, so that runs get long
@@ -21,10 +21,12 @@ func FuzzTrains(f *testing.F) {
 		f.Add(b)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		singly, inTrains := playMessage(t, data, false), playMessage(t, data, true)
-		equal(t, "the outcome", inTrains.text, singly.text)
-		if !bytes.Equal(inTrains.memory, singly.memory) {
-			t.Fatal("the memory differs")
+		for _, idStep := range []uint16{1, 0} {
+			singly, inTrains := playMessage(t, data, idStep, false), playMessage(t, data, idStep, true)
+			equal(t, "the outcome", inTrains.text, singly.text)
+			if !bytes.Equal(inTrains.memory, singly.memory) {
+				t.Fatal("the memory differs")
+			}
 		}
 	})
 }
@@ -34,7 +36,7 @@ type outcome struct {
 	memory []byte
 }
 
-func playMessage(t *testing.T, s script, inTrains bool) outcome {
+func playMessage(t *testing.T, s script, idStep uint16, inTrains bool) outcome {
 	const packets = 12
 	transport, psn := pick(&s, bth.RC, bth.RC, bth.UC), pick(&s, 0, bth.MaxPSN-4)
 	p := newPeer(t, pick(&s, func(*setup) {}, overIPv6), func(u *setup) { u.transport, u.ReceivePSN, u.SendPSN = transport, psn, psn })
@@ -54,7 +56,7 @@ func playMessage(t *testing.T, s script, inTrains bool) outcome {
 		sequence = response(uint32(psn), data)
 	}
 
-	p.ipID = pick[uint16](&s, 0, 0xFFFA)
+	id := pick[uint16](&s, 1, 0xFFFB)
 	var frames []link.Frame
 	for i, steps := 0, 0; i < len(sequence) && steps < fuzzSteps; i, steps = i+1, steps+1 { // a train holds 64 KiB
 		k := sequence[i]
@@ -79,13 +81,14 @@ func playMessage(t *testing.T, s script, inTrains bool) outcome {
 			i = max(i-3, -1)
 		}
 		k = p.address(k)
+		k.id, id = id, id+idStep
 		frame := k.frame()
 		if flaw == 9 {
 			frame[len(frame)-9] ^= 1
 		}
 		frames = append(frames, link.Frame{Data: frame})
 		if inTrains {
-			frames = couple(frames, k.envelope)
+			frames = couple(frames, k.envelope, idStep)
 		}
 	}
 	p.link.arriving = frames
@@ -101,7 +104,7 @@ func playMessage(t *testing.T, s script, inTrains bool) outcome {
 }
 
 // couple joins the last frame, whose headers are e, to the one before it if their packets are equally long.
-func couple(frames []link.Frame, e envelope) []link.Frame {
+func couple(frames []link.Frame, e envelope, idStep uint16) []link.Frame {
 	if len(frames) < 2 {
 		return frames
 	}
@@ -111,7 +114,7 @@ func couple(frames []link.Frame, e envelope) []link.Frame {
 		return frames
 	}
 	payload := slices.Concat(ahead.Data[header:], last)
-	e.id -= uint16(len(payload)/len(last) - 1)
+	e.id -= idStep * uint16(len(payload)/len(last)-1)
 	*ahead = link.Frame{Data: slices.Concat(e.ethernet(), e.network(len(payload)), payload), Stride: len(last)}
 	return frames[:len(frames)-1]
 }

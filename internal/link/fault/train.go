@@ -32,6 +32,7 @@ type train struct {
 	payload []byte
 	stride  int
 	tag     uint16
+	fixedID bool
 }
 
 // parse reports false for a frame that is not sound UDP with room for a BTH and an ICRC. Rules leave
@@ -64,7 +65,19 @@ func (t *train) parse(frame link.Frame) bool {
 	if t.stride <= 0 || t.stride > len(t.payload) {
 		t.stride = len(t.payload)
 	}
-	return t.stride >= bth.Size+bth.ICRCSize
+	if t.stride < bth.Size+bth.ICRCSize {
+		return false
+	}
+	t.fixedID = link.HasFixedID(t.header[t.ipAt:], t.payload, t.stride)
+	return true
+}
+
+// idOffset returns how far a packet's IPv4 ID is from the train's.
+func (t *train) idOffset(index int) int {
+	if t.fixedID {
+		return 0
+	}
+	return index
 }
 
 func (t *train) isIPv4() bool { return len(t.header)-t.ipAt == ipv4Size+udpSize }
@@ -108,7 +121,7 @@ func (t *train) cut(room []byte, from, to int, marked bool) link.Frame {
 		ip[1] |= ecnMarked
 	}
 	be.PutUint16(ip[2:], uint16(len(ip)+len(payload)))
-	be.PutUint16(ip[4:], be.Uint16(ip[4:])+uint16(from))
+	be.PutUint16(ip[4:], be.Uint16(ip[4:])+uint16(t.idOffset(from)))
 	clear(ip[10:12])
 	be.PutUint16(ip[10:], ipv4Checksum(ip))
 	return frame
