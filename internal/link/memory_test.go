@@ -97,3 +97,17 @@ func TestMemoryPairDropsForAClosedPeer(t *testing.T) {
 		t.Errorf("%d frames refused, want 100", got)
 	}
 }
+
+func TestMemoryBacklogCountsWhatIsNotYetLent(t *testing.T) {
+	a, b := link.NewMemoryPair(1 << 20)
+	const sent = 10
+	for range sent {
+		a.Reserve(link.MaxFrame)
+		a.Commit(link.MaxFrame, 0, 0)
+	}
+	a.Flush()
+	lent := b.Receive(make([]link.Frame, 3))
+	if waiting, capacity := b.Backlog(); waiting != sent-lent || capacity < 240 || capacity > 1<<20/link.MaxFrame {
+		t.Errorf("%d of %d frames wait, after %d were lent", waiting, capacity, lent)
+	}
+}
