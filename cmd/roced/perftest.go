@@ -53,7 +53,7 @@ type perftestCommand struct {
 	RxDepth       positive          `group:"This end" short:"r" placeholder:"N" help:"Receive queue depth (default 512; 16000 on UC and UD)."`
 	CQMod         positive          `group:"This end" short:"Q" placeholder:"N" help:"Requests for each completion."`
 	PostList      positive          `group:"This end" short:"l" name:"post_list" placeholder:"N" help:"Post this many requests at once, with one completion unless -Q says otherwise."`
-	Outs          positive          `group:"This end" short:"o" placeholder:"N" help:"READs or atomics in flight (default 16)."`
+	Outs          positive          `group:"This end" short:"o" placeholder:"N" help:"READs or atomics in flight (default and most: 16)."`
 	QPTimeout     uint8             `group:"This end" short:"u" default:"14" help:"ACK time-out, 4.096 µs x 2^N."`
 	RetryCount    uint8             `group:"This end" name:"retry_count" default:"7" help:"Retries before a request fails."`
 	Tclass        uint8             `group:"This end" placeholder:"N" help:"Traffic class: the DSCP times four."`
@@ -170,8 +170,9 @@ func (c *perftestCommand) options() (perftest.Options, error) {
 		Pace: perftest.Pace{Rate: c.RateLimit, Unit: c.RateUnits, Shared: c.RateLimitType == "SW", Burst: int(c.BurstSize)},
 		Gap:  time.Duration(c.LatencyGap) * time.Microsecond, Hold: time.Duration(c.WaitDestroy) * time.Second,
 
-		MTU: c.MTU, TxDepth: int(c.TxDepth), RxDepth: int(c.RxDepth), Moderation: int(c.CQMod), Outstanding: int(c.Outs),
-		AckTimeout: c.QPTimeout, Retries: &c.RetryCount, TrafficClass: cmp.Or(c.TOS, c.Tclass),
+		MTU: c.MTU, TxDepth: int(c.TxDepth), RxDepth: int(c.RxDepth), Moderation: int(c.CQMod),
+		Outstanding: min(int(c.Outs), perftest.MaxOutstanding), // as perftest lowers it to what the device has
+		AckTimeout:  c.QPTimeout, Retries: &c.RetryCount, TrafficClass: cmp.Or(c.TOS, c.Tclass),
 		HopLimit: c.HopLimit, FlowLabels: c.FlowLabel,
 
 		Gbits: c.ReportGbits, NoPeak: c.NoPeak, BothDirections: c.ReportBoth, SortedSamples: c.ReportHistogram,

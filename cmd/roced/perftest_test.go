@@ -80,6 +80,7 @@ func TestPerftestLinesBecomeOptions(t *testing.T) {
 			o.RDMACM, o.Bidirectional, o.NoPeak, o.QPs, o.Size, o.Host, o.Gbits = true, true, true, 4, 4096, "host", true
 		},
 		"-l 16":                  func(o *perftest.Options) { o.Moderation = 16 },
+		"-o 128":                 func(o *perftest.Options) { o.Outstanding = 16 },
 		"-l 16 -Q 4":             func(o *perftest.Options) { o.Moderation = 4 },
 		"-n 10 --iters=0x20":     func(o *perftest.Options) { o.Iterations = 32 },
 		"-D 3 -f 0":              func(o *perftest.Options) { o.Duration, o.Margin = 3*time.Second, new(time.Duration) },

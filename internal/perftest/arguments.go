@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // Flag is a flag of the command line.
@@ -87,13 +89,11 @@ func (e *expansion) find(name string) (Flag, error) {
 	return Flag{}, e.unknown(name)
 }
 
-// unknown mends the usual slip, since perftest's names have hyphens and underscores alike.
 func (e *expansion) unknown(name string) error {
-	plain := func(s string) string { return strings.ToLower(strings.ReplaceAll(s, "_", "-")) }
-	for _, f := range e.flags {
-		if plain(f.Names[0]) == plain(name) {
-			return fmt.Errorf("unknown flag %q: did you mean --%s?", "--"+name, f.Names[0])
-		}
+	const longestName, mostSlips = 64, 2
+	distance := func(f Flag) int { return levenshtein.ComputeDistance(name[:min(len(name), longestName)], f.Names[0]) }
+	if nearest := slices.MinFunc(e.flags, func(a, b Flag) int { return distance(a) - distance(b) }); distance(nearest) <= min(mostSlips, len(name)/2) {
+		return fmt.Errorf("unknown flag %q: did you mean --%s?", "--"+name, nearest.Names[0])
 	}
 	return fmt.Errorf("unknown flag %q: roced perftest --help lists them", "--"+name)
 }
