@@ -113,7 +113,7 @@ func (q *QP) advance(to uint64, now clock.Instant) {
 		r.sample(now.Sub(r.timedAt))
 	}
 	r.reloadRetries(&q.attributes)
-	r.backoff, r.probeHelped, r.gap, r.resting = 0, to < r.probedBelow, gap{}, false
+	r.probeHelped, r.gap, r.resting = to < r.probedBelow, gap{}, false
 	if r.next > to {
 		q.restartTimers(now)
 	} else {
@@ -124,9 +124,10 @@ func (q *QP) advance(to uint64, now clock.Instant) {
 // RoundTrip returns the smoothed time from a request to its answer, or zero before the first.
 func (q *QP) RoundTrip() time.Duration { return q.req.rtt }
 
-// sample smooths the round trip as TCP does (RFC 6298).
+// sample smooths the round trip as TCP does (RFC 6298). As there, only a sample ends a back-off: each probe spoils
+// one, so on a path that has grown longer none would ever be taken.
 func (r *recovery) sample(rtt time.Duration) {
-	r.timing = 0
+	r.timing, r.backoff = 0, 0
 	if r.rtt == 0 {
 		r.rtt, r.variance = max(rtt, 1), rtt/2
 		return

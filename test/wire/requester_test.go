@@ -131,6 +131,20 @@ func TestALostTailIsProbedLongBeforeTheTimeout(t *testing.T) {
 	p.expectCompletions(queue.Success)
 }
 
+func TestProbesStopOnceALongerRoundTripIsMeasured(t *testing.T) {
+	p := newPeer(t)
+	var probes int
+	for psn := range uint32(20) {
+		p.post(queue.Send{Op: queue.OpWrite}, 0, 1)
+		if psn > 0 { // the first answer comes at once
+			probes = len(p.wait(10 * time.Millisecond))
+		}
+		p.send(reply(ack, psn))
+		p.expectCompletions(queue.Success)
+	}
+	equal(t, "the probes for the last request", probes, 0)
+}
+
 func TestFatalNAKsFailTheirRequestAndFlushTheRest(t *testing.T) {
 	for syndrome, want := range map[byte]queue.Status{
 		nakInvalid: queue.RemoteInvalidRequest, nakAccess: queue.RemoteAccessError, nakOperational: queue.RemoteOperationError, 0x64: queue.BadResponse,
