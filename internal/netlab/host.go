@@ -15,6 +15,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/namespace"
 )
 
 // Host is a network namespace. It is safe for concurrent use.
@@ -32,7 +34,7 @@ type Host struct {
 func NewHost() (*Host, error) {
 	h := &Host{parent: make(chan func()), closed: make(chan struct{})}
 	ready := make(chan error)
-	goOnOwnThread(func() {
+	namespace.GoOnOwnThread(func() {
 		err := h.create()
 		ready <- err
 		for err == nil {
@@ -72,15 +74,14 @@ func (h *Host) create() (err error) {
 // goroutines that it starts do not. Calls may overlap and nest.
 func (h *Host) Do(f func() error) error {
 	done := make(chan error)
-	goOnOwnThread(func() {
+	err := namespace.Go(h.namespace, func() {
 		err := errors.New("the function ended its goroutine")
 		defer func() { done <- err }()
-		if entering := netns.Set(h.namespace); entering != nil {
-			err = fmt.Errorf("enter a network namespace: %w", entering)
-			return
-		}
 		err = f()
 	})
+	if err != nil {
+		return err
+	}
 	return <-done
 }
 
