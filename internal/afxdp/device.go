@@ -12,36 +12,32 @@ package afxdp
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
-	"time"
+	"slices"
 
 	"golang.org/x/sys/unix"
-)
 
-// Mode is how frames get from the driver to a socket.
-type Mode string
-
-// The modes, fastest first.
-const (
-	ZeroCopy Mode = "zero-copy" // the NIC reads and writes the UMEM
-	Copy     Mode = "copy"      // the driver runs the program, and the kernel copies
-	Generic  Mode = "generic"   // the network stack runs the program, for any driver
+	"github.com/roced/roced/internal/link/mode"
 )
 
 const (
-	chunkSize = 4096
-	// chunkRoom is what a chunk holds of a received frame.
-	chunkRoom = chunkSize - unix.XDP_PACKET_HEADROOM
+	// ChunkSize is the unit of a UMEM.
+	ChunkSize = 4096
+	// ChunkRoom is what a chunk holds of a received frame.
+	ChunkRoom = ChunkSize - unix.XDP_PACKET_HEADROOM
 	// taggedHeader is what a frame has beyond the MTU.
 	taggedHeader = 18
 )
 
 // Config says what to open.
 type Config struct {
-	// Index, MTU and Queues describe an interface in the calling thread's network namespace.
-	Index, MTU, Queues int
-	Mode               Mode
+	// Index and MTU describe an interface in the calling thread's network namespace.
+	Index, MTU int
+	// MaxQueues is the most receive queues that it can ever have.
+	MaxQueues int
+	// Chunks is the depth of each queue's receive ring, a power of two. LateChunks is that of a queue added after Open.
+	Chunks, LateChunks int
+	Mode               mode.Mode
 	// Port is the UDP destination port to take.
 	Port uint16
 	// MaxFrame is the longest frame wanted, at most 4224.
@@ -51,108 +47,144 @@ type Config struct {
 }
 
 // Stats counts lost frames.
-type Stats struct{ RxOverflow, RxOversize, TxRefused uint64 }
+type Stats struct {
+	RxOverflow, RxOversize, TxRefused uint64
+	// RxFillRingEmpty counts the times that the kernel wanted a chunk and found none. In zero-copy the NIC
+	// then drops frames itself, and RxOverflow does not show them.
+	RxFillRingEmpty uint64
+}
 
-// Device is an interface opened through AF_XDP. One goroutine owns it.
+// Device is an interface opened through AF_XDP. One goroutine sends and receives, and one other may audit.
 type Device struct {
 	sender
 	receiver
-	program *program
-	sockets []*socket
+	config Config
+	kernel Kernel
 }
 
 // Open binds a socket to every queue and attaches the program. It takes no frames until Claim.
-func Open(config Config) (_ *Device, err error) {
-	d := &Device{}
-	defer func() {
-		if err != nil {
-			d.Close()
-		}
-	}()
-	if d.program, err = loadProgram(config); err != nil {
+func Open(config Config) (*Device, error) {
+	kernel, err := openLinux(config)
+	if err != nil {
 		return nil, err
 	}
-	for queue := range config.Queues {
-		s, err := openSocket(config, queue)
-		if err != nil {
-			return nil, fmt.Errorf("queue %d: %w", queue, err)
-		}
-		d.sockets = append(d.sockets, s)
-		if !s.multiBuffer {
-			config.MaxFrame = min(config.MaxFrame, chunkRoom)
-		}
-		if err := d.program.sockets.Put(uint32(queue), uint32(s.fd)); err != nil {
-			return nil, fmt.Errorf("steer queue %d to its socket: %w", queue, err)
-		}
-	}
-	d.sender.init(d.sockets[0], config)
-	d.receiver.init(d.sockets, config.MaxFrame)
-	if err := d.program.attach(config); err != nil {
+	return OpenOn(kernel, config)
+}
+
+// OpenOn is Open on any kernel, which it takes over, also when it fails.
+func OpenOn(kernel Kernel, config Config) (*Device, error) {
+	d := &Device{config: config, kernel: kernel}
+	d.served.Store(new([]*queue))
+	if err := d.start(); err != nil {
+		d.Close()
 		return nil, err
 	}
 	return d, nil
 }
 
-// MaxFrame is the longest frame that the device sends and receives. It is less than was asked for if the
-// sockets have no multi-buffer support, which the MTU at Open did not need.
-func (d *Device) MaxFrame() int { return d.longest }
+// start leaves attaching until nothing else can fail, since that resets the port.
+func (d *Device) start() error {
+	if _, err := d.serveQueues(d.config.Chunks); err != nil {
+		return err
+	}
+	first := (*d.served.Load())[0]
+	if !first.multiBuffer {
+		d.config.MaxFrame = min(d.config.MaxFrame, ChunkRoom)
+		if d.config.MTU+taggedHeader > ChunkRoom {
+			return fmt.Errorf("MTU %d needs frames of several chunks, which take copy mode and Linux 6.6", d.config.MTU)
+		}
+	}
+	d.sender.init(first.Socket, d.config)
+	d.receiver.init(d.config)
+	if err := d.kernel.Attach(); err != nil {
+		return err
+	}
+	// Attaching makes virtio_net turn on more queues. If one cannot be served, Audit tells when it matters.
+	_, _ = d.serveQueues(d.config.Chunks)
+	return nil
+}
+
+// ServeQueues gives a socket to each queue that has none, and returns how many have one. It belongs to the
+// goroutine that audits.
+func (d *Device) ServeQueues() (served int, err error) { return d.serveQueues(d.config.LateChunks) }
+
+func (d *Device) serveQueues(chunks int) (served int, err error) {
+	queues := *d.served.Load()
+	count, err := d.kernel.Queues()
+	if err != nil {
+		return len(queues), fmt.Errorf("count the receive queues: %w", err)
+	}
+	for index := len(queues); index < count; index++ {
+		q, err := d.openQueue(index, chunks)
+		if err != nil {
+			return index, fmt.Errorf("queue %d: %w", index, err)
+		}
+		grown := append(slices.Clone(*d.served.Load()), q)
+		d.served.Store(&grown)
+	}
+	return len(*d.served.Load()), nil
+}
+
+func (d *Device) openQueue(index, chunks int) (*queue, error) {
+	layout := Layout{ReceiveChunks: chunks}
+	if index == 0 {
+		layout.SendChunks = sendSlots * slotSize / ChunkSize
+	}
+	socket, err := d.kernel.NewSocket(layout)
+	if err != nil {
+		return nil, err
+	}
+	q := newQueue(socket)
+	// A copying socket asks for multi-buffer even at a small MTU, which may grow. A zero-copy one never does:
+	// ice and i40e, which alone grant it, write over the end of the first chunk.
+	q.multiBuffer = d.config.Mode != mode.ZeroCopy
+	err = socket.Bind(index, q.multiBuffer)
+	if err != nil && q.multiBuffer && !errors.Is(err, unix.EBUSY) {
+		q.multiBuffer = false
+		err = socket.Bind(index, false)
+	}
+	if err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return q, nil
+}
+
+// MaxFrame is the longest frame that the device sends and receives. It is less than was asked for if a
+// frame must fit one chunk.
+func (d *Device) MaxFrame() int { return d.config.MaxFrame }
+
+// Queues returns how many receive queues are served.
+func (d *Device) Queues() int { return len(*d.served.Load()) }
 
 // Claim replaces the set of destination addresses whose frames the device takes.
-func (d *Device) Claim(addresses []netip.Addr) error { return d.program.claim(addresses) }
+func (d *Device) Claim(addresses []netip.Addr) error { return d.kernel.Claim(addresses) }
 
-// Descriptors returns the sockets, to poll for input.
-func (d *Device) Descriptors() []int {
-	var fds []int
-	for _, s := range d.sockets {
-		fds = append(fds, s.fd)
-	}
-	return fds
-}
+// Descriptor is readable while frames are waiting.
+func (d *Device) Descriptor() int { return d.kernel.Descriptor() }
 
 // Stats returns the losses since Open.
 func (d *Device) Stats() Stats {
 	stats := Stats{RxOversize: d.oversize.Load(), TxRefused: d.refused.Load()}
-	for _, s := range d.sockets {
-		kernel := s.statistics()
-		stats.RxOverflow += kernel.Rx_dropped + kernel.Rx_ring_full
+	for _, q := range *d.served.Load() {
+		kernel := q.Statistics()
+		stats.RxOverflow += overflow(kernel)
+		stats.RxFillRingEmpty += kernel.Rx_fill_ring_empty_descs
 		stats.TxRefused += kernel.Tx_invalid_descs
 	}
 	return stats
 }
 
+func overflow(kernel unix.XDPStatistics) uint64 { return kernel.Rx_dropped + kernel.Rx_ring_full }
+
+// CloseSockets frees the sockets but leaves the program attached, since detaching resets the port. Only Claim
+// and Close may follow.
+func (d *Device) CloseSockets() (err error) {
+	for _, q := range *d.served.Swap(new([]*queue)) {
+		err = errors.Join(err, q.Close())
+	}
+	return err
+}
+
 // Close detaches the program and frees the sockets. No frame may be used afterwards.
-func (d *Device) Close() error {
-	var parts []io.Closer
-	if d.program != nil {
-		parts = append(parts, d.program)
-	}
-	for _, s := range d.sockets {
-		parts = append(parts, s)
-	}
-	d.program, d.sockets = nil, nil
-	return closeAll(parts)
-}
-
-func closeAll(parts []io.Closer) (err error) {
-	for _, part := range parts {
-		err = errors.Join(err, part.Close())
-	}
-	return err
-}
-
-// whileBusy repeats try for a while: the kernel frees a queue some time after its last user has gone.
-func whileBusy(try func() error) error {
-	for start := time.Now(); ; time.Sleep(2 * time.Millisecond) {
-		if err := try(); !errors.Is(err, unix.EBUSY) || time.Since(start) > 2*time.Second {
-			return err
-		}
-	}
-}
-
-// hint adds advice to err if errno is its cause.
-func hint(err error, errno unix.Errno, advice string) error {
-	if errors.Is(err, errno) {
-		return fmt.Errorf("%w (%s)", err, advice)
-	}
-	return err
-}
+func (d *Device) Close() error { return errors.Join(d.kernel.Close(), d.CloseSockets()) }

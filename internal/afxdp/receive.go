@@ -1,6 +1,7 @@
 package afxdp
 
 import (
+	"encoding/binary"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -11,38 +12,60 @@ const spareFrames = 32
 
 // queue is the reader's place in one socket's rings.
 type queue struct {
-	*socket
+	*Socket
+	multiBuffer             bool
 	released, next, arrived uint32 // receive ring indices: released <= next <= arrived
+	filled                  uint32 // the fill ring's producer
+	refilled                bool   // since the driver was last woken
+
+	continued atomic.Uint64 // released descriptors that did not end a frame
+	ledger    ledger
+}
+
+// newQueue gives the kernel every receive chunk.
+func newQueue(socket *Socket) *queue {
+	start := socket.RX.Consumer.Load()
+	q := &queue{Socket: socket, released: start, next: start, arrived: start, filled: socket.Fill.Producer.Load(), refilled: true}
+	q.ledger.producer = start
+	for chunk := range q.Fill.Entries {
+		*q.Fill.At(q.filled) = uint64(chunk * ChunkSize)
+		q.filled++
+	}
+	q.Fill.Producer.Store(q.filled)
+	return q
 }
 
 // receiver reads the queues in turn.
 type receiver struct {
-	queues   []queue
+	served   atomic.Pointer[[]*queue] // replaced, never changed
+	queues   []*queue                 // as of this batch
 	current  int
 	unread   int // queues that this batch has not emptied
 	longest  int
+	chunks   int
+	busyPoll bool
 	spare    []byte // its length is what this batch has used
 	oversize atomic.Uint64
 }
 
-func (r *receiver) init(sockets []*socket, longest int) {
-	for _, s := range sockets {
-		r.queues = append(r.queues, queue{socket: s})
-	}
-	r.longest, r.spare = longest, make([]byte, 0, spareFrames*longest)
+func (r *receiver) init(config Config) {
+	r.longest, r.chunks, r.busyPoll = config.MaxFrame, config.Chunks, config.BusyPoll
+	r.spare = make([]byte, 0, spareFrames*(r.longest+tagPrefix))
 }
 
 // Release takes back every frame that Next has lent, and starts a new batch. It reports whether
 // frames are waiting.
 func (r *receiver) Release() (waiting bool) {
-	for i := range r.queues {
-		q := &r.queues[i]
+	r.queues = *r.served.Load()
+	for _, q := range r.queues {
 		q.refill()
-		q.arrived = q.rx.producer.Load()
-		if q.arrived != q.next {
-			waiting = true
-		} else if q.busyPoll || q.fill.needsWakeup() {
-			_, _, _ = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(q.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
+		q.arrived = q.RX.Producer.Load()
+		empty := q.arrived == q.next
+		waiting = waiting || !empty
+		// A driver may ask for ever, but it has something to gain only after a refill.
+		if empty && r.busyPoll || q.refilled && q.Fill.needsWakeup() {
+			q.refilled = false
+			q.KickReceive()
 		}
 	}
 	// Moving on keeps a busy queue from starving the others.
@@ -51,28 +74,53 @@ func (r *receiver) Release() (waiting bool) {
 	return waiting
 }
 
+// Backlog returns the frames that wait in the fullest receive ring, as of the last Release, and how many that ring
+// holds. It takes them all to be as long as the first.
+func (r *receiver) Backlog() (waiting, capacity int) {
+	capacity = r.chunks
+	for _, q := range r.queues {
+		frames, room := int(q.arrived-q.next), len(q.RX.Entries)
+		if frames > 0 && q.RX.At(q.next).Options&unix.XDP_PKT_CONTD != 0 {
+			frames, room = frames/2, room/2
+		}
+		if frames*capacity > waiting*room {
+			waiting, capacity = frames, room
+		}
+	}
+	return waiting, capacity
+}
+
 func (r *receiver) advance() {
 	if r.current++; r.current == len(r.queues) {
 		r.current = 0
 	}
 }
 
+// refill cannot overrun the fill ring, which has a place for every chunk.
 func (q *queue) refill() {
 	if q.released == q.next {
 		return
 	}
-	// The fill ring started full, so its producer runs exactly one lap ahead of the receive ring's consumer.
+	var continued uint64
 	for ; q.released != q.next; q.released++ {
-		*q.fill.at(q.released) = q.rx.at(q.released).Addr &^ (chunkSize - 1)
+		part := q.RX.At(q.released)
+		continued += uint64(part.Options & unix.XDP_PKT_CONTD)
+		*q.Fill.At(q.filled) = part.Addr &^ (ChunkSize - 1)
+		q.filled++
 	}
-	q.rx.consumer.Store(q.released)
-	q.fill.producer.Store(q.released + uint32(q.chunks))
+	q.RX.Consumer.Store(q.released)
+	q.Fill.Producer.Store(q.filled)
+	q.refilled = true
+	if continued > 0 {
+		q.continued.Add(continued)
+	}
 }
 
-// Next lends the batch's next frame, in one piece, or returns nil at the end of the batch.
-func (r *receiver) Next() []byte {
-	for r.unread > 0 && len(r.spare)+r.longest <= cap(r.spare) {
-		q := &r.queues[r.current]
+// Next lends the batch's next frame, in one piece and with its 802.1Q tag taken out. It returns nil at the
+// end of the batch.
+func (r *receiver) Next() (frame []byte, tag uint16) {
+	for r.unread > 0 && len(r.spare)+r.longest+tagPrefix <= cap(r.spare) {
+		q := r.queues[r.current]
 		parts, size := q.measure()
 		if parts == 0 {
 			r.unread--
@@ -81,18 +129,36 @@ func (r *receiver) Next() []byte {
 		}
 		first := q.next
 		q.next += parts
-		if size <= r.longest {
-			return r.join(q, first, size)
+		if size <= r.longest+tagPrefix {
+			frame, tag = untag(r.join(q, first, size))
+			if len(frame) <= r.longest {
+				return frame, tag
+			}
 		}
 		r.oversize.Add(1)
 	}
-	return nil
+	return nil, 0
+}
+
+// untag takes out a tag that came in the frame, or the prefix in which the program put a stripped one. The
+// program has checked the length.
+func untag(frame []byte) ([]byte, uint16) {
+	const etherType, tagSize = 12, 4
+	if binary.BigEndian.Uint16(frame[etherType:]) != unix.ETH_P_8021Q {
+		return frame, 0
+	}
+	tag := binary.BigEndian.Uint16(frame[etherType+2:])
+	if binary.BigEndian.Uint16(frame[etherType+tagSize:]) == unix.ETH_P_TEB {
+		return frame[tagPrefix:], tag
+	}
+	copy(frame[tagSize:], frame[:etherType])
+	return frame[tagSize:], tag
 }
 
 // measure returns the chunks and bytes of the next frame, or zeros if it has not all arrived.
 func (q *queue) measure() (parts uint32, size int) {
 	for index := q.next; index != q.arrived; index++ {
-		part := q.rx.at(index)
+		part := q.RX.At(index)
 		size += int(part.Len)
 		if part.Options&unix.XDP_PKT_CONTD == 0 {
 			return index - q.next + 1, size
@@ -104,14 +170,14 @@ func (q *queue) measure() (parts uint32, size int) {
 // join makes one piece of the frame in the descriptors from first to q.next. Chunks are refilled in
 // order, so a frame nearly always goes on in the next chunk, and only its short tail has to move back.
 func (r *receiver) join(q *queue, first uint32, size int) []byte {
-	head := q.rx.at(first)
+	head := q.RX.At(first)
 	adjacent := true
 	for index := first + 1; index != q.next; index++ {
-		adjacent = adjacent && q.rx.at(index).Addr/chunkSize == head.Addr/chunkSize+uint64(index-first)
+		adjacent = adjacent && q.RX.At(index).Addr/ChunkSize == head.Addr/ChunkSize+uint64(index-first)
 	}
 	var frame []byte
 	if adjacent {
-		frame = q.umem[head.Addr:][:head.Len:size]
+		frame = q.UMEM[head.Addr:][:head.Len:size]
 		first++
 	} else {
 		used := len(r.spare)
@@ -119,8 +185,8 @@ func (r *receiver) join(q *queue, first uint32, size int) []byte {
 		frame = r.spare[used : used : used+size]
 	}
 	for index := first; index != q.next; index++ {
-		part := q.rx.at(index)
-		frame = append(frame, q.umem[part.Addr:][:part.Len]...)
+		part := q.RX.At(index)
+		frame = append(frame, q.UMEM[part.Addr:][:part.Len]...)
 	}
 	return frame
 }

@@ -7,12 +7,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/link/mode"
 )
 
 const (
 	sendSlots = 2048
 	// slotSize is two chunks, so that a long frame is written in one piece and described in two.
-	slotSize = 2 * chunkSize
+	slotSize = 2 * ChunkSize
 	// longHead is how much of a long frame lies in the first. In copy mode the kernel allocates and zeroes
 	// the next power of two for that part, and a page for the other.
 	longHead = 128
@@ -22,8 +23,9 @@ const (
 
 // sender owns the transmit slots and rings of one socket.
 type sender struct {
-	socket   *socket
+	socket   *Socket
 	zeroCopy bool
+	busyPoll bool
 	limit    int
 	base     uint64           // where the slots start in the UMEM
 	free     []uint16         // a stack, so that the slots in use stay in the cache
@@ -37,9 +39,11 @@ type sender struct {
 	refused                atomic.Uint64
 }
 
-func (s *sender) init(socket *socket, config Config) {
-	s.socket, s.zeroCopy, s.limit = socket, config.Mode == ZeroCopy, config.MaxFrame
-	s.base = uint64(socket.chunks * chunkSize)
+func (s *sender) init(socket *Socket, config Config) {
+	s.socket, s.zeroCopy, s.limit = socket, config.Mode == mode.ZeroCopy, config.MaxFrame
+	s.busyPoll, s.base = config.BusyPoll, uint64(config.Chunks*ChunkSize)
+	s.next, s.completed = socket.TX.Producer.Load(), socket.Completion.Consumer.Load()
+	s.taken, s.published = s.next, s.next
 	s.free = make([]uint16, sendSlots)
 	for i := range s.free {
 		s.free[i] = uint16(sendSlots - 1 - i)
@@ -56,24 +60,24 @@ func (s *sender) Reserve(size int) []byte {
 	if len(s.free) == 0 || size > s.limit {
 		return nil
 	}
-	if s.offset = 0; size > chunkSize {
-		s.offset = chunkSize - longHead
+	if s.offset = 0; size > ChunkSize {
+		s.offset = ChunkSize - longHead
 	}
-	return s.socket.umem[s.address(s.free[len(s.free)-1])+s.offset:][:size:size]
+	return s.socket.UMEM[s.address(s.free[len(s.free)-1])+s.offset:][:size:size]
 }
 
 // Commit queues the first size bytes of the reservation.
 func (s *sender) Commit(size int) {
 	slot := s.free[len(s.free)-1]
 	s.free = s.free[:len(s.free)-1]
-	address, head := s.address(slot)+s.offset, chunkSize-int(s.offset)
+	address, head := s.address(slot)+s.offset, ChunkSize-int(s.offset)
 	s.parts[slot] = 1
 	if size > head {
-		*s.socket.tx.at(s.next) = unix.XDPDesc{Addr: address, Len: uint32(head), Options: unix.XDP_PKT_CONTD}
+		*s.socket.TX.At(s.next) = unix.XDPDesc{Addr: address, Len: uint32(head), Options: unix.XDP_PKT_CONTD}
 		s.next++
 		s.parts[slot], address, size = 2, address+uint64(head), size-head
 	}
-	*s.socket.tx.at(s.next) = unix.XDPDesc{Addr: address, Len: uint32(size)}
+	*s.socket.TX.At(s.next) = unix.XDPDesc{Addr: address, Len: uint32(size)}
 	s.next++
 }
 
@@ -115,15 +119,19 @@ func (s *sender) Flush() (pending bool) {
 
 func (s *sender) publish(index uint32) {
 	s.published = index
-	s.socket.tx.producer.Store(index)
+	s.socket.TX.Producer.Store(index)
 }
 
 // kick has the kernel look at the transmit ring. In copy mode one call sends at most 32 frames.
 func (s *sender) kick() unix.Errno {
-	if s.zeroCopy && !s.socket.tx.needsWakeup() {
+	if s.zeroCopy && !s.socket.TX.needsWakeup() {
 		return 0
 	}
-	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.socket.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
+	if s.zeroCopy && s.busyPoll && s.stuckSince != 0 {
+		// A kick polls the queue that the socket first met, which is gone if the driver has rebuilt its queues.
+		s.socket.Wake()
+	}
+	errno := s.socket.KickSend()
 	if errno == unix.EBUSY && !s.zeroCopy { // the driver dropped one frame
 		s.refused.Add(1)
 	}
@@ -132,7 +140,7 @@ func (s *sender) kick() unix.Errno {
 
 // progressed catches up with the kernel, and reports whether it has taken or completed anything.
 func (s *sender) progressed() bool {
-	taken := s.socket.tx.consumer.Load()
+	taken := s.socket.TX.Consumer.Load()
 	if !s.reap() && taken == s.taken {
 		return false
 	}
@@ -150,15 +158,15 @@ func (s *sender) keepTrying() bool {
 }
 
 func (s *sender) reap() bool {
-	done := &s.socket.done
-	last := done.producer.Load()
+	done := &s.socket.Completion
+	last := done.Producer.Load()
 	if last == s.completed {
 		return false
 	}
 	for ; s.completed != last; s.completed++ {
-		s.retire(*done.at(s.completed))
+		s.retire(*done.At(s.completed))
 	}
-	done.consumer.Store(last)
+	done.Consumer.Store(last)
 	return true
 }
 
@@ -175,7 +183,7 @@ func (s *sender) retire(address uint64) bool {
 // discard drops the frames that the kernel has not been told of.
 func (s *sender) discard() {
 	for ; s.next != s.published; s.next-- {
-		if s.retire(s.socket.tx.at(s.next - 1).Addr) {
+		if s.retire(s.socket.TX.At(s.next - 1).Addr) {
 			s.refused.Add(1)
 		}
 	}

@@ -96,6 +96,7 @@ func New(l link.Link, routes route.Table, config Config) (*Device, error) {
 		return nil, errors.Join(err, d.Close())
 	}
 	d.workers.Go(func() { d.follow(ctx) })
+	d.workers.Go(func() { d.followLink(ctx) })
 	d.workers.Go(func() { d.logEvents(ctx) })
 	return d, nil
 }

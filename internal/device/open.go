@@ -25,7 +25,7 @@ func Open(config Config) (*Device, error) {
 	if err := config.prepare(); err != nil {
 		return nil, err
 	}
-	l, err := link.Open(link.Config{Interface: config.Interface, Backend: config.Backend, BusyPoll: config.BusyPoll})
+	l, err := link.Open(link.Config{Interface: config.Interface, Backend: config.Backend, BusyPoll: config.BusyPoll, Log: config.Log})
 	if err != nil {
 		return nil, err
 	}

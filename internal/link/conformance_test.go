@@ -47,11 +47,14 @@ func TestConformance(t *testing.T) {
 	}
 }
 
+// longest is a full packet at path MTU 4096, or as much of one as the link carries.
+func longest(l link.Link) int { return min(4112, l.Info().MaxFrame-datagram{}.header()) }
+
 func everySizeArrives(t *testing.T, from, to link.Link) {
 	for _, address := range []netip.Addr{b4, b6} {
 		for _, size := range []int{80, 81, 1514, 3839, 3840, 3841, 4095, 4096, 4097, 4154, link.MaxFrame} {
 			d := datagram{to: address}
-			d.payload = noise(size - d.header())
+			d.payload = noise(min(size, from.Info().MaxFrame) - d.header())
 			send(t, from, d.frame())
 			expect(t, to, d.received())
 		}
@@ -62,7 +65,7 @@ func everySizeArrives(t *testing.T, from, to link.Link) {
 func orderHolds(t *testing.T, from, to link.Link) {
 	var batch []link.Frame
 	for i := range 33 {
-		batch = append(batch, datagram{id: uint16(i), payload: noise(4112 - i/32*4000)}.received())
+		batch = append(batch, datagram{id: uint16(i), payload: noise(longest(from) - i/32*3700)}.received())
 	}
 	for range 300 {
 		for _, frame := range batch {
@@ -78,7 +81,7 @@ func reservationLapses(t *testing.T, from, to link.Link) {
 	copy(from.Reserve(200), datagram{payload: noise(158)}.frame())
 	flush(t, from)
 	from.Reserve(300)
-	from.Commit(copy(from.Reserve(link.MaxFrame), d.frame()), 0, 0)
+	from.Commit(copy(from.Reserve(from.Info().MaxFrame), d.frame()), 0, 0)
 	flush(t, from)
 	expect(t, to, d.received())
 	if from.Reserve(max(from.Info().MaxFrame, from.Info().MaxTrain)+1) != nil {
@@ -159,7 +162,7 @@ func waitEnds(t *testing.T, from, to link.Link) {
 }
 
 func nothingAllocates(t *testing.T, from, to link.Link) {
-	single, train := datagram{payload: noise(4112)}.frame(), datagram{payload: noise(10400)}.frame()
+	single, train := datagram{payload: noise(longest(from))}.frame(), datagram{payload: noise(10400)}.frame()
 	frames := make([]link.Frame, 8)
 	allocations := testing.AllocsPerRun(50, func() {
 		left := 1

@@ -1,22 +1,45 @@
 package link
 
-import "github.com/roced/roced/internal/afxdp"
+import (
+	"net/netip"
+	"testing"
 
-// OpenGeneric opens the mode that Open never comes to on veth.
-func OpenGeneric(name string) (Link, error) {
-	return openFirst(Config{Interface: name}, []choice{{"xdp", afxdp.Generic}})
-}
+	"github.com/roced/roced/internal/afxdp"
+)
 
 // OpenPacketUnprivileged opens a packet link with the socket buffer that a stock net.core.rmem_max allows.
 func OpenPacketUnprivileged(name string) (Link, error) {
-	wire, err := findInterface(name)
-	if err != nil {
-		return nil, err
-	}
-	base, err := openBase(wire)
-	if err != nil {
-		return nil, err
-	}
-	base.info.Queues = wire.queues
-	return openPacket(base, wire, 212992)
+	return Open(Config{Interface: name, Backend: "packet", packetBuffer: 212992})
+}
+
+// TreatAsVLAN is for a test that does not run in parallel.
+func TreatAsVLAN(t *testing.T, kind string) {
+	vlanKind = kind
+	t.Cleanup(func() { vlanKind = "vlan" })
+}
+
+// deviceLink is the packet path of xdp, with no interface around it.
+type deviceLink struct {
+	packetPath
+	device *afxdp.Device
+	info   Info
+}
+
+// OnDevice makes a link of a device.
+func OnDevice(device *afxdp.Device) (Link, error) {
+	poller, err := newPoller()
+	l := &deviceLink{packetPath{backend: xdpBackend{device}, poller: poller}, device, Info{Backend: "xdp"}}
+	l.describe(&l.info)
+	return l, err
+}
+
+func (l *deviceLink) Claim(addresses []netip.Addr) error { return l.device.Claim(addresses) }
+
+func (l *deviceLink) Drops() Drops { return l.drops() }
+
+func (l *deviceLink) Info() Info { return l.info }
+
+func (l *deviceLink) Close() error {
+	l.poller.close()
+	return l.close()
 }

@@ -7,16 +7,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const (
+	etherTypeOffset = 12
+	ethernetHeader  = 14
+	tagSize         = 4
+)
+
+var reject = bpf.RetConstant{}
+
+func field(offset uint32, size int) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: size} }
+
+// check skips the rejection that follows it if the test holds.
+func check(test bpf.JumpTest, value uint32) bpf.Instruction {
+	return bpf.JumpIf{Cond: test, Val: value, SkipTrue: 1}
+}
+
 // roceFilter accepts whole UDP packets for RoCE's port that are addressed to this station or a group.
 // The kernel has taken out the outer VLAN tag before it runs.
 func roceFilter() []bpf.Instruction {
 	const fragmentBits = 0x3fff
-	reject, accept := bpf.RetConstant{}, bpf.RetConstant{Val: math.MaxInt32}
-	field := func(offset uint32, size int) bpf.Instruction { return bpf.LoadAbsolute{Off: offset, Size: size} }
-	// Each check skips the rejection that follows it.
-	check := func(test bpf.JumpTest, value uint32) bpf.Instruction {
-		return bpf.JumpIf{Cond: test, Val: value, SkipTrue: 1}
-	}
+	accept := bpf.RetConstant{Val: math.MaxInt32}
 	ipv4 := []bpf.Instruction{
 		field(ethernetHeader+9, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
 		field(ethernetHeader+6, 2), check(bpf.JumpBitsNotSet, fragmentBits), reject,

@@ -4,13 +4,16 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/google/gopacket/layers"
+	"github.com/vishvananda/netlink"
 
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/link/mode"
 	"github.com/roced/roced/internal/netlab"
 	"github.com/roced/roced/internal/testenv"
 )
@@ -76,10 +79,43 @@ func TestATakenPortIsNoReasonToFallBack(t *testing.T) {
 	}
 }
 
-func TestAutoTakesXDPAndSaysWhyNotZeroCopy(t *testing.T) {
+func TestOnVethAutoTakesPacketAndXDPCopies(t *testing.T) {
+	for backend, want := range map[string][3]string{
+		"auto": {"packet", "raw", "xdp copy: on veth"}, "xdp": {"xdp", "copy", "xdp zero-copy: "}, "packet": {"packet", "raw", "asked for"},
+	} {
+		_, b := newLab(t, netlab.Wire{})
+		if info := named(backend).on(t, b).Info(); info.Backend != want[0] || info.Mode != want[1] || !strings.Contains(info.Reason, want[2]) {
+			t.Errorf("%s gave %+v", backend, info)
+		}
+	}
+}
+
+func TestAModeThatFailsGivesWayToTheNext(t *testing.T) {
 	_, b := newLab(t, netlab.Wire{})
-	if info := named("auto").on(t, b).Info(); info.Backend != "xdp" || info.Mode != "copy" || !strings.Contains(info.Reason, "xdp zero-copy: ") {
+	info := planned(nil, mode.ZeroCopy, mode.Copy).on(t, b).Info()
+	if info.Mode != "copy" || !strings.Contains(info.Reason, "xdp zero-copy: queue 0: bind: ") || !strings.Contains(info.Reason, "dmesg") {
 		t.Errorf("the link is %+v", info)
+	}
+}
+
+// A macvlan stands for a VLAN device, which a kernel need not have.
+func TestThePortIsHeldOnVLANDevicesToo(t *testing.T) {
+	link.TreatAsVLAN(t, "macvlan")
+	_, b := newLab(t, netlab.Wire{})
+	l := packet.on(t, b)
+	wire, err := b.Netlink().LinkByName("wire")
+	must(t, err)
+	upper := &netlink.Macvlan{LinkAttrs: netlink.LinkAttrs{Name: "upper", ParentIndex: wire.Attrs().Index}}
+	must(t, b.Netlink().LinkAdd(upper))
+	must(t, l.Claim([]netip.Addr{netip.MustParseAddr("239.1.2.3")}))
+	testenv.Eventually(t, "the group on the upper device", func() bool {
+		var groups []byte
+		must(t, b.Do(func() (err error) { groups, err = os.ReadFile("/proc/thread-self/net/igmp"); return err }))
+		return strings.Count(string(groups), "030201EF") == 2
+	})
+	err = b.Do(func() error { _, err := link.Open(link.Config{Interface: "upper"}); return err })
+	if !errors.Is(err, link.ErrPortTaken) {
+		t.Errorf("a link on the upper device: %v", err)
 	}
 }
 

@@ -11,9 +11,11 @@ import (
 
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
+	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/link/mode"
 	"github.com/roced/roced/internal/netlab"
 	"github.com/roced/roced/internal/testenv"
 )
@@ -43,9 +45,22 @@ func named(name string) backend {
 	return backend{name, func(wire string) (link.Link, error) { return link.Open(link.Config{Interface: wire, Backend: name}) }}
 }
 
+// planned tries modes that Open would not on veth.
+func planned(log *zap.Logger, modes ...mode.Mode) backend {
+	return backend{"planned", func(name string) (link.Link, error) {
+		iface, err := mode.Inspect(name)
+		if err != nil {
+			return nil, err
+		}
+		plan := mode.Choose(iface, "auto")
+		plan.Modes = modes
+		return link.OpenPlanned(link.Config{Log: log}, iface, plan)
+	}}
+}
+
 var (
 	xdp, packet = named("xdp"), named("packet")
-	backends    = []backend{xdp, packet, {"generic", link.OpenGeneric}, {"unprivileged", link.OpenPacketUnprivileged}}
+	backends    = []backend{xdp, packet, {"generic", planned(nil, mode.Generic).open}, {"unprivileged", link.OpenPacketUnprivileged}}
 )
 
 func forEach(t *testing.T, backends []backend, test func(*testing.T, backend)) {

@@ -24,7 +24,7 @@ type Frame struct {
 	Tag uint16
 }
 
-// Link is a wire. One goroutine, the engine's loop, owns it; only Wake may be called from others. The
+// Link is a wire. One goroutine, the engine's loop, owns it; only Wake and Info may be called from others. The
 // packet path (Reserve, Commit, Flush, Receive) neither blocks nor allocates.
 type Link interface {
 	// Reserve lends room for a frame of up to size bytes, to be filled in place. It returns nil while
@@ -51,7 +51,7 @@ type Link interface {
 	// Claim replaces the set of destination addresses, multicast groups included, whose RoCE packets
 	// the link takes. A link may deliver others too.
 	Claim(addresses []netip.Addr) error
-	// Info describes the link.
+	// Info describes the link, to any goroutine. It changes when the link moves to another backend.
 	Info() Info
 	// Drops returns the frames that the link has lost since it was opened.
 	Drops() Drops
@@ -77,6 +77,8 @@ type Info struct {
 	MaxTrainPackets int
 	// Lossless says that a full receive ring makes the sender wait, and drops nothing.
 	Lossless bool
+	// Moved is closed once the link has moved to another backend, which it does at most once. It may be nil.
+	Moved <-chan struct{}
 }
 
 // Drops counts the frames that a link lost.
@@ -85,6 +87,20 @@ type Drops struct {
 	RxOverflow uint64 `json:"rx_overflow"`
 	// RxOversize counts frames that were too long for the link's buffers.
 	RxOversize uint64 `json:"rx_oversize"`
+	// RxMissed counts frames for RoCE's port that reached the host but not the rings of xdp.
+	RxMissed uint64 `json:"rx_missed"`
+	// RxFillRingEmpty counts the times that xdp had no room for the driver. In zero-copy the NIC then drops
+	// frames, which RxOverflow does not show.
+	RxFillRingEmpty uint64 `json:"rx_fill_ring_empty"`
 	// TxRefused counts frames that the kernel would not send.
 	TxRefused uint64 `json:"tx_refused"`
+}
+
+func (d Drops) plus(other Drops) Drops {
+	d.RxOverflow += other.RxOverflow
+	d.RxOversize += other.RxOversize
+	d.RxMissed += other.RxMissed
+	d.RxFillRingEmpty += other.RxFillRingEmpty
+	d.TxRefused += other.TxRefused
+	return d
 }

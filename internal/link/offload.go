@@ -2,8 +2,6 @@ package link
 
 import (
 	"encoding/binary"
-	"fmt"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,16 +11,6 @@ const (
 	udpChecksumOffset = 6
 	offloadHeaderSize = 10
 )
-
-// kernelHasTrains reports whether packet sockets know UDP segmentation, which came with Linux 6.2. The
-// only way to ask is to send a train.
-var kernelHasTrains = sync.OnceValue(func() bool {
-	var name unix.Utsname
-	var major, minor int
-	_ = unix.Uname(&name)
-	_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &major, &minor)
-	return major > 6 || major == 6 && minor >= 2
-})
 
 // offloadHeader is the struct virtio_net_hdr that precedes each frame on a packet socket.
 type offloadHeader []byte

@@ -1,16 +1,18 @@
 package link
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
+	"slices"
 	"strings"
 
-	"github.com/safchain/ethtool"
-	"github.com/vishvananda/netlink"
+	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/afxdp"
+	"github.com/roced/roced/internal/link/mode"
+	"github.com/roced/roced/internal/namespace"
 )
 
 // Config says which link to open.
@@ -21,85 +23,142 @@ type Config struct {
 	Backend string
 	// BusyPoll has Receive on xdp run the driver's receive work, in place of its interrupts.
 	BusyPoll bool
-}
+	// Log is told what the link finds wrong with the interface. It may be nil.
+	Log *zap.Logger
 
-// choice is a backend in one of its modes.
-type choice struct {
-	backend string
-	mode    afxdp.Mode
+	packetBuffer int // replaces packetReceiveBuffer
 }
-
-// ranking is in order of the rate at which single packets are received, since a card sends no trains.
-// BenchmarkRate measures all but the first.
-var ranking = []choice{{"xdp", afxdp.ZeroCopy}, {"xdp", afxdp.Copy}, {"packet", "raw"}, {"xdp", afxdp.Generic}}
 
 // Open opens an interface in the calling thread's network namespace; the link then works from any thread.
-// If RoCE's port is taken on the interface, the error wraps ErrPortTaken. The link outlasts changes of
-// state and MTU, but not the removal of the interface, after which it refuses every frame.
+// If RoCE's port is taken on the interface, the error wraps ErrPortTaken.
+//
+// The link outlasts the interface's going down, and serves queues that are added. A driver may refuse other changes
+// while xdp is attached. After the interface's removal the link refuses every frame.
 func Open(config Config) (Link, error) {
-	var choices []choice
-	for _, c := range ranking {
-		if config.Backend == "" || config.Backend == "auto" || config.Backend == c.backend {
-			choices = append(choices, c)
-		}
-	}
-	if choices == nil {
+	if !slices.Contains([]string{"", "auto", "xdp", "packet"}, config.Backend) {
 		return nil, fmt.Errorf("unknown backend %q: use auto, xdp or packet", config.Backend)
 	}
-	l, err := openFirst(config, choices)
+	iface, err := mode.Inspect(config.Interface)
 	if err != nil {
 		return nil, fmt.Errorf("open interface %q: %w", config.Interface, err)
+	}
+	return OpenPlanned(config, iface, mode.Choose(iface, config.Backend))
+}
+
+// OpenPlanned is Open with the choice made. If the plan has the packet backend, a deaf xdp is left for it.
+func OpenPlanned(config Config, iface mode.Interface, plan mode.Plan) (Link, error) {
+	config.Log = cmp.Or(config.Log, zap.NewNop())
+	for _, warning := range plan.Warnings {
+		config.Log.Warn(warning)
+	}
+	l := &interfaceLink{
+		config: config, iface: iface,
+		moved: make(chan struct{}), reclaimed: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	if err := l.open(plan); err != nil {
+		return nil, fmt.Errorf("open interface %q: %w", iface.Name, err)
 	}
 	return l, nil
 }
 
-func openFirst(config Config, choices []choice) (Link, error) {
-	wire, err := findInterface(config.Interface)
+func (l *interfaceLink) open(plan mode.Plan) error {
+	home, err := namespace.Current()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	base, err := openBase(wire)
-	if err != nil {
-		return nil, err
+	defer home.Close()
+	if l.locks, err = lockPorts(l.iface.Index); err != nil {
+		return err
 	}
+	if l.poller, err = newPoller(); err != nil {
+		l.locks.close()
+		return err
+	}
+	hadCarrier := hasCarrier(l.iface.Index)
+	if err := l.openFirst(plan); err != nil {
+		l.poller.close()
+		l.locks.close()
+		return err
+	}
+	if hadCarrier && l.xdp != nil {
+		awaitCarrier(func() bool { return hasCarrier(l.iface.Index) }, carrierPatience, l.config.Log)
+	}
+	w := &watcher{interfaceLink: l, mayLeave: slices.Contains(plan.Modes, mode.Packet)}
+	if err := namespace.Go(home, w.run); err != nil {
+		close(l.stopped)
+		return errors.Join(err, l.Close())
+	}
+	return nil
+}
+
+func (l *interfaceLink) openFirst(plan mode.Plan) error {
 	var failures failureList
 	var xdpRuledOut bool
-	for _, c := range choices {
-		if c.backend == "xdp" && xdpRuledOut {
+	for _, m := range plan.Modes {
+		if m != mode.Packet && xdpRuledOut {
 			continue
 		}
-		base.info = Info{Backend: c.backend, Mode: string(c.mode), Reason: reason(choices, failures), Queues: wire.queues}
-		var l Link
-		if c.backend == "xdp" {
-			l, err = openXDP(base, wire, c.mode, config.BusyPoll)
-		} else {
-			l, err = openPacket(base, wire, packetReceiveBuffer)
-		}
+		err := l.openMode(plan, m)
 		if err == nil {
-			return l, nil
+			l.publish(l.backend, m, l.reason(plan, m, failures))
+			return nil
 		}
-		label := c.backend + " " + string(c.mode)
-		if c.backend == "xdp" && failsEveryMode(err) {
-			label, xdpRuledOut = c.backend, true
+		label := m.Label()
+		if m != mode.Packet && failsEveryMode(err, m) {
+			label, xdpRuledOut = m.Backend(), true
 		}
 		failures = append(failures, fmt.Errorf("%s: %w", label, err))
 	}
-	base.close()
-	return nil, failures
+	for _, skip := range plan.Skipped {
+		failures = append(failures, errors.New(skip.String()))
+	}
+	return failures
 }
 
-func failsEveryMode(err error) bool {
-	return errors.Is(err, unix.EPERM) || errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENOBUFS) || errors.Is(err, unix.EAFNOSUPPORT)
+func (l *interfaceLink) openMode(plan mode.Plan, m mode.Mode) (err error) {
+	if m == mode.Packet {
+		l.backend, err = l.openPacket()
+		return err
+	}
+	if err := l.locks.setUp((*portLock).keepMissed); err != nil {
+		return fmt.Errorf("set up the port lock: %w", err)
+	}
+	l.xdp, err = afxdp.Open(xdpConfig(l.iface, plan, m, l.config.BusyPoll))
+	l.backend = xdpBackend{l.xdp}
+	return err
 }
 
-func reason(choices []choice, failures failureList) string {
-	switch {
-	case len(choices) == 1:
+func (l *interfaceLink) openPacket() (*packetBackend, error) {
+	if err := l.locks.setUp((*portLock).dropAll); err != nil {
+		return nil, fmt.Errorf("set up the port lock: %w", err)
+	}
+	return openPacket(l.iface, l.locks.own, cmp.Or(l.config.packetBuffer, packetReceiveBuffer))
+}
+
+// failsEveryMode knows that zero-copy locks more memory than the others.
+func failsEveryMode(err error, m mode.Mode) bool {
+	return errors.Is(err, unix.EPERM) || errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EAFNOSUPPORT) ||
+		errors.Is(err, unix.ENOBUFS) && m != mode.ZeroCopy
+}
+
+// reason names what stood in the way of each better mode.
+func (l *interfaceLink) reason(plan mode.Plan, taken mode.Mode, failures failureList) string {
+	if l.config.Backend == mode.Packet.Backend() {
 		return "it was asked for"
-	case failures == nil:
+	}
+	var obstacles []string
+	for _, skip := range plan.Skipped {
+		if skip.Mode.Beats(taken) {
+			obstacles = append(obstacles, skip.String())
+		}
+	}
+	if failures != nil {
+		obstacles = append(obstacles, failures.Error())
+	}
+	if obstacles == nil {
 		return "it receives single packets fastest"
 	}
-	return "it receives single packets fastest of those that work; " + failures.Error()
+	return "it receives single packets fastest of those that work; " + strings.Join(obstacles, "; ")
 }
 
 // failureList joins errors on one line.
@@ -110,74 +169,3 @@ func (f failureList) Error() string {
 }
 
 func (f failureList) Unwrap() []error { return f }
-
-// netInterface is what the backends need to know of an interface.
-type netInterface struct {
-	name               string
-	index, mtu, queues int
-}
-
-func findInterface(name string) (netInterface, error) {
-	found, err := netlink.LinkByName(name)
-	if errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ERANGE) || name == "" {
-		return netInterface{}, fmt.Errorf("%w (`ip link` lists the interfaces)", unix.ENODEV)
-	} else if err != nil {
-		return netInterface{}, err
-	}
-	attrs := found.Attrs()
-	if attrs.EncapType != "ether" && attrs.EncapType != "loopback" {
-		return netInterface{}, fmt.Errorf("its link type is %q, and RoCE needs Ethernet", attrs.EncapType)
-	}
-	wire := netInterface{name: attrs.Name, index: attrs.Index, mtu: attrs.MTU, queues: max(attrs.NumRxQueues, 1)}
-	tool, err := ethtool.NewEthtool()
-	if err != nil {
-		return netInterface{}, err
-	}
-	defer tool.Close()
-	// Netlink counts the queues that exist. A driver that can use fewer says so here.
-	if channels, err := tool.GetChannels(wire.name); err == nil {
-		wire.queues = max(int(channels.RxCount+channels.CombinedCount), 1)
-	}
-	return wire, nil
-}
-
-// base is what the links on an interface have in common.
-type base struct {
-	info   Info
-	lock   *portLock
-	poller *poller
-	closed bool
-}
-
-func openBase(wire netInterface) (*base, error) {
-	lock, err := lockPort(wire)
-	if err != nil {
-		return nil, err
-	}
-	poller, err := newPoller()
-	if err != nil {
-		lock.close()
-		return nil, err
-	}
-	return &base{lock: lock, poller: poller}, nil
-}
-
-func (b *base) Info() Info { return b.info }
-
-func (b *base) Wake() { b.poller.wake() }
-
-func (b *base) Claim(addresses []netip.Addr) error {
-	if b.closed {
-		return errClosed
-	}
-	return b.lock.join(addresses)
-}
-
-var errClosed = errors.New("the link is closed")
-
-// close goes after the backend's own, so that the port stays locked until the interface is free.
-func (b *base) close() {
-	b.closed = true
-	b.poller.close()
-	b.lock.close()
-}

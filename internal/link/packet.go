@@ -6,32 +6,30 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/link/mode"
 )
 
-// packetLink is a Link over AF_PACKET, with a socket each way. The kernel's own stack sees every frame
-// too, and drops ours at the port lock.
-type packetLink struct {
-	*base
+// packetBackend is AF_PACKET, with a socket each way. The kernel's own stack sees every frame too, and drops
+// ours at the port lock.
+type packetBackend struct {
 	packetSender
 	packetReceiver
 }
 
-func openPacket(base *base, wire netInterface, receiveBuffer int) (Link, error) {
-	l := &packetLink{base: base}
-	base.info.MaxFrame = MaxFrame
-	if kernelHasTrains() {
-		base.info.MaxTrain, base.info.MaxTrainPackets = maxTrain, maxTrainPackets
+func openPacket(iface mode.Interface, lock *portLock, receiveBuffer int) (*packetBackend, error) {
+	b := &packetBackend{}
+	longest := MaxFrame
+	if kernel().sendsTrains() {
+		longest = maxTrain
 	}
-	if err := l.packetSender.open(wire, max(MaxFrame, base.info.MaxTrain)); err != nil {
+	if err := b.packetSender.open(iface, longest); err != nil {
 		return nil, err
 	}
-	if err := l.packetReceiver.open(wire, base.lock, receiveBuffer); err != nil {
-		unix.Close(l.packetSender.fd)
+	if err := b.packetReceiver.open(iface.Index, lock, receiveBuffer); err != nil {
+		unix.Close(b.packetSender.fd)
 		return nil, err
 	}
-	base.poller.watch(l.packetReceiver.fd)
-	return l, nil
+	return b, nil
 }
 
 // openPacketSocket returns a socket that hears nothing until it is bound, once setUp has succeeded on it.
@@ -60,23 +58,25 @@ func growBuffer(fd, forced, limited, size int) error {
 	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, limited, size)
 }
 
-func (l *packetLink) Wait(deadline clock.Instant) {
-	l.release()
-	l.recycler.sweep()
-	l.poller.wait(deadline)
+func (b *packetBackend) describe(info *Info) {
+	info.MaxFrame = MaxFrame
+	if b.longest > MaxFrame {
+		info.MaxTrain, info.MaxTrainPackets = maxTrain, maxTrainPackets
+	}
 }
 
-func (l *packetLink) Drops() Drops {
-	if !l.closed {
-		l.collectOverflow()
-	}
-	return Drops{RxOverflow: l.overflow.Load(), RxOversize: l.oversize.Load(), TxRefused: l.refused.Load()}
+func (b *packetBackend) prepareToSleep() (socket int, idle bool) {
+	b.release()
+	b.recycler.sweep()
+	b.affinity.releaseIfDrained()
+	return b.packetReceiver.fd, true
 }
 
-func (l *packetLink) Close() error {
-	if l.closed {
-		return nil
-	}
-	defer l.close()
-	return errors.Join(unix.Close(l.packetSender.fd), unix.Munmap(l.ring), unix.Close(l.packetReceiver.fd))
+func (b *packetBackend) drops() Drops {
+	b.collectOverflow()
+	return Drops{RxOverflow: b.overflow.Load(), RxOversize: b.oversize.Load(), TxRefused: b.refused.Load()}
+}
+
+func (b *packetBackend) close() error {
+	return errors.Join(unix.Close(b.packetSender.fd), unix.Munmap(b.ring), unix.Close(b.packetReceiver.fd))
 }

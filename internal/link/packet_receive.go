@@ -3,6 +3,7 @@ package link
 import (
 	"encoding/binary"
 	"errors"
+	"sort"
 	"sync/atomic"
 	"unsafe"
 
@@ -37,7 +38,7 @@ type packetReceiver struct {
 	overflow, oversize atomic.Uint64
 }
 
-func (r *packetReceiver) open(wire netInterface, lock *portLock, buffer int) (err error) {
+func (r *packetReceiver) open(index int, lock *portLock, buffer int) (err error) {
 	r.trains = make([]byte, trainsPerBatch*trainRoom)
 	r.fd, err = openPacketSocket(func(fd int) error {
 		err := errors.Join(
@@ -54,7 +55,7 @@ func (r *packetReceiver) open(wire netInterface, lock *portLock, buffer int) (er
 		}
 		// Only a socket for every protocol sees frames before the kernel forgets their VLAN tags.
 		everything := binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})
-		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: wire.index})
+		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: index})
 		if err == nil && len(r.slots[0]) < trainRoom {
 			err = r.recycler.open(lock, buffer)
 		}
@@ -136,6 +137,15 @@ func (r *packetReceiver) Receive(frames []Frame) (n int) {
 		}
 	}
 	return n
+}
+
+// Backlog searches for the first empty slot: the kernel fills them in order, and shows no index.
+func (r *packetReceiver) Backlog() (waiting, capacity int) {
+	capacity = len(r.slots)
+	return sort.Search(capacity-r.lent, func(ahead int) bool {
+		header := slotHeader(r.slots[(r.next+ahead)%capacity])
+		return atomic.LoadUint32(&header.Status)&unix.TP_STATUS_USER == 0
+	}), capacity
 }
 
 // readQueued takes the oldest frame from the socket buffer.

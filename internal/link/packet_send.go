@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/link/mode"
 )
 
 const (
@@ -37,10 +38,11 @@ type packetSender struct {
 	vectors      [sendBatch]unix.Iovec
 	sent, queued int
 	stuckSince   clock.Instant // zero while the kernel makes progress
+	affinity     sendAffinity
 	refused      atomic.Uint64
 }
 
-func (s *packetSender) open(wire netInterface, longest int) (err error) {
+func (s *packetSender) open(iface mode.Interface, longest int) (err error) {
 	s.longest, s.arena = longest, make([]byte, sendArena)
 	for i := range s.messages {
 		s.messages[i].header = unix.Msghdr{Iov: &s.vectors[i], Iovlen: 1}
@@ -49,8 +51,9 @@ func (s *packetSender) open(wire netInterface, longest int) (err error) {
 		if err := growBuffer(fd, unix.SO_SNDBUFFORCE, unix.SO_SNDBUF, sendBuffer); err != nil {
 			return err
 		}
-		return unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: wire.index})
+		return unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: iface.Index})
 	})
+	s.affinity = sendAffinity{socket: s.fd, needed: mayPickQueueByCPU(iface)}
 	return err
 }
 
@@ -77,6 +80,9 @@ func (s *packetSender) Commit(size, header, stride int) {
 }
 
 func (s *packetSender) Flush() bool {
+	if s.sent < s.queued && s.affinity.needed && !s.affinity.hold() {
+		return true
+	}
 	for s.sent < s.queued {
 		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&s.messages[s.sent])),
 			uintptr(s.queued-s.sent), unix.MSG_DONTWAIT, 0, 0)

@@ -14,39 +14,56 @@ const rocePort = 4791
 // ErrPortTaken says that something else serves RoCE on the interface.
 var ErrPortTaken = errors.New("UDP port 4791 is in use: stop the other roced, or remove Soft-RoCE's device (`rdma link delete`) and module")
 
-// portLock holds RoCE's UDP port on one interface, with sockets that deliver nothing. That keeps out a
+// portLock holds RoCE's UDP port on one interface, with sockets that deliver no data. That keeps out a
 // second RoCE stack, and keeps the kernel from answering our packets with ICMP errors.
 type portLock struct {
 	index      int
 	ipv4, ipv6 int // ipv6 is -1 if the kernel has none
 	groups     map[netip.Addr]bool
+	dropped    uint32 // by its sockets, when missed last looked
 }
 
-func lockPort(wire netInterface) (*portLock, error) {
-	ipv4, err := bindPort(wire, unix.AF_INET, &unix.SockaddrInet4{Port: rocePort})
+func lockPort(index int) (*portLock, error) {
+	ipv4, err := bindPort(index, unix.AF_INET, &unix.SockaddrInet4{Port: rocePort})
 	if err != nil {
 		return nil, err
 	}
-	ipv6, err := bindPort(wire, unix.AF_INET6, &unix.SockaddrInet6{Port: rocePort})
+	ipv6, err := bindPort(index, unix.AF_INET6, &unix.SockaddrInet6{Port: rocePort})
 	if err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 		unix.Close(ipv4)
 		return nil, err
 	}
-	return &portLock{index: wire.index, ipv4: ipv4, ipv6: ipv6, groups: map[netip.Addr]bool{}}, nil
+	return &portLock{index: index, ipv4: ipv4, ipv6: ipv6, groups: map[netip.Addr]bool{}}, nil
 }
 
-func bindPort(wire netInterface, family int, address unix.Sockaddr) (int, error) {
+func (p *portLock) sockets() []int {
+	if p.ipv6 < 0 {
+		return []int{p.ipv4}
+	}
+	return []int{p.ipv4, p.ipv6}
+}
+
+// dropAll suits the packet backend, which has its own copy of whatever comes here.
+func (p *portLock) dropAll() (err error) {
+	for _, fd := range p.sockets() {
+		err = errors.Join(err, attachFilter(fd, []bpf.Instruction{reject}))
+		if kernel().mergesSafely() {
+			// Otherwise the kernel cuts up each train only to drop the pieces.
+			err = errors.Join(err, unix.SetsockoptInt(fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1))
+		}
+	}
+	p.missed(nil) // what was kept before would be taken for trains
+	return err
+}
+
+func bindPort(index, family int, address unix.Sockaddr) (int, error) {
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, fmt.Errorf("open a UDP socket: %w", err)
 	}
-	err = errors.Join(unix.BindToDevice(fd, wire.name), attachFilter(fd, []bpf.Instruction{bpf.RetConstant{}}))
+	err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, index), attachFilter(fd, []bpf.Instruction{reject}))
 	if err == nil && family == unix.AF_INET6 {
 		err = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 1)
-	}
-	if err == nil && kernelHasTrains() {
-		// Otherwise the kernel cuts up each train only to drop the pieces.
-		err = unix.SetsockoptInt(fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1)
 	}
 	if err == nil {
 		err = unix.Bind(fd, address)
@@ -108,8 +125,7 @@ func (p *portLock) setMembership(group netip.Addr, ipv4Option, ipv6Option int) e
 }
 
 func (p *portLock) close() {
-	unix.Close(p.ipv4)
-	if p.ipv6 >= 0 {
-		unix.Close(p.ipv6)
+	for _, fd := range p.sockets() {
+		unix.Close(fd)
 	}
 }

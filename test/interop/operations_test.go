@@ -41,13 +41,18 @@ type pair struct {
 
 func connect(t *testing.T, n *testbed.Network, config device.Config, transport bth.Transport, ipv6 bool) *pair {
 	t.Helper()
-	p := &pair{t: t, Network: n, nic: n.A.OpenNIC(config, regionSize), transport: transport, ipv6: ipv6}
+	return connectNIC(t, n, n.A.OpenNIC(config, regionSize), transport, ipv6, "timeout=10")
+}
+
+func connectNIC(t *testing.T, n *testbed.Network, nic *testbed.NIC, transport bth.Transport, ipv6 bool, rxeSettings ...string) *pair {
+	t.Helper()
+	p := &pair{t: t, Network: n, nic: nic, transport: transport, ipv6: ipv6}
 	p.qp = p.nic.NewQP(device.QPConfig{Transport: transport, Segments: 3, Inline: 64})
 	kind := map[bth.Transport]string{bth.RC: "rc", bth.UC: "uc", bth.UD: "ud"}[transport]
 	p.rxe = n.B.StartEndpoint(testbed.EndpointOptions{Size: regionSize, Type: kind, IPv6: ipv6})
 	p.rxe.Connect(testbed.Peer{
 		IP: n.A.IP(ipv6), QPN: uint32(p.qp.Number()), SendPSN: firstPSN, ReceivePSN: firstPSN,
-		MTU: int(p.nic.MTU()), Settings: []string{"timeout=10"},
+		MTU: int(p.nic.MTU()), Settings: rxeSettings,
 	})
 	a := device.Defaults()
 	a.Address.Destination, a.RemoteQPN, a.QKey = n.B.IP(ipv6), bth.QPN(p.rxe.QPN), qKey

@@ -98,7 +98,7 @@ func TestControlPortZeroListensToNothing(t *testing.T) {
 	receive := startReceive(n, "--verify", "--size", "1")
 	equal(t, "the exit status", receive.Wait(), 1)
 	contains(t, receive.Stderr(), "nothing listens")
-	contains(t, daemon.Command("status"), "xdp, copy mode", "icrc_errors", "off\n")
+	contains(t, daemon.Command("status"), "packet, raw mode", "icrc_errors", "off\n")
 }
 
 func TestADaemonThatIsKilledInAFloodLeavesNothingBehind(t *testing.T) {

@@ -54,7 +54,7 @@ func TestMetricsHaveTheCardsNamesOnLoopbackOnly(t *testing.T) {
 		fmt.Sprintf("roced_packet_seq_err_total{interface=\"wire\"} %d\n", counters.PacketSeqErr),
 		fmt.Sprintf("roced_tx_packets_total{interface=\"wire\"} %d\n", counters.TxPackets),
 		`roced_control_transfers_complete_total{interface="wire"} 1`, `roced_queue_pairs{interface="wire",state="RTS"} 1`,
-		`roced_port_up{interface="wire"} 1`, `backend="xdp"`, "roced_cm_received_total", "process_resident_memory_bytes")
+		`roced_port_up{interface="wire"} 1`, `backend="packet"`, "roced_cm_received_total", "process_resident_memory_bytes")
 	for name := range strings.FieldsSeq(`out_of_sequence implied_nak_seq_err duplicate_request out_of_buffer rnr_nak_retry_err
 		local_ack_timeout_err req_cqe_error resp_cqe_error np_cnp_sent rp_cnp_handled np_ecn_marked_roce_packets`) {
 		contains(t, text, "# TYPE roced_"+name+"_total counter")

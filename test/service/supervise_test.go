@@ -121,7 +121,7 @@ func TestTheUnitsUserMovesDataAndKeepsSystemdInformed(t *testing.T) {
 	socket := filepath.Join(directory, "s")
 	command := exec.Command("prlimit", "--memlock=65536", "setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups", "--no-new-privs",
 		"--pdeathsig", "KILL", "--bounding-set", capabilities, "--inh-caps", capabilities, "--ambient-caps", capabilities,
-		roced, "serve", "--interface", testbed.Interface, "--socket", socket)
+		roced, "serve", "--interface", testbed.Interface, "--socket", socket, "--backend", "xdp")
 	command.Env = append(os.Environ(), "NOTIFY_SOCKET="+manager.LocalAddr().String(), "WATCHDOG_USEC=400000")
 	daemon := &testbed.Daemon{Process: n.A.StartCommand(command), Socket: socket}
 	await("READY=1")

@@ -26,11 +26,17 @@ type NIC struct {
 
 // OpenNIC opens a device on the host's interface, with a region of the given size.
 func (h *Host) OpenNIC(config device.Config, size int) *NIC {
+	h.t.Helper()
+	config.Interface = Interface
+	return h.OpenNICWith(func() (*device.Device, error) { return device.Open(config) }, size)
+}
+
+// OpenNICWith is OpenNIC with a function that opens the device inside the host.
+func (h *Host) OpenNICWith(open func() (*device.Device, error), size int) *NIC {
 	t := h.t
 	t.Helper()
 	n := &NIC{Memory: make([]byte, size), t: t}
-	config.Interface = Interface
-	must(t, h.Do(func() (err error) { n.Device, err = device.Open(config); return err }))
+	must(t, h.Do(func() (err error) { n.Device, err = open(); return err }))
 	t.Cleanup(func() { must(t, n.Close()) })
 	var err error
 	n.Domain = n.NewDomain()

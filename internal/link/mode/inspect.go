@@ -74,9 +74,35 @@ func Inspect(name string) (Interface, error) {
 	return i, nil
 }
 
+// CountQueues returns Interface.Queues as it is now, at a small part of Inspect's cost.
+func CountQueues(index int) (int, error) {
+	found, err := netlink.LinkByIndex(index)
+	if err != nil {
+		return 0, err
+	}
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return 0, err
+	}
+	defer tool.Close()
+	i := Interface{Name: found.Attrs().Name, Queues: max(found.Attrs().NumRxQueues, 1)}
+	i.readChannels(tool)
+	return i.Queues, nil
+}
+
 // readDriver takes what it can get: a driver may refuse any of these questions.
 func (i *Interface) readDriver(tool *ethtool.Ethtool) {
 	i.Driver, _ = tool.DriverName(i.Name)
+	i.readChannels(tool)
+	if ring, err := tool.GetRing(i.Name); err == nil {
+		i.Ring, i.MaxRing = int(ring.RxPending), int(ring.RxMaxPending)
+	}
+	if on, err := tool.Features(i.Name); err == nil {
+		i.LRO, i.HardwareGRO = on["rx-lro"], on["rx-gro-hw"]
+	}
+}
+
+func (i *Interface) readChannels(tool *ethtool.Ethtool) {
 	// Netlink counts the queues that exist. A driver that can use fewer says so here.
 	if channels, err := tool.GetChannels(i.Name); err == nil {
 		i.Queues = max(int(channels.RxCount+channels.CombinedCount), 1)
@@ -85,12 +111,6 @@ func (i *Interface) readDriver(tool *ethtool.Ethtool) {
 		if i.SeparateQueues {
 			i.QueueLimit = int(min(channels.MaxRx, channels.MaxTx))
 		}
-	}
-	if ring, err := tool.GetRing(i.Name); err == nil {
-		i.Ring, i.MaxRing = int(ring.RxPending), int(ring.RxMaxPending)
-	}
-	if on, err := tool.Features(i.Name); err == nil {
-		i.LRO, i.HardwareGRO = on["rx-lro"], on["rx-gro-hw"]
 	}
 }
 

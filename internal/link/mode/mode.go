@@ -63,6 +63,9 @@ type Plan struct {
 	// Chunks is the number of receive chunks for each queue, a power of two that suits every one of Modes.
 	// CopyChunks is enough for all but ZeroCopy.
 	Chunks, CopyChunks int
+	// LateChunks is the fewest that will do. A queue that is added later gets those: its peers are timing out
+	// while the memory is locked, which can take a virtual machine 10 ms for each MiB.
+	LateChunks int
 	// Warnings are for the start-up log.
 	Warnings []string
 }
@@ -70,7 +73,7 @@ type Plan struct {
 // Choose plans for a backend: "xdp", "packet", or "auto" or empty for the best that works.
 func Choose(iface Interface, backend string) Plan {
 	auto := backend == "" || backend == "auto"
-	plan := Plan{Chunks: iface.copyChunks(), CopyChunks: iface.copyChunks()}
+	plan := Plan{Chunks: iface.copyChunks(), CopyChunks: iface.copyChunks(), LateChunks: fewestChunks}
 	for _, m := range ranking {
 		if !auto && m.Backend() != backend {
 			continue
@@ -82,7 +85,7 @@ func Choose(iface Interface, backend string) Plan {
 		}
 	}
 	if slices.Contains(plan.Modes, ZeroCopy) {
-		plan.Chunks = iface.zeroCopyChunks()
+		plan.Chunks, plan.LateChunks = iface.zeroCopyChunks(), max(fewestChunks, iface.twoRings())
 	}
 	for _, engine := range iface.RoCE {
 		plan.Warnings = append(plan.Warnings, engine.Warning())
@@ -109,8 +112,10 @@ func (i Interface) copyChunks() int {
 // zeroCopyChunks leaves as many chunks for roced as the NIC's ring holds. A driver that cannot fill its ring asks
 // to be woken for ever.
 func (i Interface) zeroCopyChunks() int {
-	return max(i.copyChunks(), 1<<bits.Len(uint(2*max(i.Ring, 1)-1)))
+	return max(i.copyChunks(), i.twoRings())
 }
+
+func (i Interface) twoRings() int { return 1 << bits.Len(uint(2*max(i.Ring, 1)-1)) }
 
 // LockedMiB is the memory that the queues' receive chunks take.
 func (i Interface) LockedMiB(chunks int) int { return i.Queues * (chunks * chunkSize >> 20) }

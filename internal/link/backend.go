@@ -1,0 +1,58 @@
+package link
+
+import (
+	"sync/atomic"
+
+	"github.com/roced/roced/internal/clock"
+)
+
+// backend moves an interface's frames. Its exported methods are as in Link.
+type backend interface {
+	Reserve(size int) []byte
+	Commit(size, header, stride int)
+	Flush() (pending bool)
+	Receive(frames []Frame) int
+	Backlog() (waiting, capacity int)
+
+	// describe fills in the limits.
+	describe(*Info)
+	// prepareToSleep gives back what Receive lent. If no frame is known to wait, socket shows the next.
+	prepareToSleep() (socket int, idle bool)
+	drops() Drops
+	close() error
+}
+
+// packetPath is the part of a link on an interface that the loop runs.
+type packetPath struct {
+	backend
+	poller *poller
+	// earlier are the drops of backends that are no longer in use.
+	earlier Drops
+	// successor is offered by another goroutine. Receive takes it once the present backend is empty.
+	successor atomic.Pointer[succession]
+}
+
+type succession struct {
+	backend backend
+	taken   chan struct{}
+}
+
+func (p *packetPath) Receive(frames []Frame) int {
+	n := p.backend.Receive(frames)
+	if n > 0 || p.successor.Load() == nil {
+		return n
+	}
+	next := p.successor.Swap(nil)
+	p.earlier = p.earlier.plus(p.drops())
+	p.backend = next.backend
+	close(next.taken)
+	return p.backend.Receive(frames)
+}
+
+func (p *packetPath) Wait(deadline clock.Instant) {
+	if socket, idle := p.prepareToSleep(); idle && p.successor.Load() == nil {
+		p.poller.wait(socket, deadline)
+	}
+}
+
+func (p *packetPath) Wake() { p.poller.wake() }
