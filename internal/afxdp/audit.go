@@ -1,12 +1,14 @@
 package afxdp
 
-// Audit is what has gone wrong between the XDP program and the rings. The counts are since Open.
+// Audit is what has happened between the XDP program and the rings. The counts are since Open.
 type Audit struct {
 	// Vanished frames were redirected, but their socket neither got nor dropped them. So it goes when the
 	// program runs on another device than the socket's, and on a driver that cannot redirect.
 	Vanished uint64
 	// Unserved frames came in on a queue that had no socket. Stranded are those whose queue still has none.
 	Unserved, Stranded uint64
+	// Redirected frames show whether the link is in use.
+	Redirected uint64
 }
 
 // ledger is the auditor's account of one queue.
@@ -24,6 +26,7 @@ func (d *Device) Audit() (audit Audit) {
 	queues := *d.served.Load()
 	for index := range d.config.MaxQueues {
 		steered := d.kernel.Steered(index)
+		audit.Redirected += steered.Redirected
 		audit.Unserved += steered.Unserved
 		if index >= len(queues) {
 			audit.Stranded += steered.Unserved

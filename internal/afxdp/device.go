@@ -160,8 +160,15 @@ func (d *Device) Queues() int { return len(*d.served.Load()) }
 // Claim replaces the set of destination addresses whose frames the device takes.
 func (d *Device) Claim(addresses []netip.Addr) error { return d.kernel.Claim(addresses) }
 
-// Descriptor is readable while frames are waiting.
-func (d *Device) Descriptor() int { return d.kernel.Descriptor() }
+// AppendDescriptors appends what to poll for input, as of the last Release.
+func (d *Device) AppendDescriptors(to []unix.PollFd) []unix.PollFd {
+	for i, q := range d.queues {
+		if i == 0 || q.Descriptor() != d.queues[0].Descriptor() {
+			to = append(to, unix.PollFd{Fd: int32(q.Descriptor()), Events: unix.POLLIN})
+		}
+	}
+	return to
+}
 
 // Stats returns the losses since Open.
 func (d *Device) Stats() Stats {

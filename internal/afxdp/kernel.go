@@ -19,8 +19,6 @@ type Kernel interface {
 	Queues() (int, error)
 	// Steered returns what has become of a queue's frames since Attach. It makes no system call.
 	Steered(queue int) Steered
-	// Descriptor is readable while a receive ring holds frames.
-	Descriptor() int
 	// Close detaches. The sockets are closed one by one.
 	Close() error
 }
@@ -56,6 +54,8 @@ type SocketCalls interface {
 	KickReceive()
 	// Wake interrupts the driver for both rings, also when busy polling makes it ignore the kicks.
 	Wake()
+	// Descriptor is readable while the receive ring holds frames. Sockets may share one.
+	Descriptor() int
 	Statistics() unix.XDPStatistics
 	Close() error
 }

@@ -13,7 +13,8 @@ import (
 // linux is the real Kernel.
 type linux struct {
 	*program
-	// epoll stands for all the sockets. Polling them directly would interrupt every queue's driver.
+	// epoll stands for all zero-copy sockets, since polling them directly would interrupt every queue's driver.
+	// Copying ones do without: it costs them a tenth of their rate, in a callback for each frame.
 	epoll int
 }
 
@@ -31,8 +32,6 @@ func openLinux(config Config) (*linux, error) {
 }
 
 func (k *linux) Queues() (int, error) { return mode.CountQueues(k.config.Index) }
-
-func (k *linux) Descriptor() int { return k.epoll }
 
 func (k *linux) Close() error { return errors.Join(k.program.Close(), unix.Close(k.epoll)) }
 

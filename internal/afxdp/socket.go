@@ -124,13 +124,22 @@ func (s *linuxSocket) Bind(queue int, multiBuffer bool) error {
 	if err := whileBusy(func() error { return unix.Bind(s.fd, address) }); err != nil {
 		return fmt.Errorf("bind: %w", hint(hintAtDriver(err), "another AF_XDP socket has the queue", unix.EBUSY))
 	}
-	if err := unix.EpollCtl(s.kernel.epoll, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
-		return fmt.Errorf("watch its socket: %w", err)
+	if epoll := s.Descriptor(); epoll != s.fd {
+		if err := unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, s.fd, &unix.EpollEvent{Events: unix.EPOLLIN}); err != nil {
+			return fmt.Errorf("watch its socket: %w", err)
+		}
 	}
 	if err := s.kernel.sockets.Put(uint32(queue), uint32(s.fd)); err != nil {
 		return fmt.Errorf("steer it to its socket: %w", err)
 	}
 	return nil
+}
+
+func (s *linuxSocket) Descriptor() int {
+	if s.kernel.config.Mode == mode.ZeroCopy {
+		return s.kernel.epoll
+	}
+	return s.fd
 }
 
 func (s *linuxSocket) KickSend() unix.Errno {

@@ -3,6 +3,8 @@ package link
 import (
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/roced/roced/internal/clock"
 )
 
@@ -16,8 +18,9 @@ type backend interface {
 
 	// describe fills in the limits.
 	describe(*Info)
-	// prepareToSleep gives back what Receive lent. If no frame is known to wait, socket shows the next.
-	prepareToSleep() (socket int, idle bool)
+	// prepareToSleep gives back what Receive lent. If no frame is known to wait, the sockets that it appends
+	// show the next.
+	prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, idle bool)
 	drops() Drops
 	close() error
 }
@@ -50,8 +53,10 @@ func (p *packetPath) Receive(frames []Frame) int {
 }
 
 func (p *packetPath) Wait(deadline clock.Instant) {
-	if socket, idle := p.prepareToSleep(); idle && p.successor.Load() == nil {
-		p.poller.wait(socket, deadline)
+	var idle bool
+	p.poller.watched, idle = p.prepareToSleep(p.poller.watched[:1])
+	if idle && p.successor.Load() == nil {
+		p.poller.wait(deadline)
 	}
 }
 

@@ -65,11 +65,11 @@ func (b *packetBackend) describe(info *Info) {
 	}
 }
 
-func (b *packetBackend) prepareToSleep() (socket int, idle bool) {
+func (b *packetBackend) prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, idle bool) {
 	b.release()
 	b.recycler.sweep()
 	b.affinity.releaseIfDrained()
-	return b.packetReceiver.fd, true
+	return append(watched, unix.PollFd{Fd: int32(b.packetReceiver.fd), Events: unix.POLLIN}), true
 }
 
 func (b *packetBackend) drops() Drops {

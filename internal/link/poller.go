@@ -11,9 +11,10 @@ import (
 	"github.com/roced/roced/internal/clock"
 )
 
-// poller sleeps on a link's socket and a doorbell.
+// poller sleeps on a link's sockets and a doorbell.
 type poller struct {
 	state   atomic.Uint32
+	watched []unix.PollFd // the doorbell, then the sockets
 	timeout unix.Timespec
 
 	// ringing keeps a late wake from writing to a descriptor that close has given back.
@@ -26,27 +27,28 @@ func newPoller() (*poller, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open an eventfd: %w", err)
 	}
-	return &poller{doorbell: doorbell}, nil
+	return &poller{doorbell: doorbell, watched: []unix.PollFd{{Fd: int32(doorbell), Events: unix.POLLIN}}}, nil
 }
 
-func (p *poller) wait(socket int, deadline clock.Instant) {
+func (p *poller) wait(deadline clock.Instant) {
 	if !p.state.CompareAndSwap(awake, asleep) {
 		p.state.Store(awake)
 		return
 	}
-	watched := [2]unix.PollFd{{Fd: int32(p.doorbell), Events: unix.POLLIN}, {Fd: int32(socket), Events: unix.POLLIN}}
-	_, err := unix.Ppoll(watched[:], timeoutUntil(deadline, &p.timeout), nil)
+	_, err := unix.Ppoll(p.watched, timeoutUntil(deadline, &p.timeout), nil)
 	p.state.Store(awake)
 	if err != nil { // a signal
 		return
 	}
-	if watched[0].Revents != 0 {
+	if p.watched[0].Revents != 0 {
 		var count [8]byte
 		_, _ = unix.Read(p.doorbell, count[:])
 	}
-	if watched[1].Revents&unix.POLLERR != 0 {
-		// The interface went down. Until the error is read, every poll returns at once.
-		_, _ = unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_ERROR)
+	for _, socket := range p.watched[1:] {
+		if socket.Revents&unix.POLLERR != 0 {
+			// The interface went down. Until the error is read, every poll returns at once.
+			_, _ = unix.GetsockoptInt(int(socket.Fd), unix.SOL_SOCKET, unix.SO_ERROR)
+		}
 	}
 }
 

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// auditEvery lets a deaf link be left within a third of the 540 ms for which perftest retries.
-	auditEvery = 25 * time.Millisecond
+	// These let a deaf link be left within half of the 540 ms for which perftest retries.
+	auditEvery, idleAuditEvery = 25 * time.Millisecond, 100 * time.Millisecond
 	// recountEvery finds most new queues before they get a frame. An audit finds the rest.
 	recountEvery  = time.Second
 	complainEvery = time.Minute
@@ -46,7 +46,12 @@ func (w *watcher) run() {
 		case <-w.reclaimed:
 			w.coverVLANs()
 		case <-audit.C:
-			if cause := w.audit(clock.Now()); cause == "" || !w.respond(cause) {
+			before, missed := w.deafness.last, w.missed.Load()
+			switch cause := w.audit(clock.Now()); {
+			case cause != "" && w.respond(cause):
+			case w.deafness.last == before && w.missed.Load() == missed:
+				audit.Reset(idleAuditEvery)
+			default:
 				audit.Reset(auditEvery)
 			}
 		}
@@ -90,6 +95,7 @@ func (w *watcher) serveQueues() error {
 		w.config.Log.Info("serving new receive queues", zap.Int("queues", served))
 		info.Queues = served
 		w.info.Store(&info)
+		w.Wake() // so that the loop sleeps on them too
 	}
 	return err
 }

@@ -1,6 +1,8 @@
 package link
 
 import (
+	"golang.org/x/sys/unix"
+
 	"github.com/roced/roced/internal/afxdp"
 	"github.com/roced/roced/internal/link/mode"
 )
@@ -37,9 +39,9 @@ func (b xdpBackend) Receive(frames []Frame) int {
 
 func (b xdpBackend) describe(info *Info) { info.MaxFrame, info.Queues = b.MaxFrame(), b.Queues() }
 
-func (b xdpBackend) prepareToSleep() (socket int, idle bool) {
+func (b xdpBackend) prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, idle bool) {
 	waiting := b.Release()
-	return b.Descriptor(), !waiting
+	return b.AppendDescriptors(watched), !waiting
 }
 
 func (b xdpBackend) drops() Drops {

@@ -76,13 +76,6 @@ func (p *Port) Steered(queue int) afxdp.Steered {
 	return p.steered[queue]
 }
 
-// Descriptor implements afxdp.Kernel. It is also readable while the world wants a Step.
-func (p *Port) Descriptor() int {
-	p.world.lock()
-	defer p.world.unlock()
-	return p.descriptor
-}
-
 func (p *Port) signal(readable bool) {
 	for _, s := range p.bound {
 		readable = readable || s.RX.Producer.Load() != s.RX.Consumer.Load()

@@ -110,6 +110,13 @@ func (s *socket) Wake() {
 	}
 }
 
+// Descriptor is also readable while the world wants a Step.
+func (s *socket) Descriptor() int {
+	s.port.world.lock()
+	defer s.port.world.unlock()
+	return s.port.descriptor
+}
+
 func (s *socket) Statistics() unix.XDPStatistics {
 	s.enter()
 	defer s.leave()
