@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -124,14 +125,32 @@ func TestAMulticastReachesEachHostThatJoined(t *testing.T) {
 	})
 }
 
+// loopAllocations counts what the devices' loops have allocated. Other goroutines do so by the clock.
+func loopAllocations() (count int64) {
+	runtime.GC() // the profile is up to two collections old
+	runtime.GC()
+	size, _ := runtime.MemProfile(nil, true)
+	records := make([]runtime.MemProfileRecord, 2*size+100)
+	size, _ = runtime.MemProfile(records, true)
+	for _, record := range records[:size] {
+		if slices.ContainsFunc(record.Stack(), func(pc uintptr) bool { return strings.HasSuffix(runtime.FuncForPC(pc-1).Name(), "(*Device).loop") }) {
+			count += record.AllocObjects
+		}
+	}
+	return count
+}
+
 func TestNoPacketCostsAnAllocation(t *testing.T) {
 	const size, messages = 1 << 20, 100
 	eachBackend(t, func(t *testing.T, backend string) {
 		n := testbed.New(t, testbed.Options{Offloads: true})
 		a, b := n.A.OpenNIC(device.Config{Backend: backend}, size), n.B.OpenNIC(device.Config{Backend: backend}, size)
 		q := connect(t, a, b, n.A.IPv4, n.B.IPv4)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
+		defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+		runtime.MemProfileRate = 1
+		calibration := loopAllocations()
+		b.Counters() // allocates on the loop
+		before := loopAllocations()
 		for range messages {
 			must(t, write(q, a, b, 0, size))
 		}
@@ -140,9 +159,9 @@ func TestNoPacketCostsAnAllocation(t *testing.T) {
 			_, err := a.CQ.Wait(t.Context(), done[:])
 			must(t, err)
 		}
-		runtime.ReadMemStats(&after)
-		if packets, allocations := b.Counters().RxPackets, after.Mallocs-before.Mallocs; packets < messages*size/1024 || allocations > messages {
-			t.Errorf("%d packets took %d allocations", packets, allocations)
+		allocations := loopAllocations() - before
+		if packets := b.Counters().RxPackets; packets < messages*size/1024 || allocations > messages/2 || before == calibration {
+			t.Errorf("%d packets took %d allocations, and a status %d", packets, allocations, before-calibration)
 		}
 	})
 }
