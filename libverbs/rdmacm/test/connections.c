@@ -52,7 +52,8 @@ void offers(void)
 	struct ibv_qp_attr a = query(active->qp), p = query(passive->qp);
 
 	CHECK(a.max_rd_atomic == 4 && a.max_dest_rd_atomic == 1 && a.retry_cnt == 5 && a.rnr_retry == 6 && a.timeout == 12);
-	CHECK(p.max_rd_atomic == 1 && p.max_dest_rd_atomic == 4 && p.retry_cnt == 5 && p.rnr_retry == 3 && p.timeout == 12);
+	/* The REQ's time-out adds the active end's ACK delay of 15 to the option. */
+	CHECK(p.max_rd_atomic == 1 && p.max_dest_rd_atomic == 4 && p.retry_cnt == 5 && p.rnr_retry == 3 && p.timeout == 15);
 	CHECK((a.ah_attr.grh.traffic_class & ~3) == class && (p.ah_attr.grh.traffic_class & ~3) == class);
 	CHECK(a.path_mtu == active->route.path_rec->mtu && p.path_mtu == passive->route.path_rec->mtu);
 	transfer(active, passive, 1);
