@@ -100,7 +100,7 @@ func (r *Region) Remote(offset int) Remote {
 // Close takes the memory from the device. Memory from [Domain.Alloc] is unmapped, and must not be touched again.
 func (r *Region) Close() error {
 	err := r.region.Close()
-	if errors.Is(err, mr.ErrLent) {
+	if errors.Is(err, mr.ErrHasWindows) {
 		return fmt.Errorf("a window is bound to the region: %w", ErrInUse)
 	}
 	if r.mapped == nil || err != nil && !errors.Is(err, ErrClosed) {

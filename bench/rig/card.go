@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"sync"
 	"time"
@@ -49,8 +50,6 @@ type slowMemory struct {
 	memory    []byte
 	perPacket time.Duration
 }
-
-func (s *slowMemory) ReadAt([]byte, int64) (int, error) { return 0, errors.ErrUnsupported }
 
 func (s *slowMemory) WriteAt(b []byte, offset int64) (int, error) {
 	done := clock.Now().Add(s.perPacket)
@@ -103,9 +102,9 @@ func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, er
 	})
 }
 
-func (c *card) aimAt(d *device.Device, memory mr.Backing) error {
+func (c *card) aimAt(d *device.Device, memory io.WriterAt) error {
 	pd := d.NewDomain()
-	region, err := pd.RegisterBacking(memory, 0, messageSize, mr.LocalWrite|mr.RemoteWrite)
+	region, err := pd.RegisterBacking(mr.Sink{WriterAt: memory}, 0, messageSize, mr.LocalWrite|mr.RemoteWrite)
 	if err != nil {
 		return err
 	}

@@ -201,7 +201,7 @@ type reluctant struct {
 
 func (r *reluctant) WriteAt(payload []byte, offset int64) (int, error) {
 	if r.calls++; r.calls%1000 == 0 {
-		return 0, mr.ErrBusy
+		return 0, mr.ErrNotReady
 	}
 	defer r.taken.Add(int64(len(payload)))
 	return copy(r.memory[offset:], payload), nil

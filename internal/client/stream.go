@@ -76,8 +76,8 @@ func (s *stream) pump() {
 func (s *stream) drain() (moved bool) {
 	for range s.ring.Len() {
 		payload, offset, _ := s.ring.Peek()
-		if _, err := s.backing.WriteAt(payload, offset); err != nil {
-			if !errors.Is(err, mr.ErrBusy) {
+		if err := s.backing.Write(payload, uint64(offset), true); err != nil {
+			if !errors.Is(err, mr.ErrNotReady) {
 				s.failure = err
 			}
 			break

@@ -50,7 +50,7 @@ func (c *Config) Check() error {
 	if len(c.Allow) == 0 {
 		return errors.New("--source needs --allow, since the control datagram has no authentication: list who may read the file")
 	}
-	file, err := source.Open(c.Source, 0, 0)
+	file, err := source.Open(c.Source, 0, 0, func() {})
 	if err != nil {
 		return fmt.Errorf("--source: %w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
@@ -101,7 +102,7 @@ func (l *lane) run(ctx context.Context, t *job) error {
 	case config.Source == "":
 		return l.send(ctx, t, pattern.Bits64)
 	}
-	file, err := source.Open(config.Source, t.Transfer.Offset, t.Transfer.Length)
+	file, err := source.Open(config.Source, t.Transfer.Offset, t.Transfer.Length, l.qp.Ring)
 	if err != nil {
 		return err
 	}
@@ -112,11 +113,11 @@ func (l *lane) run(ctx context.Context, t *job) error {
 	return file.Check()
 }
 
-func (l *lane) send(ctx context.Context, t *job, payload mr.Backing) error {
+func (l *lane) send(ctx context.Context, t *job, payload io.ReaderAt) error {
 	if err := l.connect(ctx, t); err != nil {
 		return err
 	}
-	region, err := l.domain.RegisterBacking(payload, 0, uint64(t.Transfer.Length), mr.LocalRead)
+	region, err := l.domain.RegisterBacking(mr.Source{ReaderAt: payload}, 0, uint64(t.Transfer.Length), mr.LocalRead)
 	if err != nil {
 		return err
 	}
@@ -161,7 +162,7 @@ func (l *lane) enter(state queue.State) error {
 }
 
 // fail stops the queue pair, and explains why the transfer ended.
-func (l *lane) fail(w *writer, payload mr.Backing, cause error) error {
+func (l *lane) fail(w *writer, payload io.ReaderAt, cause error) error {
 	if err := errors.Join(l.enter(queue.Error), w.measure()); err != nil {
 		return errors.Join(cause, err)
 	}

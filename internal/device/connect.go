@@ -81,9 +81,6 @@ func (q *QP) modify(e *nic.Endpoint, a *Attributes, mask qp.Mask, hop route.Hop)
 			return fmt.Errorf("path MTU %d is too large for the way to %v: use %d", mtu, hop.Destination, fits)
 		}
 	}
-	if mask&qp.SetState != 0 && (a.State == queue.Error || a.State == queue.Reset) {
-		d.nic.AcknowledgeLast(e)
-	}
 	if err := e.Modify(&a.Attributes, mask, max(d.mtu, bth.MinMTU)); err != nil {
 		return err
 	}

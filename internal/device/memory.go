@@ -72,14 +72,6 @@ func (pd *Domain) RegisterBacking(backing mr.Backing, start, length uint64, acce
 	})
 }
 
-// RegisterDistant registers length bytes of another process, from an address there, at the addresses
-// from start on.
-func (pd *Domain) RegisterDistant(process *mr.Process, address, start, length uint64, access mr.Access) (*Region, error) {
-	return pd.add(func(t *mr.Table) (*mr.Region, error) {
-		return t.Register(&pd.domain, t.Distant(process, address, length), start, access)
-	})
-}
-
 // Allocate makes a fast region or a window, which a send request then gives its range.
 func (pd *Domain) Allocate(kind mr.Kind) (*Region, error) {
 	return pd.add(func(t *mr.Table) (*mr.Region, error) { return t.Allocate(&pd.domain, kind) })
@@ -107,7 +99,7 @@ func (r *Region) Segment(offset, length int) queue.Segment {
 // Supersede closes another region and takes its key.
 func (r *Region) Supersede(old *Region) error {
 	return r.device.do(func() error {
-		err := r.device.nic.Engine.Keys.Supersede(old.region, r.region)
+		err := r.device.nic.Engine.Keys.Reregister(old.region, r.region)
 		r.Key = r.region.Key()
 		return err
 	})

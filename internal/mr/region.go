@@ -2,11 +2,6 @@
 // The engine's loop owns everything in it.
 package mr
 
-import (
-	"errors"
-	"io"
-)
-
 // Access is a set of rights. The values are libibverbs'. Local reading is always allowed.
 type Access uint32
 
@@ -41,20 +36,10 @@ type Domain struct {
 	Users int
 }
 
-// Backing is memory that is not mapped: a pattern, a file, another process. It is called on the
-// engine's loop, so it must be quick, and it may fail.
-type Backing interface {
-	io.ReaderAt
-	io.WriterAt
-}
-
-// ErrBusy from a backing's WriteAt answers a peer's RC WRITE with an RNR NAK: the packet comes again.
-var ErrBusy = errors.New("the backing has no room yet")
-
 // Kind is how a region comes by its range.
 type Kind uint8
 
-// The kinds. All but Registered start without a range, and borrow one from a registered region.
+// The kinds. All but Registered start without a range, and are bound to part of a registered region.
 const (
 	Registered Kind = iota
 	Fast            // filled by a fast registration, emptied by invalidation
@@ -73,8 +58,8 @@ type Region struct {
 	kind   Kind
 	qp     uint32 // the queue pair that a Window2 is bound to
 
-	lender    *Region
-	borrowers int
+	parent   *Region
+	bindings int
 }
 
 // Key returns the region's present key.
@@ -98,9 +83,9 @@ func (r *Region) slice(addr, length uint64, into *Span) bool {
 	return true
 }
 
-func (r *Region) giveBack() {
-	if r.lender != nil {
-		r.lender.borrowers--
+func (r *Region) unbind() {
+	if r.parent != nil {
+		r.parent.bindings--
 	}
-	r.lender, r.span, r.valid = nil, Span{}, false
+	r.parent, r.span, r.valid = nil, Span{}, false
 }

@@ -11,11 +11,11 @@ const MaxRegions = 1 << 18
 
 // Sentinels, because a bad packet must not allocate.
 var (
-	ErrKey    = errors.New("no region has this key in the protection domain")
-	ErrBounds = errors.New("the range is outside the region")
-	ErrRights = errors.New("the region lacks the access right")
-	ErrKind   = errors.New("the key's region or window does not allow this in its present state")
-	ErrLent   = errors.New("a window or fast region still uses the region: invalidate it first")
+	ErrKey        = errors.New("no region has this key in the protection domain")
+	ErrBounds     = errors.New("the range is outside the region")
+	ErrRights     = errors.New("the region lacks the access right")
+	ErrKind       = errors.New("the key's region or window does not allow this in its present state")
+	ErrHasWindows = errors.New("a window or fast region still uses the region: invalidate it first")
 )
 
 // Table holds a device's regions by key.
@@ -23,12 +23,12 @@ type Table struct {
 	regions map[uint32]*Region // by key index
 	recent  [256]*Region       // spares the packet path the map
 	random  *rand.Rand
-	stage
+	writes
 }
 
 // NewTable makes a table that draws its keys from random.
 func NewTable(random *rand.Rand) *Table {
-	return &Table{regions: map[uint32]*Region{}, random: random}
+	return &Table{regions: map[uint32]*Region{}, random: random, writes: writes{lost: map[uint32]error{}}}
 }
 
 // Len returns the number of regions and windows.
@@ -77,21 +77,19 @@ func (t *Table) Release(r *Region) error {
 	switch {
 	case t.regions[r.key>>8] != r:
 		return ErrKey
-	case r.borrowers > 0:
-		return ErrLent
+	case r.bindings > 0:
+		return ErrHasWindows
 	}
-	if far, ok := r.span.Backing.(*distant); ok && r.kind == Registered {
-		far.release()
-	}
-	r.giveBack()
+	t.Flush()
+	r.unbind()
 	r.domain.Users--
 	delete(t.regions, r.key>>8)
 	t.recent[uint8(r.key>>8)] = nil
 	return nil
 }
 
-// Supersede ends a registered region, and gives its key to another.
-func (t *Table) Supersede(old, successor *Region) error {
+// Reregister ends a registered region, and gives its key to another.
+func (t *Table) Reregister(old, successor *Region) error {
 	if old == successor || old.kind != Registered || successor.kind != Registered || t.regions[successor.key>>8] != successor {
 		return ErrKind
 	}

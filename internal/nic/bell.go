@@ -15,7 +15,7 @@ type Bell struct {
 	free  []uint16
 }
 
-func (n *NIC) seat(e *Endpoint, b *Bell) {
+func (n *NIC) assignSlot(e *Endpoint, b *Bell) {
 	if len(b.slots) == 0 {
 		n.bells = append(n.bells, b)
 	}
@@ -27,10 +27,11 @@ func (n *NIC) seat(e *Endpoint, b *Bell) {
 	e.bell, b.slots[e.slot] = b, e
 }
 
-// unseat forgets a bell with its last queue pair, so that its memory may go.
-func (n *NIC) unseat(e *Endpoint) {
+// freeSlot forgets a bell with its last queue pair, so that its memory may go.
+func (n *NIC) freeSlot(e *Endpoint) {
 	b := e.bell
-	if b.slots[e.slot], b.free = nil, append(b.free, e.slot); len(b.free) == len(b.slots) {
+	b.slots[e.slot], b.free = nil, append(b.free, e.slot)
+	if len(b.free) == len(b.slots) {
 		b.slots, b.free = nil, nil
 		n.bells = slices.DeleteFunc(n.bells, func(other *Bell) bool { return other == b })
 	}

@@ -4,7 +4,6 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/dcqcn"
 	"github.com/roced/roced/internal/queue"
-	"github.com/roced/roced/internal/route"
 )
 
 // cnpClass is DSCP 48 with ECT(0), as a ConnectX sends its CNPs.
@@ -21,6 +20,7 @@ func (n *NIC) noteMark(e *Endpoint) {
 	n.counters.ECNMarked++
 	if n.now >= e.cnpAt && n.arrival.packet.Opcode() != bth.Acknowledge {
 		e.cnpDue, e.cnpAt = true, n.now.Add(dcqcn.CNPInterval)
+		n.queueAck(e)
 	}
 }
 
@@ -36,17 +36,14 @@ func (n *NIC) noteDatagramMark(e *Endpoint) {
 // mayAnswerDatagram reports whether the packet in hand can earn a CNP. A multicast cannot: every member would send one.
 func (n *NIC) mayAnswerDatagram(e *Endpoint) bool {
 	a := &n.arrival
-	return !a.looped && !a.destination.IsMulticast() && a.packet.Traits.Any(bth.HasDETH) && e.State() >= queue.ReadyToReceive &&
+	return !a.looped && !a.multicast && a.packet.Traits.Any(bth.HasDETH) && e.State() >= queue.ReadyToReceive &&
 		a.packet.DETH().QKey == e.Attributes().QKey && !a.packet.DETH().SourceQP.Reserved()
 }
 
 // notifyDatagramSource sends a CNP back the way that the datagram in hand came.
 func (n *NIC) notifyDatagramSource() (sent bool) {
 	a := &n.arrival
-	n.cnpPath = Path{marks: Marks{HopLimit: defaultTTL, Port: bth.Port}, hop: route.Hop{
-		Source: a.destination, Destination: a.source, VLAN: a.vlan,
-		SourceMAC: route.MAC(a.ethernet), NextMAC: route.MAC(a.ethernet[len(route.MAC{}):]),
-	}}
+	n.cnpPath = Path{marks: Marks{HopLimit: defaultTTL, Port: bth.Port}, hop: a.wayBack()}
 	return n.notify(a.packet.DETH().SourceQP)
 }
 
@@ -59,13 +56,9 @@ func (n *NIC) notifyPeer(e *Endpoint) (sent bool) {
 func (n *NIC) notify(sender bth.QPN) (sent bool) {
 	n.cnpPath.marks.TrafficClass = cnpClass
 	n.cnpPath.build()
-	f := &n.wire
-	if n.cnpPath.hop.Local {
-		f = &n.loopback
-	}
 	fields := bth.Fields{Opcode: bth.CNP, BECN: true, PKey: bth.DefaultPKey, DestQP: sender}
 	fields.Append(n.cnp[:0])
-	if f.send(&n.cnpPath, 1, n.cnp[:], nil, 0) != nil {
+	if n.framerFor(&n.cnpPath).send(&n.cnpPath, 1, n.cnp[:], nil, 0) != nil {
 		return false
 	}
 	n.counters.CNPSent++

@@ -14,19 +14,7 @@ type Counters struct {
 	TxBytes   uint64 `json:"tx_bytes"`
 	TxTrains  uint64 `json:"tx_trains"`
 
-	NotRoCE        uint64 `json:"not_roce"`
-	BadIPHeader    uint64 `json:"bad_ip_header"` // version, options, length or checksum
-	IPFragment     uint64 `json:"ip_fragment"`
-	BadUDPLength   uint64 `json:"bad_udp_length"`
-	ForeignAddress uint64 `json:"foreign_address"` // for no address or group of ours
-	ShortPacket    uint64 `json:"short_packet"`
-	ICRCErrors     uint64 `json:"icrc_errors"`
-	BadVersion     uint64 `json:"bad_transport_version"`
-	UnknownOpcode  uint64 `json:"unknown_opcode"`
-	WrongPKey      uint64 `json:"wrong_pkey"`
-	UnknownQP      uint64 `json:"unknown_qp"`
-	WrongPeer      uint64 `json:"wrong_peer"` // from or to another address than the queue pair's
-	TxStalled      uint64 `json:"tx_stalled"` // dropped because the link stayed full
+	TxStalled uint64 `json:"tx_stalled"` // dropped because the link stayed full
 
 	ECNMarked      uint64 `json:"np_ecn_marked_roce_packets"`
 	CNPSent        uint64 `json:"np_cnp_sent"`

@@ -23,28 +23,27 @@ type Endpoint struct {
 	*qp.QP
 	Pacer dcqcn.Pacer
 
+	nic    *NIC
 	bell   *Bell
 	slot   uint16
 	path   *Path // nil on UD, and before RTR
 	groups []netip.Addr
 	timer  clock.Timer
 
-	next     *Endpoint // in the line that it stands in
-	standsIn *line
-	acking   bool
-	paced    bool // waiting for its timer
+	standing  standing
+	next      *Endpoint // in its turnQueue
+	sentBytes int       // in this turn
 
-	charged  int // packets that count against the peer's budget
-	epoch    uint32
-	admitted bool // it has waited for the budget, and goes next
+	acking           bool // it is on the NIC's list for ACKs and CNPs
+	holdsSequenceNak bool
+	cnpDue           bool
+	cnpAt            clock.Instant // no CNP before this
 
-	cnpDue bool
-	cnpAt  clock.Instant // no CNP before this
+	charged int // packets that count against the peer's budget
+	epoch   uint32
 
 	amongSenders bool // of an overrun
 	heardAt      int  // as in overrun
-
-	timeouts uint64 // the count last seen in Stats
 }
 
 // Slot returns the endpoint's doorbell slot.
@@ -67,9 +66,11 @@ func (n *NIC) Add(config qp.Config, bell *Bell) (*Endpoint, error) {
 	case n.endpoints[config.Number] != nil:
 		return nil, ErrQPNTaken
 	}
-	e := &Endpoint{QP: n.Engine.New(config)}
+	e := &Endpoint{nic: n}
+	config.Wire = (*wire)(e)
+	e.QP = n.Engine.New(config)
 	e.timer.Fire = func(now clock.Instant) { n.tick(e, now) }
-	n.seat(e, bell)
+	n.assignSlot(e, bell)
 	n.endpoints[config.Number] = e
 	return e, nil
 }
@@ -80,14 +81,13 @@ func (n *NIC) Remove(e *Endpoint) error {
 	for len(e.groups) > 0 {
 		err = errors.Join(err, n.Leave(e, e.groups[0]))
 	}
-	n.AcknowledgeLast(e)
-	// RESET has nothing to send, so the endpoint drops out of any line when its turn comes.
+	// RESET has nothing to send, so the endpoint drops out of any queue when its turn comes.
 	err = errors.Join(err, e.Modify(&qp.Attributes{State: queue.Reset}, qp.SetState, 0))
 	n.SetPath(e, nil)
 	n.Engine.Timers.Stop(&e.timer)
 	e.Close()
 	delete(n.endpoints, e.Number)
-	n.unseat(e)
+	n.freeSlot(e)
 	n.lastEndpoint = nil
 	return err
 }
@@ -99,23 +99,5 @@ func (n *NIC) SetPath(e *Endpoint, path *Path) {
 		e.path.peer.dropTrial(e)
 		n.ReleasePath(e.path)
 	}
-	e.path, e.cnpDue = path, false
-}
-
-// line is a queue of endpoints. Each stands in one line at most.
-type line struct{ first, last *Endpoint }
-
-func (l *line) push(e *Endpoint) {
-	if e.standsIn = l; l.first == nil {
-		l.first = e
-	} else {
-		l.last.next = e
-	}
-	l.last = e
-}
-
-func (l *line) pop() *Endpoint {
-	e := l.first
-	l.first, e.next, e.standsIn = e.next, nil, nil
-	return e
+	e.path, e.cnpDue, e.holdsSequenceNak = path, false, false
 }

@@ -3,6 +3,7 @@ package nic
 import (
 	"encoding/binary"
 	"time"
+	"unsafe"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
@@ -57,16 +58,12 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 	at := copy(packet, headers)
 	crc := icrc.Begin(p.header[p.ipAt:p.size], headers)
 	for i := range payload {
-		span := &payload[i]
-		part := packet[at : at+int(span.Length)]
-		if at += len(part); span.Backing == nil {
-			crc = crc.Copy(part, span.Memory)
-			continue
-		}
-		if err := span.Read(part); err != nil {
+		part := packet[at : at+int(payload[i].Length)]
+		data, err := payload[i].Read(part, 0)
+		if err != nil {
 			return err
 		}
-		crc = crc.Update(part)
+		crc, at = place(crc, part, data), at+len(part)
 	}
 	if pad := packet[at : size-bth.ICRCSize]; len(pad) > 0 {
 		clear(pad) // frames are reused
@@ -74,6 +71,46 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 	}
 	f.seal(packet, crc)
 	return nil
+}
+
+// place folds data into the ICRC while it copies it to part, unless a backing has put it there already.
+func place(crc icrc.State, part, data []byte) icrc.State {
+	if unsafe.SliceData(part) == unsafe.SliceData(data) {
+		return crc.Update(part)
+	}
+	return crc.Copy(part, data)
+}
+
+// psnAt is where a BTH has its last word: AckReq, reserved bits and the PSN.
+const psnAt = 8
+
+// idBits masks the changes of the IP ID that the ICRC sees: none in IPv6.
+func idBits(network []byte) uint16 {
+	if len(network) == ipv4Size+udpSize {
+		return 0xFFFF
+	}
+	return 0
+}
+
+func (f *framer) sendRun(p *Path, first bth.Header, payload *mr.Span, mtu int) (sent int) {
+	size, network := bth.Size+mtu+bth.ICRCSize, p.header[p.ipAt:p.size]
+	p.stamp(p.header[:], size, f.nextID)
+	begun, firstID, firstPSN, ids := icrc.Begin(network, first), f.nextID, first.PSN(), idBits(network)
+	for count := int(payload.Length) / mtu; sent < count; sent++ {
+		if !f.fits(p, size) && !f.open(p, size, p.peer.trainLimit) {
+			break
+		}
+		packet, psn := f.room[f.used:f.used+size], firstPSN.Add(uint32(sent))
+		*(*[psnAt]byte)(packet) = [psnAt]byte(first)
+		binary.BigEndian.PutUint32(packet[psnAt:], uint32(psn))
+		part := packet[bth.Size:][:mtu]
+		data, err := payload.Read(part, sent*mtu)
+		if err != nil {
+			break
+		}
+		f.seal(packet, place(begun.Vary((f.nextID^firstID)&ids, uint32(psn^firstPSN)), part, data))
+	}
+	return sent
 }
 
 func (f *framer) fits(p *Path, size int) bool {
@@ -88,7 +125,8 @@ func (f *framer) seal(packet []byte, crc icrc.State) {
 	f.counters.TxBytes += uint64(size)
 	f.nextID++
 	f.used += size
-	if f.packets++; f.packets == f.limit || size < f.stride {
+	f.packets++
+	if f.packets == f.limit || size < f.stride {
 		f.close()
 	}
 }
@@ -99,7 +137,8 @@ func (f *framer) open(p *Path, size, trainLimit int) bool {
 	if trainLimit > 1 {
 		f.limit = max(1, min(trainLimit, f.info.MaxTrainPackets, (f.info.MaxTrain-p.size)/size))
 	}
-	if f.room = f.link.Reserve(p.size + size*f.limit); f.room == nil {
+	f.room = f.link.Reserve(p.size + size*f.limit)
+	if f.room == nil {
 		return false
 	}
 	f.room = f.room[:p.size+size*f.limit]
@@ -118,7 +157,8 @@ func (f *framer) refuse() error {
 
 func (f *framer) close() {
 	p := f.path
-	if f.path = nil; p == nil || f.packets == 0 {
+	f.path = nil
+	if p == nil || f.packets == 0 {
 		return
 	}
 	copy(f.room, p.header[:p.size])
@@ -149,32 +189,4 @@ func (f *framer) flush(now clock.Instant) bool {
 	}
 	f.committed, f.full = false, false
 	return true
-}
-
-// wire is the NIC as its queue pairs see it.
-type wire NIC
-
-// Send implements qp.Wire for the endpoint being served.
-func (w *wire) Send(handle uint32, headers []byte, payload []mr.Span, length int) error {
-	n := (*NIC)(w)
-	e := n.serving
-	p := e.path
-	if p == nil {
-		if p = n.handles[handle]; p == nil || p.domain != e.Domain {
-			return qp.ErrNoHandle
-		}
-	}
-	f := &n.wire
-	if p.hop.Local {
-		f = &n.loopback
-	}
-	if err := f.send(p, p.peer.trainLimit, headers, payload, length); err != nil {
-		return err
-	}
-	n.turnBytes += p.size + len(headers) + length + bth.ICRCSize
-	if e.path == nil && n.groups[p.hop.Destination] != nil {
-		// Members on this NIC hear the group too. A full loop is loss, which UD allows.
-		_ = n.loopback.send(p, 1, headers, payload, length)
-	}
-	return nil
 }

@@ -3,6 +3,7 @@ package nic
 import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/route"
 )
@@ -38,25 +39,22 @@ func (n *NIC) Now() clock.Instant { return n.now }
 func (n *NIC) Endpoint(number bth.QPN) *Endpoint { return n.endpoints[number] }
 
 // receiveUnclaimed takes a sound packet whose destination is no ordinary queue pair.
-func (n *NIC) receiveUnclaimed() {
+func (n *NIC) receiveUnclaimed() drop.Reason {
 	a := &n.arrival
 	p := &a.packet
 	switch {
 	case p.DestQP() != managementQPN || n.management.agent == nil:
-		n.counters.UnknownQP++
+		return drop.UnknownQP
 	case p.Opcode() != bth.SendOnly.On(bth.UD):
-		n.Engine.Counters.WrongTransport++
+		return drop.WrongTransport
 	case p.DETH().QKey != managementQKey:
-		n.Engine.Counters.WrongQKey++
+		return drop.WrongQKey
 	// Any program can address queue pair 1 from its own, but only a connection manager sends from it.
 	case p.DETH().SourceQP != managementQPN, a.looped != n.ours[a.source]:
-		n.counters.WrongPeer++
-	default:
-		n.management.agent(route.Hop{
-			Source: a.destination, Destination: a.source, VLAN: a.vlan, Local: a.looped,
-			SourceMAC: route.MAC(a.ethernet), NextMAC: route.MAC(a.ethernet[len(route.MAC{}):]),
-		}, p.Payload, n.now)
+		return drop.WrongPeer
 	}
+	n.management.agent(a.wayBack(), p.Payload, n.now)
+	return drop.None
 }
 
 // SendManagement sends a datagram from queue pair 1 to another, and reports whether the link had room.
@@ -65,12 +63,8 @@ func (n *NIC) SendManagement(hop route.Hop, marks Marks, payload []byte) bool {
 	marks.HopLimit, marks.Port = defaultTTL, bth.Port
 	m.path = Path{marks: marks, flow: marks.FlowLabel}
 	n.Reroute(&m.path, hop)
-	f := &n.wire
-	if hop.Local {
-		f = &n.loopback
-	}
 	fields := bth.Fields{Opcode: bth.SendOnly.On(bth.UD), MigReq: true, PKey: bth.DefaultPKey, DestQP: managementQPN, PSN: m.psn}
 	headers := bth.DETH{QKey: managementQKey, SourceQP: managementQPN}.Append(fields.Append(m.headers[:0]))
 	m.psn, m.payload[0] = m.psn.Add(1), mr.SpanOf(payload)
-	return f.send(&m.path, 1, headers, m.payload[:], len(payload)) == nil
+	return n.framerFor(&m.path).send(&m.path, 1, headers, m.payload[:], len(payload)) == nil
 }

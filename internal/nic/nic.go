@@ -41,7 +41,7 @@ type NIC struct {
 
 	config   Config
 	counters Counters
-	tap      *tap
+	tap      link.Tap
 	wire     framer
 	loopback framer // made for the first path to one of our own addresses
 
@@ -61,14 +61,11 @@ type NIC struct {
 	overrun      overrun
 
 	rung    []uint16
-	ready   line
+	ready   turnQueue
 	acking  []*Endpoint
-	serving *Endpoint
-	// turnBytes counts what the endpoint being served has sent.
-	turnBytes int
-	now       clock.Instant
-	cnp       [bth.Size + bth.CNPPayload]byte
-	cnpPath   Path
+	now     clock.Instant
+	cnp     [bth.Size + bth.CNPPayload]byte
+	cnpPath Path
 
 	management management
 }
@@ -82,7 +79,7 @@ func New(l link.Link, config Config) *NIC {
 		peers:     map[netip.Addr]*peer{},
 		groups:    map[netip.Addr][]*Endpoint{},
 	}
-	n.Engine = qp.Engine{Keys: mr.NewTable(config.Random), Wire: (*wire)(n), Report: config.Report}
+	n.Engine = qp.Engine{Keys: mr.NewTable(config.Random), Report: config.Report}
 	n.overrun.Windowed = windowedBacklog
 	n.wire.attach(l, &n.counters)
 	return n
@@ -97,6 +94,9 @@ func (n *NIC) SetLink(l link.Link) {
 	n.wire.attach(l, &n.counters)
 	n.wire.pending = pending
 }
+
+// SetTap shows a tap every packet that arrives from now on. Nil ends that.
+func (n *NIC) SetTap(tap link.Tap) { n.tap = tap }
 
 // Close releases the NIC's own resources.
 func (n *NIC) Close() error {
@@ -128,7 +128,7 @@ func (n *NIC) Receive(now clock.Instant) bool {
 		n.receiveFrames(n.frames[:looped], true)
 		count += looped
 	}
-	n.Engine.Keys.Settle()
+	n.Engine.Keys.Flush()
 	return count > 0
 }
 
@@ -148,7 +148,8 @@ func (n *NIC) Transmit(now clock.Instant) bool {
 	n.now = now
 	n.answerBells()
 	// After a stall the answer that a timer waits for may be in the receive ring already.
-	if n.deferrals++; !n.backlogged || n.deferrals > maxTimerDeferrals {
+	n.deferrals++
+	if !n.backlogged || n.deferrals > maxTimerDeferrals {
 		n.deferrals = 0
 		n.Engine.Timers.Run(now)
 	}

@@ -32,12 +32,9 @@ const (
 type trains struct {
 	trainLimit int // packets in a frame
 	undecided  bool
-	doubted    bool // only a trial of our own can prove trains again
+	suspended  bool // only a trial of our own can prove trains again
 	strikes    int
-
-	trial        *Endpoint
-	trialAcked   uint64 // the endpoint's count of acknowledged packets that ends the trial
-	trialRepeats uint64
+	trial      *Endpoint // whose trial is in flight
 }
 
 func (n *NIC) newTrains(hop route.Hop) trains {
@@ -52,15 +49,15 @@ func (n *NIC) newTrains(hop route.Hop) trains {
 
 // sawTrain takes an intact train from the peer as proof, which READ responses and UC have no ACK to give.
 func (t *trains) sawTrain() {
-	if t.undecided && !t.doubted {
+	if t.undecided && !t.suspended {
 		t.trainLimit = anyLength
 	}
 }
 
-// doubt goes back to single packets after a silence that trains may have caused.
-func (t *trains) doubt() {
+// suspend goes back to single packets after a silence that trains may have caused.
+func (t *trains) suspend() {
 	if t.undecided && t.trainLimit > 1 {
-		t.trainLimit, t.doubted = 1, true
+		t.trainLimit, t.suspended = 1, true
 	}
 }
 
@@ -70,38 +67,43 @@ func (t *trains) dropTrial(e *Endpoint) {
 	}
 }
 
-func (n *NIC) wantsTrial(e *Endpoint) bool {
+// tryTrain makes a trial if one is due: it sends two requests, as one train if their sizes allow.
+func (n *NIC) tryTrain(e *Endpoint, budget int) (sent int, wants qp.Wants) {
 	t := &e.path.peer.trains
-	return t.undecided && t.trainLimit == 1 && t.trial == nil && n.wire.info.MaxTrain > 0 &&
-		e.Attributes().Retry >= trialRetries
-}
-
-// runTrial sends two requests, as one train if their sizes allow.
-func (n *NIC) runTrial(e *Endpoint) (sent int) {
-	t := &e.path.peer.trains
+	if !t.undecided || t.trainLimit > 1 || t.trial != nil || n.wire.info.MaxTrain == 0 || budget < 2 || e.Attributes().Retry < trialRetries {
+		return 0, 0
+	}
 	n.wire.close()
 	before := n.counters.TxTrains
 	t.trainLimit = 2
-	sent, _ = e.Request(n.now, 2)
+	sent, wants = e.Request(n.now, 2)
 	t.trainLimit = 1
-	if n.wire.close(); n.counters.TxTrains > before {
-		t.trial, t.trialRepeats = e, e.Stats.RetransmittedPackets
-		t.trialAcked = e.Stats.AckedPackets + uint64(e.InFlight())
+	n.wire.close()
+	if n.counters.TxTrains > before {
+		t.trial = e
+		e.Watch()
 	}
-	return sent
+	return sent, wants
 }
 
-func (n *NIC) judgeTrial(e *Endpoint) {
+// trainNews is what a queue pair tells that bears on trains.
+const trainNews = qp.Failed | qp.TimedOut | qp.AnswersLost | qp.WatchedDelivered | qp.WatchedRepeated
+
+func (n *NIC) judgeTrains(e *Endpoint, news qp.Wants) {
 	p := e.path.peer
+	if news&(qp.TimedOut|qp.AnswersLost) != 0 {
+		p.suspend()
+	}
 	switch {
-	case e.Failure() != nil:
+	case p.trial != e:
+	case news&qp.Failed != 0:
 		p.trial = nil
-	case e.Stats.AckedPackets < p.trialAcked:
-	case e.Stats.RetransmittedPackets == p.trialRepeats:
+	case news&qp.WatchedDelivered != 0:
 		p.trial, p.strikes, p.trainLimit = nil, 0, anyLength
-	default:
+	case news&qp.WatchedRepeated != 0:
 		p.trial = nil
-		if p.strikes++; p.strikes == maxStrikes {
+		p.strikes++
+		if p.strikes == maxStrikes {
 			p.undecided = false
 			n.counters.OffloadRefused++
 			n.config.Report(qp.Event{Kind: qp.OffloadRefused, Number: uint32(e.Number),

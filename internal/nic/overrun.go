@@ -84,7 +84,8 @@ func (n *NIC) noteDatagramSender(e *Endpoint) {
 	if !n.arrival.heedsCNPs() {
 		return
 	}
-	if o.heardAt = o.taken; o.RoundDue() && e.heardAt != o.taken && n.mayAnswerDatagram(e) {
+	o.heardAt = o.taken
+	if o.RoundDue() && e.heardAt != o.taken && n.mayAnswerDatagram(e) {
 		e.heardAt = o.taken
 		n.countOverrunCNP(n.notifyDatagramSource())
 	}
@@ -112,7 +113,3 @@ func (o *overrun) forgetSenders(gone func(*Endpoint) bool) {
 	}
 	o.senders = slices.DeleteFunc(o.senders, func(e *Endpoint) bool { return !e.amongSenders })
 }
-
-// holdsNak reports whether a queue pair's NAK should wait for room in the ring. A gap earns only one, so if
-// the packet that it asks for is lost too, the sender stands still for its whole ACK time-out.
-func (n *NIC) holdsNak(e *Endpoint) bool { return n.overrun.Crowded() && e.OwesSequenceNak() }

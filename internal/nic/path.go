@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 
@@ -57,7 +58,6 @@ type Path struct {
 	ipAt     int
 	size     int
 	partial  uint32 // the IPv4 header's sum without length and ID
-	vlan     uint16 // the ID in the header
 	mirrored uint16 // the ID that the peer's frames carry
 	flow     uint32
 	domain   *mr.Domain // an address handle's
@@ -147,12 +147,7 @@ func (p *Path) mirror(vlan uint16) {
 func (p *Path) build() {
 	be, hop, marks := binary.BigEndian, &p.hop, &p.marks
 	b := append(append(p.header[:0], hop.NextMAC[:]...), hop.SourceMAC[:]...)
-	for _, p.vlan = range [...]uint16{marks.Tag & vlanIDMask, hop.VLAN, p.mirrored} {
-		if p.vlan != 0 {
-			break
-		}
-	}
-	if tag := marks.Tag | p.vlan; tag != 0 {
+	if tag := marks.Tag | cmp.Or(marks.Tag&vlanIDMask, hop.VLAN, p.mirrored); tag != 0 {
 		b = be.AppendUint16(be.AppendUint16(b, etherTypeVLAN), tag)
 	}
 	p.ipAt = len(b) + 2

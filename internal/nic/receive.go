@@ -6,8 +6,11 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/route"
 )
 
 // arrival is the frame and the packet in hand.
@@ -18,40 +21,60 @@ type arrival struct {
 	network     []byte // the IP and UDP headers
 	vlan        uint16
 	marked      bool
+	multicast   bool
 	looped      bool
 	inTrain     bool
 	train       arrivingTrain // if inTrain
-	packet      bth.Packet
+	packet      qp.Arrival
 	reached     *Endpoint // the connected queue pair that the packet went to
 }
 
+func (a *arrival) wayBack() route.Hop {
+	return route.Hop{
+		Source: a.destination, Destination: a.source, VLAN: a.vlan, Local: a.looped,
+		SourceMAC: route.MAC(a.ethernet), NextMAC: route.MAC(a.ethernet[len(route.MAC{}):]),
+	}
+}
+
 func (n *NIC) receiveFrames(frames []link.Frame, looped bool) {
-	n.arrival.looped = looped
+	a := &n.arrival
+	a.looped = looped
 	for i := range frames {
 		frame := &frames[i]
 		payload, dropped := n.unwrap(frame)
-		switch n.arrival.inTrain = frame.Stride > 0 && frame.Stride < len(payload); {
-		case n.tap != nil:
-			n.receiveTapped(frame, payload, dropped)
-		case dropped != nil:
-			*dropped++
-		case n.arrival.inTrain:
-			n.receiveTrain(payload, frame.Stride)
-		default:
-			n.receivePacket(payload)
+		a.inTrain = frame.Stride > 0 && frame.Stride < len(payload)
+		if a.inTrain {
+			n.receiveTrain(frame, payload)
+			continue
+		}
+		if dropped == drop.None {
+			dropped = n.receivePacket(payload, nil)
+		}
+		n.Engine.Counters.Add(dropped)
+		if n.tap != nil {
+			n.show(link.Sighting{Payload: frame.Data, Tag: frame.Tag}, dropped)
 		}
 	}
 }
 
-// unwrap checks a frame down to its UDP payload. For a frame to drop it returns the counter of the reason.
-func (n *NIC) unwrap(frame *link.Frame) (payload []byte, dropped *uint64) {
-	be, a, c := binary.BigEndian, &n.arrival, &n.counters
+func (n *NIC) show(s link.Sighting, dropped drop.Reason) {
+	s.Dropped = dropped.String()
+	if n.arrival.looped {
+		s.Way = link.Local
+	}
+	n.tap.See(s)
+}
+
+// unwrap checks a frame down to its UDP payload.
+func (n *NIC) unwrap(frame *link.Frame) (payload []byte, dropped drop.Reason) {
+	be, a := binary.BigEndian, &n.arrival
 	b := frame.Data
 	if len(b) < ethernetSize+ipv4Size+udpSize {
-		return nil, &c.NotRoCE
+		return nil, drop.NotRoCE
 	}
 	etherType, tag := be.Uint16(b[12:]), frame.Tag
-	if b = b[ethernetSize:]; etherType == etherTypeVLAN {
+	b = b[ethernetSize:]
+	if etherType == etherTypeVLAN {
 		tag, etherType, b = be.Uint16(b), be.Uint16(b[2:]), b[vlanSize:]
 	}
 	a.vlan = tag & vlanIDMask // VLAN 0 carries only a priority
@@ -60,55 +83,64 @@ func (n *NIC) unwrap(frame *link.Frame) (payload []byte, dropped *uint64) {
 	switch {
 	case etherType == etherTypeIPv4 && b[9] == protocolUDP:
 		if b[0] != 0x45 || fold(ipv4Sum(b)) != 0xFFFF {
-			return nil, &c.BadIPHeader
+			return nil, drop.BadIPHeader
 		}
 		if be.Uint16(b[6:])&^dontFragment != 0 {
-			return nil, &c.IPFragment
+			return nil, drop.IPFragment
 		}
 		udpAt, end, a.marked = ipv4Size, int(be.Uint16(b[2:])), b[1]&ecnMask == ecnMarked
 		a.source, a.destination = netip.AddrFrom4([4]byte(b[12:])), netip.AddrFrom4([4]byte(b[16:]))
 	case etherType == etherTypeIPv6 && b[6] == protocolUDP:
 		if len(b) < ipv6Size || b[0]>>4 != 6 {
-			return nil, &c.BadIPHeader
+			return nil, drop.BadIPHeader
 		}
 		udpAt, end, a.marked = ipv6Size, ipv6Size+int(be.Uint16(b[4:])), b[1]>>4&ecnMask == ecnMarked
 		a.source, a.destination = netip.AddrFrom16([16]byte(b[8:])), netip.AddrFrom16([16]byte(b[24:]))
 	default:
-		return nil, &c.NotRoCE
+		return nil, drop.NotRoCE
 	}
 	switch {
 	case end > len(b) || end < udpAt+udpSize:
-		return nil, &c.BadIPHeader
+		return nil, drop.BadIPHeader
 	case be.Uint16(b[udpAt+2:]) != bth.Port:
-		return nil, &c.NotRoCE
+		return nil, drop.NotRoCE
 	case int(be.Uint16(b[udpAt+4:])) != end-udpAt:
-		return nil, &c.BadUDPLength
-	case !n.isOurs(a.destination) && n.groups[a.destination] == nil:
-		return nil, &c.ForeignAddress
+		return nil, drop.BadUDPLength
+	}
+	a.multicast = !n.isOurs(a.destination)
+	if a.multicast && n.groups[a.destination] == nil {
+		return nil, drop.ForeignAddress
 	}
 	a.ethernet, a.network = frame.Data, b[:udpAt+udpSize]
-	return b[udpAt+udpSize : end], nil
+	return b[udpAt+udpSize : end], drop.None
 }
 
-func (n *NIC) receivePacket(b []byte) {
-	a, c := &n.arrival, &n.counters
+// receivePacket takes one packet, and perhaps a run of those that follow it in its train. The arrival says how many.
+func (n *NIC) receivePacket(b, following []byte) drop.Reason {
+	a := &n.arrival
+	a.packet.Count, a.packet.Following = 1, following
+	dropped := n.dispatch(b)
+	n.counters.RxPackets += uint64(a.packet.Count)
+	n.counters.RxBytes += uint64(a.packet.Count * len(b))
+	return dropped
+}
+
+func (n *NIC) dispatch(b []byte) drop.Reason {
+	a := &n.arrival
 	p := &a.packet
-	c.RxPackets++
-	c.RxBytes += uint64(len(b))
 	if len(b) < bth.Size+bth.ICRCSize {
-		c.ShortPacket++
-		return
+		return drop.ShortPacket
 	}
 	var e *Endpoint
 	err := p.Parse(b)
 	if err == nil {
 		e = n.endpoint(p.DestQP())
-		if e != nil && n.overrun.Overrun() {
-			n.noteSender(e)
-		}
-		if e != nil && e.Discards(p) {
-			return
-		}
+	}
+	if e != nil && n.overrun.Overrun() {
+		n.noteSender(e)
+	}
+	if e != nil && e.Discards(&p.Packet) {
+		return drop.OutOfSequence
 	}
 	intact := a.icrcHolds(b)
 	if !intact && a.inTrain && !a.train.idsChecked {
@@ -118,20 +150,19 @@ func (n *NIC) receivePacket(b []byte) {
 	switch {
 	// First, so that a damaged packet counts as that, whichever field was hit.
 	case !intact:
-		c.ICRCErrors++
+		return drop.BadICRC
 	case err != nil:
-		*c.malformed(err)++
+		return malformed(err)
 	case !bth.InDefaultPartition(p.PKey()):
-		c.WrongPKey++
-	case a.destination != n.lastOurs:
-		n.receiveMulticast()
+		return drop.WrongPKey
+	case a.multicast:
+		return n.receiveMulticast()
 	case e == nil:
-		n.receiveUnclaimed()
+		return n.receiveUnclaimed()
 	case e.Transport == bth.UD:
-		n.receiveDatagram(e)
-	default:
-		n.receiveConnected(e)
+		return n.receiveDatagram(e)
 	}
+	return n.receiveConnected(e)
 }
 
 func (a *arrival) icrcHolds(packet []byte) bool {
@@ -139,14 +170,14 @@ func (a *arrival) icrcHolds(packet []byte) bool {
 	return icrc.Begin(a.network, packet[:end]).Sum() == binary.LittleEndian.Uint32(packet[end:])
 }
 
-func (c *Counters) malformed(err error) *uint64 {
+func malformed(err error) drop.Reason {
 	switch {
 	case errors.Is(err, bth.ErrVersion):
-		return &c.BadVersion
+		return drop.BadVersion
 	case errors.Is(err, bth.ErrOpcode):
-		return &c.UnknownOpcode
+		return drop.UnknownOpcode
 	default:
-		return &c.ShortPacket
+		return drop.ShortPacket
 	}
 }
 
@@ -157,18 +188,16 @@ func (n *NIC) endpoint(number bth.QPN) *Endpoint {
 	return n.lastEndpoint
 }
 
-func (n *NIC) receiveConnected(e *Endpoint) {
+func (n *NIC) receiveConnected(e *Endpoint) drop.Reason {
 	a, path := &n.arrival, e.path
 	switch {
 	case path == nil:
-		n.Engine.Counters.WrongState++
-		return
+		return drop.WrongState
 	case a.source != path.hop.Destination || a.destination != path.hop.Source || a.looped != path.hop.Local:
-		n.counters.WrongPeer++
-		return
+		return drop.WrongPeer
 	case a.packet.Opcode() == bth.CNP:
 		n.takeCNP(e)
-		return
+		return drop.None
 	}
 	path.mirror(a.vlan)
 	if a.marked {
@@ -176,20 +205,25 @@ func (n *NIC) receiveConnected(e *Endpoint) {
 	}
 	if a.inTrain {
 		path.peer.sawTrain()
+		a.packet.Count = a.runLength(a.packet.Following)
 	}
 	a.reached = e
-	e.Receive(&a.packet, nil, n.now)
-	if a.packet.Traits.Any(bth.IsResponse|bth.IsRead) || e.cnpDue || e.OwesAck() && !e.acking ||
-		e.OwesAnswers() || e.Failure() != nil {
-		n.Review(e)
-	}
+	return n.deliver(e)
 }
 
-func (n *NIC) receiveDatagram(e *Endpoint) {
+func (n *NIC) deliver(e *Endpoint) drop.Reason {
+	wants, dropped := e.Receive(&n.arrival.packet, n.now)
+	if wants != 0 {
+		n.heed(e, wants)
+	}
+	return dropped
+}
+
+func (n *NIC) receiveDatagram(e *Endpoint) drop.Reason {
 	a := &n.arrival
 	if a.packet.Opcode() == bth.CNP {
 		n.takeCNP(e)
-		return
+		return drop.None
 	}
 	if a.marked {
 		n.noteDatagramMark(e)
@@ -202,15 +236,20 @@ func (n *NIC) receiveDatagram(e *Endpoint) {
 		clear(ip[10:12])
 		binary.BigEndian.PutUint16(ip[10:], ^fold(ipv4Sum(ip)))
 	}
-	e.Receive(&a.packet, ip, n.now)
+	a.packet.IPHeader = ip
+	return n.deliver(e)
 }
 
-func (n *NIC) receiveMulticast() {
+// receiveMulticast counts each member's drop, and returns the last.
+func (n *NIC) receiveMulticast() (last drop.Reason) {
 	if n.arrival.packet.DestQP() != bth.MulticastQPN {
-		n.counters.UnknownQP++
-		return
+		return drop.UnknownQP
 	}
 	for _, e := range n.groups[n.arrival.destination] {
-		n.receiveDatagram(e)
+		if dropped := n.receiveDatagram(e); dropped != drop.None {
+			n.Engine.Counters.Add(last)
+			last = dropped
+		}
 	}
+	return last
 }

@@ -3,6 +3,9 @@ package nic
 import (
 	"encoding/binary"
 
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/drop"
+	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
 )
 
@@ -15,22 +18,52 @@ type arrivingTrain struct {
 	idsChecked bool
 }
 
-func (n *NIC) beginTrain(payload []byte, stride int) {
-	n.counters.RxTrains++
-	n.arrival.train = arrivingTrain{payload: payload, stride: stride, firstID: binary.BigEndian.Uint16(n.arrival.network[4:]), idStep: 1}
-}
+// longestRun keeps the packets in the first-level cache between their ICRC and their copy.
+const longestRun = 24 << 10
 
-func (n *NIC) receiveTrain(payload []byte, stride int) {
+func (n *NIC) receiveTrain(frame *link.Frame, payload []byte) {
 	a := &n.arrival
-	n.beginTrain(payload, stride)
-	for index := 0; index*stride < len(payload); index++ {
+	n.counters.RxTrains++
+	a.train = arrivingTrain{payload: payload, stride: frame.Stride, firstID: binary.BigEndian.Uint16(a.network[4:]), idStep: 1}
+	dropped := drop.None
+	for index := 0; index*frame.Stride < len(payload); index += a.packet.Count {
 		packet := a.cutPacket(index)
-		a.reached = nil
-		n.receivePacket(packet)
-		if a.reached != nil && !a.marked {
-			index += n.receiveRun(a.reached, payload[index*stride+len(packet):])
+		var following []byte
+		if dropped == drop.None && !a.marked { // or the packet's fate is likely that of the rest
+			following = payload[index*frame.Stride+len(packet):]
+		}
+		dropped = n.receivePacket(packet, following)
+		n.Engine.Counters.Add(dropped)
+		for i := 0; n.tap != nil && i < a.packet.Count; i++ {
+			a.checkIDs() // a packet may have been dropped before its ICRC was looked at
+			header := frame.Data[:cap(frame.Data)-cap(payload)]
+			n.show(link.Sighting{Header: header, Payload: a.cutPacket(index + i), Stride: frame.Stride, Tag: frame.Tag}, dropped)
 		}
 	}
+}
+
+// runLength counts the packet in hand and those of its train that make a run with it and are intact.
+func (a *arrival) runLength(following []byte) (count int) {
+	p := &a.packet
+	mtu := len(p.Payload)
+	size := bth.Size + mtu + bth.ICRCSize
+	if len(following) < size || len(p.Header) != bth.Size || p.Traits.Any(bth.Starts|bth.Ends) || p.AckReq() || p.Pad() != 0 {
+		return 1
+	}
+	be := binary.BigEndian
+	begun, firstID, firstPSN, ids := icrc.Begin(a.network, p.Header), be.Uint16(a.network[4:]), p.PSN(), idBits(a.network)
+	reserved := be.Uint32(p.Header[psnAt:]) &^ uint32(bth.MaxPSN)
+	for count = 1; len(following) >= size && count*size < longestRun; count, following = count+1, following[size:] {
+		id, psn := firstID+a.train.idStep*uint16(count), firstPSN.Add(uint32(count))
+		if [psnAt]byte(following) != [psnAt]byte(p.Header) || be.Uint32(following[psnAt:]) != reserved|uint32(psn) {
+			break
+		}
+		crc := begun.Vary((id^firstID)&ids, uint32(psn^firstPSN)).Update(following[bth.Size:][:mtu])
+		if crc.Sum() != binary.LittleEndian.Uint32(following[bth.Size+mtu:]) {
+			break
+		}
+	}
+	return count
 }
 
 // cutPacket returns a packet of the train, and rewrites the shared headers for it as segmentation would have.
@@ -50,10 +83,10 @@ func (a *arrival) cutPacket(index int) []byte {
 // checkIDs finds out whether the train's IP ID is fixed, and corrects that of the packet in hand if so.
 func (a *arrival) checkIDs() {
 	t := &a.train
-	t.idsChecked = true
-	if len(a.network) != ipv4Size+udpSize {
+	if t.idsChecked || len(a.network) != ipv4Size+udpSize {
 		return
 	}
+	t.idsChecked = true
 	headers := [ipv4Size + udpSize]byte(a.network)
 	binary.BigEndian.PutUint16(headers[4:], t.firstID)
 	if link.HasFixedID(headers[:], t.payload, t.stride) {

@@ -6,7 +6,6 @@ package pattern
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 )
 
 // Width is the width of the FPGA's bus. Only the two constants are valid.
@@ -17,9 +16,6 @@ const (
 	Bits64  Width = 64
 	Bits512 Width = 512
 )
-
-// ErrReadOnly is what a write to a pattern returns.
-var ErrReadOnly = errors.New("a pattern cannot be written to")
 
 const (
 	blockSize = 64 // a whole number of beats at either width
@@ -100,11 +96,8 @@ func (w Width) FirstMismatch(data []byte, offset uint64) int {
 	return -1
 }
 
-// ReadAt makes a Width an endless mr.Backing.
+// ReadAt makes a Width an endless io.ReaderAt.
 func (w Width) ReadAt(dst []byte, offset int64) (int, error) {
 	w.Fill(dst, uint64(offset))
 	return len(dst), nil
 }
-
-// WriteAt returns ErrReadOnly.
-func (Width) WriteAt([]byte, int64) (int, error) { return 0, ErrReadOnly }

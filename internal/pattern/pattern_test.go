@@ -6,14 +6,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
-
-	"github.com/roced/roced/internal/mr"
 )
 
-var (
-	widths            = []Width{Bits64, Bits512}
-	_      mr.Backing = Bits64
-)
+var widths = []Width{Bits64, Bits512}
 
 // byteAt is the definition, a byte at a time.
 func byteAt(w Width, offset uint64) byte {

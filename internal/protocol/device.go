@@ -31,7 +31,7 @@ func (a Address) Plain() device.Address {
 var errnos = map[error]unix.Errno{
 	device.ErrClosed:     unix.ENODEV,
 	device.ErrInUse:      unix.EBUSY,
-	mr.ErrLent:           unix.EBUSY,
+	mr.ErrHasWindows:     unix.EBUSY,
 	device.ErrQPNTaken:   unix.EEXIST,
 	route.ErrNoSource:    unix.EADDRNOTAVAIL,
 	route.ErrNoRoute:     unix.ENETUNREACH,

@@ -70,7 +70,8 @@ func (q *QP) checkRead(reth bth.RETH) *violation {
 	case reth.Length == 0: // an empty READ's key and address are not checked
 		return nil
 	}
-	return q.reach(reth.RKey, reth.Addr, reth.Length, mr.RemoteRead)
+	_, v := q.reach(reth.RKey, reth.Addr, reth.Length, mr.RemoteRead)
+	return v
 }
 
 // checkFlush is all that a FLUSH takes: earlier WRITEs are visible already, and no region is persistent.
@@ -80,14 +81,15 @@ func (q *QP) checkFlush(p *bth.Packet) *violation {
 	case p.FETH()&flushPersistent != 0:
 		return accessViolations[mr.ErrRights]
 	case p.FETH()&flushWholeRegion != 0:
-		if v := q.reach(reth.RKey, 0, 0, mr.RemoteFlush); v != accessViolations[mr.ErrBounds] {
+		if _, v := q.reach(reth.RKey, 0, 0, mr.RemoteFlush); v != accessViolations[mr.ErrBounds] {
 			return v
 		}
 		return nil
 	case reth.Length == 0:
 		return nil
 	}
-	return q.reach(reth.RKey, reth.Addr, reth.Length, mr.RemoteFlush)
+	_, v := q.reach(reth.RKey, reth.Addr, reth.Length, mr.RemoteFlush)
+	return v
 }
 
 func (q *QP) atomic(p *bth.Packet) (uint64, *violation) {
@@ -119,12 +121,10 @@ func (q *QP) updateWord(key mr.Key, addr uint64, need mr.Access, change func(uin
 	if addr%8 != 0 {
 		return 0, misaligned
 	}
-	if v := q.reach(key, addr, 8, need); v != nil {
+	spans, v := q.reach(key, addr, 8, need)
+	if v != nil {
 		return 0, v
 	}
-	old, err := q.engine.spans[0].Update(change)
-	if err != nil {
-		return 0, backingFailed.because(err)
-	}
-	return old, nil
+	old, err := q.engine.Keys.Update(&spans[0], uint32(q.Number), change)
+	return old, backingFailed.unlessNotReady(err)
 }

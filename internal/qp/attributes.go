@@ -9,6 +9,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/recovery"
 )
 
 const (
@@ -78,7 +79,16 @@ type Attributes struct {
 	ServeDepth  uint8 // the peer's; likewise
 }
 
-func (a *Attributes) ackTimeout() time.Duration { return 4096 * time.Nanosecond << a.Timeout }
+func (a *Attributes) limits() recovery.Limits {
+	limits := recovery.Limits{Retries: a.Retry, RNRRetries: int8(a.RNRRetry)}
+	if a.Timeout != 0 {
+		limits.AckTimeout = 4096 * time.Nanosecond << a.Timeout
+	}
+	if a.RNRRetry == RetryForever {
+		limits.RNRRetries = -1
+	}
+	return limits
+}
 
 // merged returns a with the selected attributes of b, checked.
 func (a Attributes) merged(b *Attributes, mask Mask) (Attributes, error) {
@@ -99,7 +109,8 @@ func (a Attributes) merged(b *Attributes, mask Mask) (Attributes, error) {
 		a.QKey = b.QKey
 	}
 	if mask&SetMTU != 0 {
-		if a.MTU = b.MTU; !a.MTU.Valid() {
+		a.MTU = b.MTU
+		if !a.MTU.Valid() {
 			err = fmt.Errorf("the path MTU is %d; use 256, 512, 1024, 2048 or 4096", b.MTU)
 		}
 	}

@@ -1,13 +1,18 @@
 package qp
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/drop"
+	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/recovery"
 )
 
 var (
@@ -15,124 +20,135 @@ var (
 	errResponseLength = errors.New("the READ response has the wrong length")
 )
 
-// gap tracks the responses that arrive past a lost one.
-type gap struct {
-	open     bool
-	passes   uint8
-	latest   uint64
-	furthest uint64
-}
-
-// freePasses bounds the rewinds, at one gap, that use no retry.
-const freePasses = 3
-
 // takeResponse handles an ACK, a NAK, a READ response or an atomic's answer.
-func (q *QP) takeResponse(p *bth.Packet, now clock.Instant) {
+func (q *QP) takeResponse(a *Arrival, now clock.Instant) drop.Reason {
 	r := &q.req
-	sequence := r.unacked + uint64(p.PSN().Since(psnOf(r.unacked)))
-	if sequence >= r.highest {
-		q.engine.Counters.StaleResponse++
-		return
+	sequence := r.Unacked + uint64(a.PSN().Since(psnOf(r.Unacked)))
+	if sequence >= r.Highest {
+		return drop.StaleResponse
 	}
-	r.heard = true
-	oldest := r.oldest
-	switch syndrome := p.AETH().Syndrome; {
+	defer q.releaseSince(r.oldest)
+	syndrome, isAck := a.AETH().Syndrome, a.Opcode() == bth.Acknowledge
+	done := sequence
+	if isAck && syndrome.IsAck() {
+		done++
+	}
+	inOrder := q.acknowledge(done, now)
+	switch {
 	case !syndrome.IsAck():
 		q.takeNak(syndrome, sequence, now)
-	case p.Opcode() == bth.Acknowledge:
-		if !q.acknowledge(sequence+1, now) {
-			q.impliedNak(sequence, now)
+	case !inOrder:
+		action, newGap := r.recovery.Overtaken(now, r.Flight, sequence)
+		if newGap {
+			q.engine.Counters.ImpliedNakSeqErr++
 		}
-	case q.acknowledge(sequence, now):
-		q.takeAnswer(p, now)
-	default:
-		q.impliedNak(sequence, now)
+		q.recover(action, r.oldest, queue.RetryExceeded)
+		return drop.StaleResponse
+	case !isAck:
+		return q.takeAnswer(a, now)
 	}
-	if r.oldest != oldest {
-		q.Sends.Release(r.oldest)
-		q.checkDrained()
-	}
+	return drop.None
 }
 
 // acknowledge completes what lies before a sequence number. It reports false if it had to stop at a
 // request whose own response is missing.
 func (q *QP) acknowledge(before uint64, now clock.Instant) bool {
 	r := &q.req
-	reached := r.unacked
+	reached := r.Unacked
 	for reached < before {
 		w := r.at(r.oldest)
 		if w.class() == answeredOp {
 			break
 		}
-		if reached = min(w.end(), before); reached == w.end() {
+		reached = min(w.end(), before)
+		if reached == w.end() {
 			q.completeOldest(queue.Success)
 		}
 	}
-	if reached > r.unacked {
+	if reached > r.Unacked {
 		q.advance(reached, now)
 	}
 	return reached == before
 }
 
-// impliedNak asks again, once for each gap, for a response that a later one has overtaken.
-func (q *QP) impliedNak(sequence uint64, now clock.Instant) {
+// advance records that every packet before a sequence number is done.
+func (q *QP) advance(to uint64, now clock.Instant) {
 	r := &q.req
-	g := &r.gap
-	q.engine.Counters.StaleResponse++
-	switch {
-	case !g.open:
-		*g = gap{open: true, furthest: sequence}
-		q.engine.Counters.ImpliedNakSeqErr++
-		if r.next > r.unacked {
-			q.retry()
-		}
-	case r.next == r.unacked: // the repeat has yet to leave
-	case sequence > g.furthest:
-		// The peer is still sending the stale answer, and will come to the repeat.
-		g.furthest = sequence
-		q.restartTimers(now)
-	case sequence < g.latest && g.passes < freePasses:
-		// The answer has begun again, and has lost its first packet again.
-		g.passes++
+	acked := to - r.Unacked
+	q.Stats.AckedPackets += acked
+	r.Unacked = to
+	if r.Next <= to {
 		r.rewind()
 	}
-	g.latest = sequence
+	if r.watched != 0 && to >= r.watched {
+		r.watched, q.news = 0, q.news|WatchedDelivered
+	}
+	r.recovery.Acked(now, r.Flight, acked)
 }
+
+func (r *requester) rewind() { r.Next, r.cursor, r.unasked = r.Unacked, r.oldest, 0 }
 
 func (q *QP) takeNak(syndrome bth.Syndrome, sequence uint64, now clock.Instant) {
 	r := &q.req
-	counters := &q.engine.Counters
-	q.acknowledge(sequence, now)
 	switch {
 	case syndrome == bth.NakSequence:
-		counters.PacketSeqErr++
-		// With nothing resent since the last rewind this NAK is an echo; Soft-RoCE sends one after each RNR NAK.
-		if r.next > r.unacked {
-			q.retry()
-		}
+		q.engine.Counters.PacketSeqErr++
+		q.recover(r.recovery.Nak(r.Flight), r.oldest, queue.RetryExceeded)
 	case syndrome.IsRNR():
-		counters.RNRNakRetryErr++
-		q.rest(syndrome, sequence, now)
+		q.engine.Counters.RNRNakRetryErr++
+		q.recover(r.recovery.RNRNak(now, syndrome.RNRWait()), r.holder(sequence), queue.RNRRetryExceeded)
 	default:
 		q.failRequest(r.holder(sequence), nakFailure(syndrome))
 	}
 }
 
-func (q *QP) rest(syndrome bth.Syndrome, sequence uint64, now clock.Instant) {
+// recover does what the policy says. Giving up fails the request at an index with a status.
+func (q *QP) recover(action recovery.Action, index uint32, status queue.Status) {
 	r := &q.req
-	switch {
-	case r.resting:
-		return
-	case q.attributes.RNRRetry == RetryForever:
-	case r.rnrRetries == 0:
-		q.failRequest(r.holder(sequence), &RequestFailure{Status: queue.RNRRetryExceeded})
-		return
-	default:
-		r.rnrRetries--
+	switch action {
+	case recovery.Resend:
+		r.rewind()
+	case recovery.GiveUp:
+		q.failRequest(index, &RequestFailure{Status: status})
+	case recovery.Probe:
+		if q.transmit(r.oldest, r.Unacked, true) == nil {
+			q.engine.Counters.Probes++
+		} else if r.at(r.oldest).failure != nil {
+			r.rewind() // so that the cursor meets the failure
+			r.recovery.Rewound()
+		}
 	}
-	r.rewind()
-	r.retries, r.backoff = q.attributes.Retry, 0 // the peer is alive, however long it stays unready
-	r.resting, r.restUntil = true, now.Add(syndrome.RNRWait())
+}
+
+// Deadline returns when Tick must run next.
+func (q *QP) Deadline() clock.Instant {
+	if !q.sending() {
+		return clock.Never
+	}
+	return q.req.recovery.Deadline()
+}
+
+// Tick fires the timer that is due, if any. Afterwards the deadline is later than now.
+func (q *QP) Tick(now clock.Instant) Wants {
+	if r := &q.req; q.sending() {
+		action, timedOut := r.recovery.Tick(now, r.Flight)
+		if timedOut {
+			q.Stats.Timeouts++
+			q.engine.Counters.LocalAckTimeoutErr++
+			q.news |= TimedOut
+		}
+		q.recover(action, r.oldest, queue.RetryExceeded)
+		q.checkCQs()
+	}
+	return q.Wants()
+}
+
+// RoundTrip returns the smoothed time from a request to its answer, or zero before the first.
+func (q *QP) RoundTrip() time.Duration {
+	if !q.sending() {
+		return 0
+	}
+	return q.req.recovery.RoundTrip()
 }
 
 // holder returns the index of the request that an outstanding packet belongs to.
@@ -157,39 +173,48 @@ func nakFailure(syndrome bth.Syndrome) *RequestFailure {
 	}
 }
 
-// takeAnswer places the response that is next in sequence.
-func (q *QP) takeAnswer(p *bth.Packet, now clock.Instant) {
+// takeAnswer places the response that is next in sequence, or a run of them.
+func (q *QP) takeAnswer(a *Arrival, now clock.Instant) drop.Reason {
 	r := &q.req
 	w := r.at(r.oldest)
-	mtu := uint32(q.attributes.MTU)
-	offset := uint32(r.unacked-w.first) * mtu
-	last := r.unacked+1 == w.end()
-
-	payload := p.Payload
-	var cause error
-	switch {
-	case w.class() != answeredOp || w.isAtomic() != p.Traits.Any(bth.IsAtomic):
-		cause = errResponseKind
-	case w.isAtomic():
-		payload = binary.NativeEndian.AppendUint64(q.engine.headers[:0], p.AtomicAck())
-	// A resumed READ may go on with Middle or start again with First, so only its end is checked.
-	case len(payload) != int(min(w.length-offset, mtu)) || p.Traits.Any(bth.Ends) != last:
-		if cause = q.mtuMismatch(p); cause == nil {
-			cause = errResponseLength
-		}
-	}
-	if cause != nil {
+	offset := uint32(r.Unacked-w.first) * uint32(q.attributes.MTU)
+	last := r.Unacked+1 == w.end()
+	a.Count = max(1, min(a.Count, int(w.end()-r.Unacked)-1)) // a run leaves something for the Last
+	if cause := q.checkAnswer(w, &a.Packet, offset, last); cause != nil {
+		a.Count = 1
 		q.failRequest(r.oldest, &RequestFailure{queue.BadResponse, cause})
-		return
+		return drop.None
 	}
-	if err := q.engine.scatter(q.user(), q.Sends.Segments(r.oldest, &w.Send), offset, payload, last); err != nil {
+	data := a
+	if w.isAtomic() {
+		original := binary.NativeEndian.AppendUint64(q.engine.headers[:0], a.AtomicAck())
+		data = &Arrival{Packet: bth.Packet{Traits: bth.Ends, Payload: original}, Count: 1}
+	}
+	switch err := q.scatter(q.user(), q.Sends.Segments(r.oldest, &w.Send), offset, data); {
+	case errors.Is(err, mr.ErrNotReady): // as if it were lost
+		return drop.OutOfBuffer
+	case err != nil:
 		q.failRequest(r.oldest, &RequestFailure{queue.LocalProtectionError, err})
-		return
+		return drop.None
 	}
-	q.Stats.ReceivedBytes += uint64(len(payload))
+	q.Stats.ReceivedBytes += uint64(data.length())
 	if last {
 		r.awaiting--
 		q.completeOldest(queue.Success)
 	}
-	q.advance(r.unacked+1, now)
+	q.advance(r.Unacked+uint64(a.Count), now)
+	return drop.None
+}
+
+func (q *QP) checkAnswer(w *wqe, p *bth.Packet, offset uint32, last bool) error {
+	switch {
+	case w.class() != answeredOp || w.isAtomic() != p.Traits.Any(bth.IsAtomic):
+		return errResponseKind
+	case w.isAtomic():
+		return nil
+	// A resumed READ may go on with Middle or start again with First, so only its end is checked.
+	case len(p.Payload) != int(min(w.length-offset, uint32(q.attributes.MTU))) || p.Traits.Any(bth.Ends) != last:
+		return cmp.Or(q.mtuMismatch(p), errResponseLength)
+	}
+	return nil
 }

@@ -1,23 +1,18 @@
 package qp
 
+import "github.com/roced/roced/internal/drop"
+
 // Counters add up over all queue pairs. Names that ConnectX uses keep its meaning.
 type Counters struct {
+	drop.Counts
+
 	// As responder.
-	RxWriteRequests         uint64 `json:"rx_write_requests"`
-	RxSendRequests          uint64 `json:"rx_send_requests"`
-	RxReadRequests          uint64 `json:"rx_read_requests"`
-	RxAtomicRequests        uint64 `json:"rx_atomic_requests"`
-	OutOfSequence           uint64 `json:"out_of_sequence"`   // packets ahead of the expected PSN
-	DuplicateRequest        uint64 `json:"duplicate_request"` // packets behind it
-	ForgottenRequest        uint64 `json:"forgotten_request"` // duplicate READs and atomics that cannot be replayed
-	OutOfBuffer             uint64 `json:"out_of_buffer"`     // messages that found no receive
-	RespInvalidRequest      uint64 `json:"resp_invalid_request"`
-	RespRemoteAccessErrors  uint64 `json:"resp_remote_access_errors"`
-	RespLocalLengthError    uint64 `json:"resp_local_length_error"`
-	RespOperationalErrors   uint64 `json:"resp_operational_errors"`
-	RespCQEError            uint64 `json:"resp_cqe_error"`
-	RespCQEFlushError       uint64 `json:"resp_cqe_flush_error"`
-	AbandonedMessagePackets uint64 `json:"abandoned_message_packets"` // UC: the rest of a broken message
+	RxWriteRequests   uint64 `json:"rx_write_requests"`
+	RxSendRequests    uint64 `json:"rx_send_requests"`
+	RxReadRequests    uint64 `json:"rx_read_requests"`
+	RxAtomicRequests  uint64 `json:"rx_atomic_requests"`
+	RespCQEError      uint64 `json:"resp_cqe_error"`
+	RespCQEFlushError uint64 `json:"resp_cqe_flush_error"`
 
 	// As requester.
 	RetransmittedPackets uint64 `json:"retransmitted_packets"`
@@ -26,14 +21,8 @@ type Counters struct {
 	ImpliedNakSeqErr     uint64 `json:"implied_nak_seq_err"` // gaps in READ and atomic responses
 	RNRNakRetryErr       uint64 `json:"rnr_nak_retry_err"`   // RNR NAKs received
 	LocalAckTimeoutErr   uint64 `json:"local_ack_timeout_err"`
-	StaleResponse        uint64 `json:"stale_response"` // outside the outstanding PSNs, or after a gap
 	ReqCQEError          uint64 `json:"req_cqe_error"`
 	ReqCQEFlushError     uint64 `json:"req_cqe_flush_error"`
-
-	// Packets that a queue pair does not take.
-	WrongTransport uint64 `json:"wrong_transport"`
-	WrongState     uint64 `json:"wrong_state"`
-	WrongQKey      uint64 `json:"wrong_qkey"`
 
 	MTUMismatch uint64 `json:"mtu_mismatch"`
 	CQOverflow  uint64 `json:"cq_overflow"`

@@ -48,7 +48,7 @@ func (cq *CQ) Moderate(count int, period time.Duration) {
 func (cq *CQ) Close() { cq.engine.Timers.Stop(&cq.timer) }
 
 func (cq *CQ) push(c *queue.Completion, solicited bool) bool {
-	cq.engine.Keys.Settle() // a completion gives its buffer back
+	cq.engine.Keys.Flush() // a completion gives its buffer back
 	if cq.overflowed {
 		return false
 	}

@@ -1,29 +1,27 @@
 package qp
 
 import (
-	"errors"
-
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 )
 
-// execute checks and places one SEND or WRITE packet. After a violation the message stands as it was.
-func (q *QP) execute(p *bth.Packet) *violation {
+// execute checks and places a SEND or WRITE packet, or a run. After a violation the message stands as it was.
+func (q *QP) execute(a *Arrival) *violation {
 	r := &q.resp
-	kind := p.Traits & (bth.IsSend | bth.IsWrite)
-	starts, ends := p.Traits.Any(bth.Starts), p.Traits.Any(bth.Ends)
-	if q.AdoptMTU && starts && !ends && bth.MTU(len(p.Payload)).Valid() {
-		q.attributes.MTU = min(q.attributes.MTU, bth.MTU(len(p.Payload)))
+	kind := a.Traits & (bth.IsSend | bth.IsWrite)
+	starts, ends := a.Traits.Any(bth.Starts), a.Traits.Any(bth.Ends)
+	if q.AdoptMTU && starts && !ends && bth.MTU(len(a.Payload)).Valid() {
+		q.attributes.MTU = min(q.attributes.MTU, bth.MTU(len(a.Payload)))
 	}
-	size, mtu := len(p.Payload), int(q.attributes.MTU)
+	size, mtu := len(a.Payload), int(q.attributes.MTU)
 	switch {
 	case starts && r.message != 0, !starts && r.message != kind:
 		return badOrder
 	case kind == bth.IsWrite && q.attributes.Access&mr.RemoteWrite == 0:
 		return notEnabled
 	case size > mtu, !ends && size != mtu, !starts && size == 0:
-		if err := q.mtuMismatch(p); err != nil {
+		if err := q.mtuMismatch(&a.Packet); err != nil {
 			return badLength.because(err)
 		}
 		return badLength
@@ -33,87 +31,77 @@ func (q *QP) execute(p *bth.Packet) *violation {
 	}
 	var v *violation
 	if kind == bth.IsWrite {
-		v = q.executeWrite(p, starts, ends)
+		v = q.executeWrite(a, starts, ends)
 	} else {
-		v = q.executeSend(p, ends)
+		v = q.executeSend(a)
+	}
+	if a.Count > 1 && (v == badLength || v == receiveTooSmall) { // a later packet of the run may be to blame
+		a.Count = 1
+		return q.execute(a)
 	}
 	if v != nil {
 		return v
 	}
-	q.Stats.ReceivedBytes += uint64(size)
-	r.message, r.offset = kind, r.offset+uint32(size)
+	q.Stats.ReceivedBytes += uint64(a.length())
+	r.message, r.offset = kind, r.offset+a.length()
 	if ends {
-		q.finishMessage(p)
+		q.finishMessage(&a.Packet)
 	}
 	return nil
 }
 
-func (q *QP) executeWrite(p *bth.Packet, starts, ends bool) *violation {
+func (q *QP) executeWrite(a *Arrival, starts, ends bool) *violation {
 	r := &q.resp
-	if p.Traits.Any(bth.HasImmDt) && !r.holding && !q.takeReceive() {
-		return noReceive
+	if a.Traits.Any(bth.HasImmDt) && !q.holdReceive() {
+		return notReady
 	}
 	if starts {
-		r.target = p.RETH()
+		r.target = a.RETH()
 	}
-	size, left := uint32(len(p.Payload)), r.target.Length-r.offset
+	size, left := a.length(), r.target.Length-r.offset
 	switch {
 	case r.target.Length > bth.MaxMessage, ends && size != left, !ends && size >= left:
 		return badLength
 	case size == 0: // an empty WRITE's key and address are not checked
 		return nil
 	}
-	// The first packet checks the whole range, so that a WRITE that overruns places nothing.
-	span := &q.engine.spans[0]
-	if starts && !ends {
-		if v := q.reach(r.target.RKey, r.target.Addr, left, mr.RemoteWrite); v != nil {
-			return v
-		}
-	}
-	if v := q.reach(r.target.RKey, r.target.Addr+uint64(r.offset), size, mr.RemoteWrite); v != nil {
+	// The whole rest is checked, so that a WRITE that overruns places nothing.
+	spans, v := q.reach(r.target.RKey, r.target.Addr+uint64(r.offset), left, mr.RemoteWrite)
+	if v != nil {
 		return v
 	}
-	if err := span.Write(p.Payload, ends); err != nil {
-		if errors.Is(err, mr.ErrBusy) {
-			return noReceive
-		}
-		return backingFailed.because(err)
-	}
-	return nil
+	return backingFailed.unlessNotReady(q.place(spans, a))
 }
 
-// reach checks a peer's key and leaves the range in the engine's first span.
-func (q *QP) reach(key mr.Key, addr uint64, length uint32, need mr.Access) *violation {
+// reach checks a peer's key, and returns the range as one span. It lasts until the next call.
+func (q *QP) reach(key mr.Key, addr uint64, length uint32, need mr.Access) ([]mr.Span, *violation) {
 	if err := q.engine.Keys.Resolve(q.user(), key, addr, uint64(length), need, &q.engine.spans[0]); err != nil {
-		return accessViolations[err]
+		return nil, accessViolations[err]
 	}
-	return nil
+	return q.engine.spans[:1], nil
 }
 
-func (q *QP) executeSend(p *bth.Packet, ends bool) *violation {
+func (q *QP) executeSend(a *Arrival) *violation {
 	r := &q.resp
-	if !r.holding && !q.takeReceive() {
-		return noReceive
+	if !q.holdReceive() {
+		return notReady
 	}
-	if uint64(r.offset)+uint64(len(p.Payload)) > min(totalLength(r.segments), bth.MaxMessage) {
+	if uint64(r.offset)+uint64(a.length()) > min(totalLength(r.segments), bth.MaxMessage) {
 		return receiveTooSmall
 	}
-	if v := q.fill(r.offset, p.Payload, ends); v != nil {
+	if v := q.fill(r.offset, a); v != nil {
 		return v
 	}
-	if p.Traits.Any(bth.HasIETH) && q.engine.Keys.Invalidate(q.user(), p.InvalidateKey(), true) != nil {
+	if a.Traits.Any(bth.HasIETH) && q.engine.Keys.Invalidate(q.user(), a.InvalidateKey(), true) != nil {
 		return badInvalidate
 	}
 	return nil
 }
 
-// fill places bytes in the held receive.
-func (q *QP) fill(offset uint32, payload []byte, ends bool) *violation {
+// fill places an arrival in the held receive.
+func (q *QP) fill(offset uint32, a *Arrival) *violation {
 	owner := mr.User{Domain: q.Receives.Domain, QPN: uint32(q.Number)}
-	if err := q.engine.scatter(owner, q.resp.segments, offset, payload, ends); err != nil {
-		return badReceive.because(err)
-	}
-	return nil
+	return badReceive.unlessNotReady(q.scatter(owner, q.resp.segments, offset, a))
 }
 
 func (q *QP) finishMessage(p *bth.Packet) {
@@ -142,8 +130,12 @@ func (q *QP) deliver(c *queue.Completion, last *bth.Packet) {
 	q.completeReceive(c, last.Solicited())
 }
 
-func (q *QP) takeReceive() bool {
+// holdReceive takes a receive for the message, unless it has one, and reports whether it has one now.
+func (q *QP) holdReceive() bool {
 	r, from := &q.resp, q.Receives
+	if r.holding {
+		return true
+	}
 	r.receiveID, r.segments, r.holding = from.Queue.Take(r.segments[:0])
 	if r.holding && from.Limit > 0 && from.Queue.Len() < from.Limit {
 		from.Limit = 0

@@ -12,7 +12,7 @@ import (
 	"github.com/roced/roced/internal/queue"
 )
 
-// Wire frames the packets of the queue pair that is being served.
+// Wire frames the packets of one queue pair.
 type Wire interface {
 	// Send frames one packet: headers from the BTH on, then length bytes of payload. The handle is a UD
 	// request's destination. Errors other than ErrWireFull and ErrNoHandle come from a backing.
@@ -31,7 +31,6 @@ var (
 // Engine is what the queue pairs of a device share.
 type Engine struct {
 	Keys     *mr.Table
-	Wire     Wire
 	Report   func(Event)
 	Timers   clock.Timers
 	Counters Counters
@@ -45,6 +44,7 @@ type Config struct {
 	Number    bth.QPN
 	Transport bth.Transport
 	Domain    *mr.Domain
+	Wire      Wire
 	Sends     *queue.SendQueue
 	Receives  *Receives
 	SendCQ    *CQ
@@ -75,6 +75,7 @@ type QP struct {
 	lostCQ       bool // a completion found its queue full
 	established  bool
 	boundWindows bool
+	news         Wants
 	req          requester
 	resp         responder
 }
@@ -100,37 +101,6 @@ func (q *QP) user() mr.User { return mr.User{Domain: q.Domain, QPN: uint32(q.Num
 func (q *QP) receiving() bool { return q.state >= queue.ReadyToReceive && q.state != queue.Error }
 
 func (q *QP) sending() bool { return q.state == queue.ReadyToSend || q.state == queue.SendDrained }
-
-// Receive takes a packet whose ICRC and addresses hold. A UD queue pair also needs its IP header.
-func (q *QP) Receive(p *bth.Packet, ipHeader []byte, now clock.Instant) {
-	counters := &q.engine.Counters
-	q.Stats.ReceivedPackets++
-	switch {
-	case p.Opcode().Transport() != q.Transport:
-		counters.WrongTransport++
-	case p.Traits.Any(bth.IsResponse):
-		if !q.sending() {
-			counters.WrongState++
-			return
-		}
-		q.takeResponse(p, now)
-	case !q.receiving() || q.resp.dying:
-		counters.WrongState++
-	case q.Transport == bth.UD:
-		q.takeDatagram(p, ipHeader)
-	default:
-		if q.state == queue.ReadyToReceive && !q.established {
-			q.established = true
-			q.report(Established, nil)
-		}
-		if q.Transport == bth.RC {
-			q.takeReliable(p)
-		} else {
-			q.takeUnreliable(p)
-		}
-	}
-	q.checkCQs()
-}
 
 // header starts a packet to the connected peer, in the engine's scratch space.
 func (q *QP) header(op bth.Opcode, psn bth.PSN, length int, fields *bth.Fields) []byte {

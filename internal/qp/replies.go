@@ -25,8 +25,8 @@ type answer struct {
 	repeats      uint8
 }
 
-// vainRepeats is how often a READ is asked again from one place before that looks like more than loss.
-const vainRepeats = 4
+// lostAnswerRepeats is how often a READ is asked again from one place before that looks like more than loss.
+const lostAnswerRepeats = 4
 
 // replies is what a responder owes. Answers leave in PSN order, and then the one merged ACK or NAK.
 type replies struct {
@@ -34,7 +34,6 @@ type replies struct {
 	admitted   uint32
 	dueCount   uint8
 	unanswered uint8 // duplicates never count here
-	inVain     bool
 
 	ackDue bool
 	ack    bth.AETH
@@ -46,7 +45,7 @@ func (r *responder) queueAck(syndrome bth.Syndrome, psn bth.PSN) {
 }
 
 func (r *responder) silence() {
-	r.replies, r.quiet, r.dying = replies{}, false, false
+	r.replies, r.nakSent, r.fatalNakDue = replies{}, false, false
 }
 
 func (r *replies) remember(a answer) {
@@ -79,10 +78,13 @@ func (q *QP) replay(p *bth.Packet) bool {
 				return false
 			}
 			a.rest = reth
-			if a.repeats++; skipped != a.repeatedFrom {
-				a.repeatedFrom, a.repeats = skipped, 1
+			if skipped != a.repeatedFrom {
+				a.repeatedFrom, a.repeats = skipped, 0
 			}
-			r.inVain = r.inVain || a.repeats >= vainRepeats
+			a.repeats++
+			if a.repeats >= lostAnswerRepeats {
+				q.news |= AnswersLost
+			}
 		}
 		if !a.due {
 			r.dueCount++
@@ -93,57 +95,54 @@ func (q *QP) replay(p *bth.Packet) bool {
 	return false
 }
 
-// OwesAnswers reports whether READ or atomic responses are waiting.
-func (q *QP) OwesAnswers() bool { return q.resp.dueCount > 0 }
-
-// RepeatsInVain reports, once, that the peer keeps asking for the same READ response.
-func (q *QP) RepeatsInVain() bool {
-	inVain := q.resp.inVain
-	q.resp.inVain = false
-	return inVain
-}
-
-// OwesAck reports whether an ACK or NAK can leave now.
-func (q *QP) OwesAck() bool { return q.resp.ackDue && q.resp.dueCount == 0 }
-
-// OwesSequenceNak reports whether what OwesAck announced is the NAK for a gap.
-func (q *QP) OwesSequenceNak() bool { return q.OwesAck() && q.resp.ack.Syndrome == bth.NakSequence }
-
-// OwesLastAck reports whether an ACK or NAK is due with no answers before it but repeats.
-func (q *QP) OwesLastAck() bool { return q.resp.ackDue && q.resp.unanswered == 0 }
-
 // Answer sends up to budget packets of READ and atomic responses.
-func (q *QP) Answer(budget int) (sent int) {
+func (q *QP) Answer(budget int) (sent int, wants Wants) {
 	r := &q.resp
-	for age := uint32(MaxReadDepth); age > 0 && r.dueCount > 0; age-- {
-		for a := &r.answers[(r.admitted-age)%MaxReadDepth]; a.due; sent++ {
-			if sent += q.answerRun(a, budget-sent); sent == budget || !q.sendAnswer(a) {
-				q.checkCQs()
-				return sent
+	var err error
+	for age := uint32(MaxReadDepth); age > 0 && r.dueCount > 0 && sent < budget && err == nil; age-- {
+		a := &r.answers[(r.admitted-age)%MaxReadDepth]
+		for a.due && sent < budget && err == nil {
+			if run := q.answerRun(a, budget-sent); run > 0 {
+				sent += run
+				continue
+			}
+			err = q.sendAnswer(a)
+			if err == nil {
+				sent++
 			}
 		}
 	}
-	return sent
+	q.checkCQs()
+	if errors.Is(err, mr.ErrNotReady) {
+		return sent, q.Wants() &^ WantsAnswer
+	}
+	return sent, q.Wants()
 }
 
 var readResponses = [4]bth.Opcode{bth.ReadResponseMiddle, bth.ReadResponseLast, bth.ReadResponseFirst, bth.ReadResponseOnly}
 
-func (q *QP) responseOf(a *answer) mr.Message {
-	return mr.Message{QPN: uint32(q.Number), First: uint64(a.first), Answer: true}
+// reachAnswer checks the key again, since the region may have gone, and returns the next length bytes.
+func (q *QP) reachAnswer(a *answer, length uint32) ([]mr.Span, *violation) {
+	if length == 0 {
+		return nil, nil
+	}
+	spans, v := q.reach(a.rest.RKey, a.rest.Addr, length, mr.RemoteRead)
+	if v == nil && spans[0].Backing != nil {
+		offset := a.next * uint32(q.attributes.MTU)
+		name := mr.MessageName{QPN: uint32(q.Number), First: uint64(a.first), Answer: true}
+		spans[0].Message = mr.Message{Name: name, Offset: offset, Length: offset + a.rest.Length}
+	}
+	return spans, v
 }
 
-func (q *QP) sendAnswer(a *answer) bool {
-	r := &q.resp
+// sendAnswer sends one packet. After an error no other may follow for now.
+func (q *QP) sendAnswer(a *answer) error {
 	psn := a.first.Add(a.next)
 	length := min(a.rest.Length, uint32(q.attributes.MTU))
 	last := length == a.rest.Length
-	var payload []mr.Span
-	if length > 0 {
-		if v := q.reach(a.rest.RKey, a.rest.Addr, length, mr.RemoteRead); v != nil {
-			return q.failAnswer(a, v)
-		}
-		payload = q.engine.spans[:1]
-		q.engine.Keys.ReadAhead(payload, q.responseOf(a), a.next == 0, a.rest.Length)
+	payload, v := q.reachAnswer(a, length)
+	if v != nil {
+		return q.failAnswer(a, v)
 	}
 
 	// A resumed READ goes on with Middle or Last: a ConnectX fails its queue pair on a new First.
@@ -158,21 +157,27 @@ func (q *QP) sendAnswer(a *answer) bool {
 	if op == bth.AtomicAcknowledge {
 		headers = binary.BigEndian.AppendUint64(headers, a.original)
 	}
-	if err := q.engine.Wire.Send(0, headers, payload, int(length)); err != nil {
-		return !errors.Is(err, ErrWireFull) && q.failAnswer(a, backingFailed.because(err))
+	switch err := q.Wire.Send(0, headers, payload, int(length)); {
+	case mustWait(err):
+		return err
+	case err != nil:
+		return q.failAnswer(a, backingFailed.because(err))
 	}
+	q.countAnswered(a, 1, length)
+	if last {
+		q.resp.retire(a)
+	}
+	return nil
+}
 
-	q.Stats.SentPackets++
+func (q *QP) countAnswered(a *answer, packets, length uint32) {
+	q.Stats.SentPackets += uint64(packets)
 	if !a.answered {
 		q.Stats.SentBytes += uint64(length)
 	}
-	a.next++
+	a.next += packets
 	a.rest.Addr += uint64(length)
 	a.rest.Length -= length
-	if last {
-		r.retire(a)
-	}
-	return true
 }
 
 func (r *replies) retire(a *answer) {
@@ -183,31 +188,37 @@ func (r *replies) retire(a *answer) {
 	r.dueCount--
 }
 
-// failAnswer handles a READ whose region has gone, and reports whether later answers go on.
-func (q *QP) failAnswer(a *answer, v *violation) bool {
+// failAnswer handles a READ whose region has gone. It returns nil if later answers go on.
+func (q *QP) failAnswer(a *answer, v *violation) error {
 	r := &q.resp
 	if a.answered {
 		// A late duplicate may outlive the key that it names, through no fault of the peer.
 		q.engine.Counters.ForgottenRequest++
 		r.retire(a)
-		return true
+		return nil
 	}
 	psn := a.first.Add(a.next)
 	r.silence()
-	q.refuse(v, 0, psn)
-	return false
+	q.engine.Counters.Add(q.refuse(v, 0, psn))
+	return v
 }
 
-// Acknowledge sends the ACK or NAK that OwesAck announced, and reports whether the wire took it.
-func (q *QP) Acknowledge() bool {
+// Acknowledge sends the ACK or NAK that is due, if the wire has room.
+func (q *QP) Acknowledge() Wants {
+	if q.resp.dueCount == 0 {
+		q.sendAck()
+	}
+	return q.responderWants()
+}
+
+func (q *QP) sendAck() {
 	r := &q.resp
-	if q.engine.Wire.Send(0, r.ack.Append(q.header(bth.Acknowledge, r.ackPSN, 0, &bth.Fields{})), nil, 0) != nil {
-		return false
+	if !r.ackDue || q.Wire.Send(0, r.ack.Append(q.header(bth.Acknowledge, r.ackPSN, 0, &bth.Fields{})), nil, 0) != nil {
+		return
 	}
 	q.Stats.SentPackets++
 	r.ackDue = false
-	if r.dying {
+	if r.fatalNakDue {
 		q.enterError(q.failure)
 	}
-	return true
 }

@@ -8,14 +8,18 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/recovery"
 )
 
-// maxOutstanding is half the PSN space: beyond it a responder could not tell new from duplicate.
-const maxOutstanding = 1 << 23
+const (
+	// maxOutstanding is half the PSN space: beyond it a responder could not tell new from duplicate.
+	maxOutstanding = 1 << 23
+	askEvery       = 64 // Soft-RoCE acknowledges only when asked
+)
 
 // requester sends the requests of a send queue. Its sequence numbers are PSNs that do not wrap.
 type requester struct {
-	works []work // parallel to the ring
+	wqes []wqe // parallel to the ring
 
 	// Ring indexes, in this order.
 	oldest  uint32 // not yet complete
@@ -23,93 +27,100 @@ type requester struct {
 	fetched uint32
 	posted  uint32
 
-	// Sequence numbers, in this order.
-	unacked  uint64
-	next     uint64
-	highest  uint64 // one past the highest ever sent
-	assigned uint64 // one past the last fetched request
+	recovery.Flight
+	assigned uint64 // one past the last fetched request's packets
+	watched  uint64 // one past the packets given to Watch, or zero
 
-	unasked  uint32 // packets sent since the last that asked for an answer
-	awaiting uint8  // started requests whose own response is due
+	unasked  int   // packets sent since the last that asked for an answer
+	awaiting uint8 // started requests whose own response is due
 
-	recovery
+	recovery recovery.Policy // from RTS on; only RC tells it anything
 }
 
 func psnOf(sequence uint64) bth.PSN { return bth.PSN(sequence) & bth.MaxPSN }
 
-func (r *requester) at(index uint32) *work { return &r.works[index&uint32(len(r.works)-1)] }
+func (r *requester) at(index uint32) *wqe { return &r.wqes[index&uint32(len(r.wqes)-1)] }
 
 func (r *requester) start(a *Attributes) {
 	first := uint64(a.SendPSN)
-	r.unacked, r.next, r.highest, r.assigned, r.posted = first, first, first, first, r.fetched
-	r.recovery = newRecovery()
-	r.reloadRetries(a)
+	r.Unacked, r.Next, r.Highest, r.assigned, r.posted = first, first, first, first, r.fetched
+	r.recovery = recovery.NewGoBackN(a.limits())
 }
 
 // abandon forgets all packets in flight, once their requests are flushed.
 func (r *requester) abandon() {
-	r.unacked, r.next, r.assigned, r.cursor = r.highest, r.highest, r.highest, r.oldest
+	r.Unacked, r.Next, r.assigned, r.cursor = r.Highest, r.Highest, r.Highest, r.oldest
 	r.awaiting = 0
 }
 
-func (r *requester) started(w *work) bool { return w.first < r.highest }
+func (r *requester) started(w *wqe) bool { return w.first < r.Highest }
 
 func (r *requester) drained() bool { return r.oldest == r.fetched || !r.started(r.at(r.oldest)) }
 
 // InFlight returns the PSNs that are sent and not yet acknowledged.
-func (q *QP) InFlight() int { return int(q.req.next - q.req.unacked) }
+func (q *QP) InFlight() int { return q.req.Count() }
 
-// HasRequests reports whether Request may have something to do.
-func (q *QP) HasRequests() bool {
-	r := &q.req
-	if !q.sending() {
-		return q.state >= queue.SendError
-	}
-	if r.cursor == r.fetched && r.fetched == q.Sends.Posted(r.oldest) {
-		return false
-	}
-	return !r.resting && (q.InFlight() < int(r.window) || q.Transport != bth.RC)
+// mustWait reports whether a failure to send will pass.
+func mustWait(err error) bool {
+	return err != nil && (errors.Is(err, ErrWireFull) || errors.Is(err, mr.ErrNotReady))
 }
 
-// Request sends up to budget packets. If it returns more, the budget or the wire stopped it; otherwise
-// only a new request, a response or a timer can let it go on.
-func (q *QP) Request(now clock.Instant, budget int) (sent int, more bool) {
+// Request makes up to budget steps, each a packet or a local operation. It wants another call only if the budget or
+// the wire stopped it. Otherwise it takes a doorbell, a response or a timer to let it go on.
+func (q *QP) Request(now clock.Instant, budget int) (steps int, wants Wants) {
 	r := &q.req
-	if !q.sending() {
-		if q.state >= queue.SendError {
-			q.flushSends()
-		}
-		if q.state == queue.Error {
-			q.flushReceives()
-		}
-		return 0, false
+	if q.state >= queue.SendError {
+		q.flushSends()
+	}
+	if q.state == queue.Error {
+		q.flushReceives()
 	}
 	oldest := r.oldest
-	for q.sending() && !q.lostCQ && q.mayGo() {
-		if more = sent >= budget; more {
+	var err error
+	for q.sending() && !q.lostCQ && !mustWait(err) && q.mayGo() {
+		if steps >= budget {
+			wants = WantsRequest
 			break
 		}
-		if w := r.at(r.cursor); w.class() == localOp {
-			q.performLocal(w)
-		} else if run := q.sendRun(w, now, budget-sent); run > 0 {
-			sent += run - 1
-		} else if more = errors.Is(q.sendNext(w, now, sent+1 == budget), ErrWireFull); more {
-			break
-		}
-		sent++
+		var made int
+		made, err = q.step(now, budget-steps)
+		steps += made
 	}
-	if r.oldest != oldest {
-		q.Sends.Release(r.oldest)
+	if errors.Is(err, ErrWireFull) {
+		wants = WantsRequest
+	}
+	q.releaseSince(oldest)
+	q.checkCQs()
+	return steps, wants | FlightChanged | q.responderWants()
+}
+
+func (q *QP) step(now clock.Instant, budget int) (made int, err error) {
+	w := q.req.at(q.req.cursor)
+	if w.class() == localOp {
+		q.performLocal(w)
+		return 1, nil
+	}
+	if run := q.sendRun(w, now, budget); run > 0 {
+		return run, nil
+	}
+	if err := q.sendNext(w, now, budget == 1); err != nil {
+		return 0, err
+	}
+	return 1, nil
+}
+
+// releaseSince gives back the slots of requests that have completed without a signal.
+func (q *QP) releaseSince(oldest uint32) {
+	if q.req.oldest != oldest {
+		q.Sends.Release(q.req.oldest)
 		q.checkDrained()
 	}
-	q.checkCQs()
-	return sent, more
 }
 
 // mayGo fetches the request under the cursor and reports whether it can make a step now.
 func (q *QP) mayGo() bool {
 	r := &q.req
-	if r.resting || r.cursor == r.fetched && !q.fetch() {
+	if r.cursor == r.fetched && !q.fetch() {
 		return false
 	}
 	w := r.at(r.cursor)
@@ -127,12 +138,12 @@ func (q *QP) mayGo() bool {
 		return r.cursor == r.oldest || r.askAgain()
 	case q.Transport != bth.RC:
 		return true
-	case q.InFlight() >= int(r.window):
+	case r.Count() >= r.recovery.Window():
 		return r.askAgain()
 	case fresh && w.Flags&queue.Fence != 0 && r.awaiting > 0:
 		return false
 	case fresh && w.class() == answeredOp:
-		return r.awaiting < q.attributes.ReadDepth && (w.end()-r.unacked <= maxOutstanding || r.askAgain())
+		return r.awaiting < q.attributes.ReadDepth && (w.end()-r.Unacked <= maxOutstanding || r.askAgain())
 	}
 	return true
 }
@@ -140,18 +151,18 @@ func (q *QP) mayGo() bool {
 // askAgain is for a requester that must wait for an ACK which its last packet did not ask for. It steps
 // back, so that this packet goes again and asks.
 func (r *requester) askAgain() bool {
-	if r.unasked == 0 || r.next == r.unacked {
+	if r.unasked == 0 || r.Next == r.Unacked {
 		return false
 	}
-	if r.next == r.at(r.cursor).first {
+	if r.Next == r.at(r.cursor).first {
 		r.cursor--
 	}
-	r.next--
+	r.Next--
 	r.unasked = askEvery
 	return true
 }
 
-func (q *QP) performLocal(w *work) {
+func (q *QP) performLocal(w *wqe) {
 	r := &q.req
 	if status, err := q.runLocal(w, r.cursor); err != nil {
 		q.failRequest(r.cursor, &RequestFailure{status, err})
@@ -161,41 +172,53 @@ func (q *QP) performLocal(w *work) {
 }
 
 // sendNext sends the packet under the cursor, and moves on.
-func (q *QP) sendNext(w *work, now clock.Instant, endsTurn bool) error {
+func (q *QP) sendNext(w *wqe, now clock.Instant, endsTurn bool) error {
 	r := &q.req
-	after := r.next + 1
+	after := r.Next + 1
 	if w.class() == answeredOp {
 		after = w.end()
 	}
 	ask := q.Transport == bth.RC && (endsTurn || q.mustAsk(w, after))
-	if err := q.transmit(r.cursor, r.next, ask); err != nil {
+	if err := q.transmit(r.cursor, r.Next, ask); err != nil {
 		return err
 	}
 	if w.class() == answeredOp && !r.started(w) {
 		r.awaiting++
 	}
-	if q.Transport == bth.RC {
-		q.noteSent(now, ask)
-	}
-	r.next, r.highest = after, max(r.highest, after)
+	q.moveOn(now, after, ask)
 	if after == w.end() {
 		r.cursor++
-	}
-	if q.Transport != bth.RC {
-		if r.unacked = after; after == w.end() {
+		if q.Transport != bth.RC {
 			q.completeOldest(queue.Success)
 		}
 	}
 	return nil
 }
 
-func (r *requester) askInterval() uint32 { return min(askEvery, r.window/2) }
-
-// mustAsk decides on AckReq. A stream asks only now and then, since an ACK costs as much as a packet.
-func (q *QP) mustAsk(w *work, after uint64) bool {
+// moveOn puts the cursor after packets that have left. Only the last of them can have asked for an ACK.
+func (q *QP) moveOn(now clock.Instant, after uint64, asked bool) {
 	r := &q.req
 	switch {
-	case w.class() == answeredOp, r.unasked+1 >= r.askInterval(), after-r.unacked >= uint64(r.window):
+	case q.Transport != bth.RC:
+		r.Unacked = after
+	case asked:
+		r.recovery.Sent(now, r.Flight, true)
+		r.unasked = 0
+	default:
+		r.recovery.Sent(now, r.Flight, false)
+		r.unasked += int(after - r.Next)
+	}
+	r.Next, r.Highest = after, max(r.Highest, after)
+}
+
+func askInterval(window int) int { return min(askEvery, window/2) }
+
+// mustAsk decides on AckReq. A stream asks only now and then, since an ACK costs as much as a packet.
+func (q *QP) mustAsk(w *wqe, after uint64) bool {
+	r := &q.req
+	window := r.recovery.Window()
+	switch {
+	case w.class() == answeredOp, r.unasked+1 >= askInterval(window), after-r.Unacked >= uint64(window):
 		return true
 	case after != w.end():
 		return false
@@ -221,32 +244,41 @@ func (q *QP) transmit(index uint32, sequence uint64, ask bool) error {
 	}
 	if err == nil {
 		headers := q.requestHeaders(w, sequence, offset, length, ask)
-		err = q.engine.Wire.Send(w.AddressHandle, headers, payload, int(length))
+		err = q.Wire.Send(w.AddressHandle, headers, payload, int(length))
 	}
 	switch {
 	case err == nil:
-		q.Stats.SentPackets++
-		if sequence >= r.highest {
-			q.Stats.SentBytes += uint64(length)
-		} else {
-			q.Stats.RetransmittedPackets++
-			q.engine.Counters.RetransmittedPackets++
-		}
+		q.countSent(sequence, 1, length)
 	case errors.Is(err, ErrNoHandle):
 		w.failure = &RequestFailure{queue.LocalOperationError, err}
-	case !errors.Is(err, ErrWireFull):
+	case !mustWait(err):
 		w.failure = &RequestFailure{queue.LocalProtectionError, err}
 	}
 	return err
 }
 
-func (q *QP) messageOf(w *work) mr.Message { return mr.Message{QPN: uint32(q.Number), First: w.first} }
+func (q *QP) countSent(first uint64, packets int, length uint32) {
+	r := &q.req
+	q.Stats.SentPackets += uint64(packets)
+	if first >= r.Highest {
+		q.Stats.SentBytes += uint64(length)
+		return
+	}
+	q.Stats.RetransmittedPackets += uint64(packets)
+	q.engine.Counters.RetransmittedPackets += uint64(packets)
+	if r.watched != 0 {
+		r.watched, q.news = 0, q.news|WatchedRepeated
+	}
+}
 
-func (q *QP) gather(index uint32, w *work, offset, length uint32) ([]mr.Span, error) {
+func (q *QP) gather(index uint32, w *wqe, offset, length uint32) ([]mr.Span, error) {
 	if w.Flags&queue.Inline == 0 {
 		spans, err := q.engine.resolve(q.user(), q.Sends.Segments(index, &w.Send), offset, length, mr.LocalRead)
-		if w.packets > 1 && err == nil {
-			q.engine.Keys.ReadAhead(spans, q.messageOf(w), offset == 0, w.length-offset)
+		for i := range spans {
+			if spans[i].Backing != nil {
+				spans[i].Message = mr.Message{Name: mr.MessageName{QPN: uint32(q.Number), First: w.first}, Offset: offset, Length: w.length}
+			}
+			offset += uint32(spans[i].Length)
 		}
 		return spans, err
 	}
@@ -254,7 +286,7 @@ func (q *QP) gather(index uint32, w *work, offset, length uint32) ([]mr.Span, er
 	return q.engine.spans[:1], nil
 }
 
-func (q *QP) requestHeaders(w *work, sequence uint64, offset, length uint32, ask bool) []byte {
+func (q *QP) requestHeaders(w *wqe, sequence uint64, offset, length uint32, ask bool) []byte {
 	op := operations[w.Op].opcodes[position(offset == 0, sequence+1 == w.end())].On(q.Transport)
 	traits := op.Traits()
 	wakes := traits.Any(bth.Ends) && traits.Any(bth.IsSend|bth.HasImmDt) && w.Flags&queue.Solicited != 0

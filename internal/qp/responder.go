@@ -2,17 +2,18 @@ package qp
 
 import (
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/queue"
 )
 
 // responder executes the peer's requests in PSN order.
 type responder struct {
-	expected bth.PSN
-	newest   bth.PSN // the last SEND or WRITE packet executed
-	msn      uint32
-	quiet    bool // a NAK has named the expected PSN; later ones are dropped in silence
-	dying    bool // a fatal NAK is waiting for its turn
-	toldMTU  bool
+	expected    bth.PSN
+	newest      bth.PSN // the last SEND or WRITE packet executed
+	msn         uint32
+	nakSent     bool // a NAK has named the expected PSN; later ones are dropped in silence
+	fatalNakDue bool
+	toldMTU     bool
 
 	// The message in progress.
 	message bth.Traits // IsSend, IsWrite or none
@@ -38,157 +39,150 @@ func (q *QP) PacketsToCome() int {
 	return int((r.target.Length - r.offset) / uint32(q.attributes.MTU))
 }
 
-// Discards reports, and counts, a packet of the burst that follows a gap. The caller may then skip its ICRC.
-func (q *QP) Discards(p *bth.Packet) bool {
+func (q *QP) takeReliable(a *Arrival) drop.Reason {
 	r := &q.resp
-	if !r.quiet || p.Traits.Any(bth.IsResponse) || p.Opcode().Transport() != bth.RC || p.PSN().Sub(r.expected) <= 0 {
-		return false
-	}
-	q.engine.Counters.OutOfSequence++
-	return true
-}
-
-func (q *QP) takeReliable(p *bth.Packet) {
-	r := &q.resp
-	psn := p.PSN()
+	psn := a.PSN()
 	switch ahead := psn.Sub(r.expected); {
 	case ahead > 0:
 		// A gap earns one NAK. More would each restart the sender.
-		q.engine.Counters.OutOfSequence++
-		if !r.quiet {
-			r.quiet = true
+		if !r.nakSent {
+			r.nakSent = true
 			r.queueAck(bth.NakSequence, r.expected)
 		}
-		return
+		return drop.OutOfSequence
 	case ahead < 0:
-		q.takeDuplicate(p)
-		return
+		return q.takeDuplicate(&a.Packet)
 	}
 
-	if r.quiet {
-		r.quiet = false
+	if r.nakSent {
+		r.nakSent = false
 		if r.ackDue { // the packet has overtaken its own NAK, which still stood for an ACK
 			r.queueAck(bth.Ack, r.newest)
 		}
 	}
-	if !p.Traits.Any(bth.IsSend | bth.IsWrite) {
-		if v := q.admit(p); v != nil {
-			q.refuse(v, p.Traits, psn)
-		}
-		return
+	if !a.Traits.Any(bth.IsSend | bth.IsWrite) {
+		return q.refuse(q.admit(&a.Packet), a.Traits, psn)
 	}
-	if v := q.execute(p); v != nil {
-		q.refuse(v, p.Traits, psn)
-		return
+	if v := q.execute(a); v != nil {
+		return q.refuse(v, a.Traits, psn)
 	}
-	r.expected, r.newest = psn.Add(1), psn
-	if p.AckReq() || r.ackDue {
-		r.queueAck(bth.Ack, psn)
+	r.expected = psn.Add(uint32(a.Count))
+	r.newest = r.expected.Prev()
+	if a.AckReq() || r.ackDue {
+		r.queueAck(bth.Ack, r.newest)
 	}
+	return drop.None
 }
 
-func (q *QP) takeDuplicate(p *bth.Packet) {
+func (q *QP) takeDuplicate(p *bth.Packet) drop.Reason {
 	r := &q.resp
-	q.engine.Counters.DuplicateRequest++
 	switch {
 	case !p.Traits.Any(bth.IsSend | bth.IsWrite):
 		if !q.replay(p) {
-			q.engine.Counters.ForgottenRequest++
+			q.engine.Counters.DuplicateRequest++
+			return drop.Forgotten
 		}
 	case !r.ackDue:
 		// Not the newest PSN of all: Soft-RoCE completes a READ, without data, on an ACK that bears its PSN.
 		r.queueAck(bth.Ack, r.newest)
 	}
+	return drop.Duplicate
 }
 
-// refuse answers an RC request with a NAK. All but the RNR NAK end the queue pair once they have left.
-func (q *QP) refuse(v *violation, traits bth.Traits, psn bth.PSN) {
+// refuse answers an RC request's violation, if any, with a NAK. All but the RNR NAK end the queue pair once they have left.
+func (q *QP) refuse(v *violation, traits bth.Traits, psn bth.PSN) drop.Reason {
 	r := &q.resp
-	v.count(&q.engine.Counters)
-	if v == noReceive {
-		r.quiet = true
+	switch v {
+	case nil:
+		return drop.None
+	case notReady:
+		r.nakSent = true
 		r.queueAck(bth.RNRNak(q.attributes.RNRTimer), psn)
-		return
+		return v.reason()
 	}
-	r.dying, q.failure = true, v
+	r.fatalNakDue, q.failure = true, v
 	r.queueAck(v.nak, psn)
 	switch {
-	case v.nak == bth.NakRemoteAccess && traits.Any(bth.HasImmDt) && (r.holding || q.takeReceive()):
+	case v.nak == bth.NakRemoteAccess && traits.Any(bth.HasImmDt) && q.holdReceive():
 		q.completeReceive(&queue.Completion{Kind: queue.KindReceiveWriteImm, Status: queue.LocalAccessError}, false)
 	case r.holding && v.status != queue.Success:
 		q.completeReceive(&queue.Completion{Kind: queue.KindReceive, Status: v.status}, false)
 	default:
 		q.report(v.event(), v)
 	}
+	return v.reason()
 }
 
-func (q *QP) takeUnreliable(p *bth.Packet) {
+func (q *QP) takeUnreliable(a *Arrival) drop.Reason {
 	r := &q.resp
-	counters := &q.engine.Counters
-	inOrder := p.PSN() == r.expected
-	r.expected = p.PSN().Add(1)
+	inOrder := a.PSN() == r.expected
+	r.expected = a.PSN().Add(1)
 	if !inOrder {
-		counters.OutOfSequence++
+		q.engine.Counters.OutOfSequence++
 	}
 	switch {
-	case p.Traits.Any(bth.Starts): // whatever its PSN
+	case a.Traits.Any(bth.Starts): // whatever its PSN
 		r.message = 0
+		q.engine.Keys.Abandon(uint32(q.Number))
 	case !inOrder || r.message == 0:
 		r.message = 0
-		counters.AbandonedMessagePackets++
-		return
+		return drop.AbandonedMessage
 	}
-	if v := q.execute(p); v != nil {
+	if v := q.execute(a); v != nil {
 		r.message = 0
-		q.dropMessage(v)
+		return q.dropMessage(v)
 	}
+	r.expected = a.PSN().Add(uint32(a.Count))
+	return drop.None
 }
 
 // dropMessage is UC's and UD's answer to a violation. Only a fault of our own ends the queue pair.
-func (q *QP) dropMessage(v *violation) {
-	v.count(&q.engine.Counters)
+func (q *QP) dropMessage(v *violation) drop.Reason {
 	if v.status == queue.LocalProtectionError {
 		q.completeReceive(&queue.Completion{Kind: queue.KindReceive, Status: v.status}, false)
 		q.enterError(v)
 	}
+	return v.reason()
 }
 
 // GRHSize is the room for the network header at the start of a UD receive.
 const GRHSize = 40
 
-func (q *QP) takeDatagram(p *bth.Packet, ipHeader []byte) {
-	deth := p.DETH()
+func (q *QP) takeDatagram(a *Arrival) drop.Reason {
+	deth := a.DETH()
 	if deth.QKey != q.attributes.QKey {
-		q.engine.Counters.WrongQKey++
-		return
+		return drop.WrongQKey
 	}
-	if v := q.placeDatagram(p.Payload, ipHeader); v != nil {
-		q.dropMessage(v)
-		return
+	if v := q.placeDatagram(a); v != nil {
+		return q.dropMessage(v)
 	}
 	q.engine.Counters.RxSendRequests++
-	q.Stats.ReceivedBytes += uint64(len(p.Payload))
+	q.Stats.ReceivedBytes += uint64(len(a.Payload))
 	c := queue.Completion{
-		Kind: queue.KindReceive, Flags: queue.WithGRH, Length: uint32(GRHSize + len(p.Payload)),
-		SourceQPN: uint32(deth.SourceQP), OverIPv6: len(ipHeader) == GRHSize,
+		Kind: queue.KindReceive, Flags: queue.WithGRH, Length: uint32(GRHSize + len(a.Payload)),
+		SourceQPN: uint32(deth.SourceQP), OverIPv6: len(a.IPHeader) == GRHSize,
 	}
-	q.deliver(&c, p)
+	q.deliver(&c, &a.Packet)
+	return drop.None
 }
 
-func (q *QP) placeDatagram(payload, ipHeader []byte) *violation {
+func (q *QP) placeDatagram(a *Arrival) *violation {
 	switch {
-	case len(payload) > int(q.attributes.MTU):
+	case len(a.Payload) > int(q.attributes.MTU):
 		return badLength
-	case !q.resp.holding && !q.takeReceive():
-		return noReceive
-	case uint64(GRHSize+len(payload)) > totalLength(q.resp.segments):
+	case !q.holdReceive():
+		return notReady
+	case uint64(GRHSize+len(a.Payload)) > totalLength(q.resp.segments):
 		return receiveTooSmall
 	}
-	grh := q.engine.headers[:GRHSize]
-	clear(grh)
-	copy(grh[GRHSize-len(ipHeader):], ipHeader) // an IPv4 header takes the second half
-	if v := q.fill(0, grh, false); v != nil {
+	grh := Arrival{Packet: bth.Packet{Payload: q.engine.headers[:GRHSize]}, Count: 1}
+	if len(a.Payload) == 0 {
+		grh.Traits = bth.Ends
+	}
+	clear(grh.Payload)
+	copy(grh.Payload[GRHSize-len(a.IPHeader):], a.IPHeader) // an IPv4 header takes the second half
+	if v := q.fill(0, &grh); v != nil {
 		return v
 	}
-	return q.fill(GRHSize, payload, true)
+	return q.fill(GRHSize, a)
 }

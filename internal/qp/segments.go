@@ -1,6 +1,9 @@
 package qp
 
 import (
+	"errors"
+
+	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 )
@@ -38,12 +41,33 @@ func (e *Engine) resolve(user mr.User, segments []queue.Segment, offset, length 
 	return e.spans[:n], nil
 }
 
-// scatter checks every key first, and then places the payload.
-func (e *Engine) scatter(user mr.User, segments []queue.Segment, offset uint32, payload []byte, endsMessage bool) error {
-	spans, err := e.resolve(user, segments, offset, uint32(len(payload)), mr.LocalWrite)
-	for i := 0; err == nil && i < len(spans); i++ {
-		err = spans[i].Write(payload[:spans[i].Length], endsMessage && i == len(spans)-1)
-		payload = payload[spans[i].Length:]
+// scatter checks every key first, and then places the arrival.
+func (q *QP) scatter(user mr.User, segments []queue.Segment, offset uint32, a *Arrival) error {
+	spans, err := q.engine.resolve(user, segments, offset, a.length(), mr.LocalWrite)
+	if err != nil {
+		return err
 	}
-	return err
+	return q.place(spans, a)
+}
+
+// place writes an arrival to the start of spans. If a run's later packet finds them not ready, the run ends before it.
+func (q *QP) place(spans []mr.Span, a *Arrival) error {
+	ends, at := a.Traits.Any(bth.Ends), 0
+	for index := range a.Count {
+		for payload := a.payload(index); len(payload) > 0; {
+			if at == int(spans[0].Length) {
+				spans, at = spans[1:], 0
+			}
+			size := min(len(payload), int(spans[0].Length)-at)
+			err := q.engine.Keys.Write(&spans[0], at, payload[:size], uint32(q.Number), ends && size == len(payload))
+			if err != nil && index > 0 && errors.Is(err, mr.ErrNotReady) {
+				a.Count = index
+				return nil
+			} else if err != nil {
+				return err
+			}
+			payload, at = payload[size:], at+size
+		}
+	}
+	return nil
 }

@@ -86,7 +86,7 @@ func (q *QP) Modify(changes *Attributes, mask Mask, portMTU bth.MTU) error {
 // Attributes returns the settings, with the next PSN to send and the next one expected.
 func (q *QP) Attributes() Attributes {
 	a := q.attributes
-	a.State, a.SendPSN, a.ReceivePSN = q.state, psnOf(q.req.highest), q.resp.expected
+	a.State, a.SendPSN, a.ReceivePSN = q.state, psnOf(q.req.Highest), q.resp.expected
 	return a
 }
 
@@ -100,6 +100,10 @@ func (q *QP) setState(s queue.State) {
 
 func (q *QP) enter(to queue.State) {
 	from := q.state
+	if (to == queue.Reset || to == queue.Error) && q.resp.unanswered == 0 {
+		// The program may have seen a message whose ACK is still waiting, and the sender would fail without it.
+		q.sendAck()
+	}
 	switch {
 	case to == queue.Reset:
 		q.reset()
@@ -113,7 +117,7 @@ func (q *QP) enter(to queue.State) {
 		q.flushSends()
 		q.failure = nil
 	case to == queue.SendDrained && from == queue.SendDrained:
-		q.req.reloadRetries(&q.attributes)
+		q.req.recovery.SetLimits(q.attributes.limits())
 	}
 	q.setState(to)
 	q.checkDrained()
@@ -131,13 +135,14 @@ func (q *QP) reset() {
 	q.setState(queue.Reset)
 	posted := q.Sends.Posted(q.req.oldest)
 	q.Sends.Release(posted)
-	q.req = requester{works: q.req.works, oldest: posted, cursor: posted, fetched: posted}
+	q.req = requester{wqes: q.req.wqes, oldest: posted, cursor: posted, fetched: posted, posted: posted}
 	q.resp.holding = false
-	for i := 0; q.Receives.Shared == 0 && i < q.Receives.Queue.Depth() && q.takeReceive(); i++ {
+	for i := 0; q.Receives.Shared == 0 && i < q.Receives.Queue.Depth() && q.holdReceive(); i++ {
 		q.resp.holding = false
 	}
+	q.engine.Keys.Abandon(uint32(q.Number))
 	q.resp = responder{}
-	q.attributes, q.failure, q.lostCQ, q.established = Attributes{}, nil, false, false
+	q.attributes, q.failure, q.lostCQ, q.established, q.news = Attributes{}, nil, false, false, 0
 }
 
 // Fail moves the queue pair to ERR for a reason outside the transport, such as a lost address. The
@@ -187,7 +192,7 @@ func (q *QP) flushSends() {
 
 func (q *QP) flushReceives() {
 	for range q.Receives.Queue.Depth() + 1 {
-		if !q.resp.holding && (q.Receives.Shared != 0 || !q.takeReceive()) {
+		if !q.resp.holding && (q.Receives.Shared != 0 || !q.holdReceive()) {
 			return
 		}
 		q.completeReceive(&queue.Completion{Kind: queue.KindReceive, Status: queue.Flushed}, false)

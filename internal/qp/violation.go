@@ -1,7 +1,10 @@
 package qp
 
 import (
+	"errors"
+
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 )
@@ -16,7 +19,7 @@ type violation struct {
 }
 
 var (
-	noReceive       = &violation{text: "no receive is posted"}
+	notReady        = &violation{text: "no receive is posted, or its memory is not ready"}
 	badOrder        = invalid("the peer's opcodes are out of order")
 	badLength       = invalid("the peer's packet has the wrong length")
 	notEnabled      = invalid("the queue pair does not allow the peer's operation")
@@ -62,17 +65,28 @@ func (v *violation) event() EventKind {
 	}
 }
 
-func (v *violation) count(c *Counters) {
+func (v *violation) reason() drop.Reason {
 	switch {
-	case v == noReceive:
-		c.OutOfBuffer++
+	case v == notReady:
+		return drop.OutOfBuffer
 	case v == receiveTooSmall:
-		c.RespLocalLengthError++
+		return drop.ReceiveTooSmall
 	case v.nak == bth.NakInvalidRequest:
-		c.RespInvalidRequest++
+		return drop.InvalidRequest
 	case v.nak == bth.NakRemoteAccess:
-		c.RespRemoteAccessErrors++
+		return drop.RemoteAccess
 	default:
-		c.RespOperationalErrors++
+		return drop.Operational
 	}
+}
+
+// unlessNotReady returns the violation for a failed access to memory, or nil for none.
+func (v *violation) unlessNotReady(err error) *violation {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, mr.ErrNotReady):
+		return notReady
+	}
+	return v.because(err)
 }

@@ -52,8 +52,15 @@ func (p *Pair) PostRecv(id uint64, segments ...Segment) error {
 }
 
 func (p *Pair) ring(postErr error) error {
-	if postErr == nil && p.Doorbell.Ring(p.Slot) {
-		p.Wake()
+	if postErr == nil {
+		p.Ring()
 	}
 	return postErr
+}
+
+// Ring has the engine look at the queue pair. Any goroutine may call it.
+func (p *Pair) Ring() {
+	if p.Doorbell.Ring(p.Slot) {
+		p.Wake()
+	}
 }

@@ -126,7 +126,7 @@ func (r *Receiver) open(ctx context.Context) (err error) {
 		return err
 	}
 	r.undo = append(r.undo, pd.Close, r.closeRegion)
-	if r.region, err = pd.RegisterBacking(r.spool, baseAddress+c.Offset, uint64(c.Size), mr.LocalWrite|mr.RemoteWrite); err != nil {
+	if r.region, err = pd.RegisterBacking(mr.Sink{WriterAt: r.spool}, baseAddress+c.Offset, uint64(c.Size), mr.LocalWrite|mr.RemoteWrite); err != nil {
 		return err
 	}
 	if r.cq, err = d.CreateCQ(receiveDepth); err != nil {

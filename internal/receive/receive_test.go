@@ -43,7 +43,7 @@ func TestAFullSpoolPushesBackUntilAChunkReturns(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer s.release() //nolint:errcheck // the test is over
-	for i, want := range []error{nil, nil, mr.ErrBusy} {
+	for i, want := range []error{nil, nil, mr.ErrNotReady} {
 		if _, err := s.WriteAt(make([]byte, chunkSize), int64(i*chunkSize)); !errors.Is(err, want) {
 			t.Fatalf("chunk %d: %v", i, err)
 		}

@@ -1,7 +1,6 @@
 package receive
 
 import (
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -56,9 +55,6 @@ func newSpool(size, buffer int64) (*spool, error) {
 
 func (s *spool) release() error { return unix.Munmap(s.memory) }
 
-// ReadAt is never called: the region grants no reading.
-func (*spool) ReadAt([]byte, int64) (int, error) { return 0, errors.ErrUnsupported }
-
 // WriteAt takes one packet's payload, whole or not at all.
 func (s *spool) WriteAt(payload []byte, offset int64) (int, error) {
 	c := &s.current
@@ -66,7 +62,7 @@ func (s *spool) WriteAt(payload []byte, offset int64) (int, error) {
 		s.flush()
 		*c = chunk{s.take(), offset}
 		if s.starved = c.data == nil; s.starved {
-			return 0, mr.ErrBusy
+			return 0, mr.ErrNotReady
 		}
 		if s.first.IsZero() {
 			s.first = time.Now()

@@ -71,14 +71,14 @@ func (r *region) Close() error {
 	return err
 }
 
-var borrowers = map[protocol.Source]mr.Kind{
+var viewKinds = map[protocol.Source]mr.Kind{
 	protocol.SourceFast: mr.Fast, protocol.SourceWindow1: mr.Window1, protocol.SourceWindow2: mr.Window2,
 }
 
 func (s *Session) register(r protocol.Register) (reply protocol.Region, err error) {
 	kind := protocol.KindRegion
-	borrower, borrows := borrowers[r.Source]
-	if borrows {
+	viewKind, isView := viewKinds[r.Source]
+	if isView {
 		kind = protocol.KindWindow
 	}
 	pd, err := s.domainWithRoom(r.Domain, kind)
@@ -87,14 +87,14 @@ func (s *Session) register(r protocol.Register) (reply protocol.Region, err erro
 	}
 	number, made := s.unusedNumber(kind), &region{release: func() {}}
 	switch {
-	case borrows:
-		made.Region, err = pd.Allocate(borrower)
+	case isView:
+		made.Region, err = pd.Allocate(viewKind)
 	case r.Length > math.MaxInt64 || r.Address > math.MaxInt64-r.Length:
 		err = Refuse(unix.EINVAL, "%d bytes from %#x pass the end of the address space", r.Length, r.Address)
 	case r.Source == protocol.SourceProcess && s.process == nil:
 		err = Refuse(unix.EINVAL, "the session has not lent its memory")
 	case r.Source == protocol.SourceProcess:
-		made.Region, err = pd.RegisterDistant(s.process, r.Address, r.Start, r.Length, mr.Access(r.Access))
+		made.Region, err = pd.RegisterBacking(s.process.rangeAt(r.Address, r.Length), r.Start, r.Length, mr.Access(r.Access))
 	case r.Source == protocol.SourceShared:
 		err = s.registerShared(pd, &r, made)
 	case r.Source == protocol.SourceStream:
@@ -150,18 +150,16 @@ func (s *Session) registerStream(pd *device.Domain, r *protocol.Register, made *
 	}
 	made.release = func() { s.rings.Give(place) }
 	backing := &stream{queue.StreamAt(place), s.events, protocol.Encode(protocol.Event{Kind: protocol.EventStream, Number: number})}
-	if made.Region, err = pd.RegisterBacking(backing, r.Start, r.Length, mr.Access(r.Access)); err != nil {
+	if made.Region, err = pd.RegisterBacking(mr.Sink{WriterAt: backing}, r.Start, r.Length, mr.Access(r.Access)); err != nil {
 		made.release()
 	}
 	return s.rings.describe(place), err
 }
 
-func (*stream) ReadAt([]byte, int64) (int, error) { return 0, errors.ErrUnsupported }
-
 func (s *stream) WriteAt(payload []byte, offset int64) (int, error) {
 	ok, wake := s.ring.Push(payload, offset)
 	if !ok {
-		return 0, mr.ErrBusy
+		return 0, mr.ErrNotReady
 	}
 	if wake {
 		s.events.Send(s.wakeUp)

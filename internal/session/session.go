@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/protocol"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
@@ -32,7 +31,7 @@ type Session struct {
 	rings    *arena
 	events   *Channel
 	tenant   *device.Tenant
-	process  *mr.Process
+	process  *process
 	objects
 	groups      int
 	sharedBytes uint64
@@ -155,7 +154,7 @@ func (s *Session) close() {
 	}
 	s.workers.Wait()
 	if s.process != nil {
-		s.process.Memory.(processMemory).close()
+		s.process.memory.Close()
 	}
 	if s.rings != nil {
 		_ = unix.Munmap(s.rings.memory)

@@ -8,6 +8,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/recovery"
 )
 
 // judge compares a finished run with the model: the plan, executed in order on a copy of memory.
@@ -148,7 +149,7 @@ func (w *world) countSuccess(f *flow, r *request) {
 	count("fenced", r.Flags&queue.Fence != 0)
 	count("unsignalled", r.Flags&queue.Signaled == 0)
 	count("through a window or fast region", r.after != nil)
-	count("longer than the send window", r.packets > qp.InitialWindow)
+	count("longer than the send window", r.packets > recovery.InitialWindow)
 	count("into a shared receive queue", r.takesReceive() && f.usesSRQ())
 }
 

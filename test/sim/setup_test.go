@@ -15,6 +15,7 @@ import (
 	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/recovery"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -229,7 +230,7 @@ func (w *world) open(f *flow) {
 
 	size := 3*f.mtu + 8
 	if f.mtu == 256 && w.oneIn(6) {
-		size = 2 * qp.InitialWindow * f.mtu
+		size = 2 * recovery.InitialWindow * f.mtu
 	}
 	w.allocate(f.to, -len(f.to.memory)&7) // most targets are aligned, as a program's would be
 	w.allocate(f.to, pick(w, 0, 0, 0, 3))

@@ -62,26 +62,29 @@ func flows(packets []captured) map[string][]captured {
 }
 
 // anywhere is a region at every address.
-type anywhere map[int64]byte
-
-func (m anywhere) ReadAt(b []byte, at int64) (int, error) {
-	for i := range b {
-		b[i] = m[at+int64(i)]
-	}
-	return len(b), nil
+type anywhere struct {
+	mr.Source
+	bytes map[int64]byte
 }
 
-func (m anywhere) WriteAt(b []byte, at int64) (int, error) {
+func (m *anywhere) Read(b []byte, at uint64, _ mr.Message) ([]byte, error) {
 	for i := range b {
-		m[at+int64(i)] = b[i]
+		b[i] = m.bytes[int64(at)+int64(i)]
 	}
-	return len(b), nil
+	return b, nil
+}
+
+func (m *anywhere) Write(b []byte, at uint64, _ bool) error {
+	for i := range b {
+		m.bytes[int64(at)+int64(i)] = b[i]
+	}
+	return nil
 }
 
 // replay returns roced's responses by PSN. The frames are the card's own, but for the R_Key.
 func replay(t *testing.T, requests, responses []captured) map[uint32]packet {
 	t.Helper()
-	first, memory := requests[0], anywhere{}
+	first, memory := requests[0], &anywhere{bytes: map[int64]byte{}}
 	p := newPeer(t, func(s *setup) {
 		s.number, s.ReceivePSN, s.size = bth.QPN(first.qpn), bth.PSN(first.psn), 1<<16
 		s.Address.Source, s.Address.Destination = first.to, first.from
@@ -96,7 +99,7 @@ func replay(t *testing.T, requests, responses []captured) map[uint32]packet {
 			binary.LittleEndian.PutUint32(k.frame[end:], icrcOf(k.frame[14:end]))
 		}
 		if i := slices.IndexFunc(responses, func(r captured) bool { return r.psn == k.psn }); i >= 0 && k.op == readRequest {
-			_, _ = memory.WriteAt(responses[i].payload, int64(k.addr))
+			_ = memory.Write(responses[i].payload, k.addr, true)
 		}
 		if k.op == sendFirst || k.op == sendOnly || k.op == sendOnlyImm {
 			p.postReceive(0, len(p.memory))

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/recovery"
 )
 
 const ackTimeout = 4096 * time.Nanosecond << 14
@@ -101,7 +101,7 @@ func TestASilentPeerGetsOneWindowAndItsRetries(t *testing.T) {
 		p.expectCompletions()
 		p.expect(p.wait(time.Hour))
 		p.expectCompletions(queue.RetryExceeded, queue.Flushed)
-		equal(t, "a packet past the window", slices.ContainsFunc(sent, func(k packet) bool { return k.psn >= qp.InitialWindow }), false)
+		equal(t, "a packet past the window", slices.ContainsFunc(sent, func(k packet) bool { return k.psn >= recovery.InitialWindow }), false)
 		equal(t, "the tries", len(slices.DeleteFunc(sent, func(k packet) bool { return k.psn != 0 })), int(retries)+1)
 	}
 }

@@ -169,7 +169,7 @@ func TestALentKeyWorksWithinItsRangeUntilItIsInvalidated(t *testing.T) {
 			key := mr.NextKey(loan.Key)
 			p.post(queue.Send{Op: op, RKey: loan.Key, Immediate: key, RemoteAddr: base + 64, Access: uint32(mr.RemoteWrite)}, 64, 2)
 			p.expectCompletions(queue.Success)
-			equal(t, "closing the lender", errors.Is(p.region.Close(), mr.ErrLent), true)
+			equal(t, "closing the lender", errors.Is(p.region.Close(), mr.ErrHasWindows), true)
 			write := packet{op: writeOnly, ask: true, addr: base + 64, rkey: key, length: 2, payload: []byte{1, 2}}
 			p.expect(p.send(write), reply(ack, 0))
 			write.psn, write.payload = 1, []byte{3, 4}

@@ -12,13 +12,14 @@ import (
 	"syscall"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/recovery"
 )
 
 const (
 	blockSize = 256 << 10
 	// history is how far behind its furthest read the engine may go.
-	history = qp.MaxWindow*int64(bth.MaxMTU) + blockSize
+	history = recovery.MaxWindow*int64(bth.MaxMTU) + blockSize
 	// MaxBuffer is the most memory that a Range takes.
 	MaxBuffer = history + 7*blockSize
 )
@@ -27,7 +28,6 @@ const (
 var (
 	ErrChanged   = errors.New("the source file changed during the transfer")
 	errForgotten = errors.New("the engine asked for source bytes that have left the buffer")
-	errReadOnly  = errors.New("the source cannot be written to")
 )
 
 // file is the part of an os.File that a Range uses.
@@ -37,7 +37,7 @@ type file interface {
 	Stat() (fs.FileInfo, error)
 }
 
-// Range is an mr.Backing for one transfer. Whatever it yields was read before any change to the file.
+// Range is the source of one transfer. Whatever it yields was read before any change to the file.
 type Range struct {
 	file           file
 	opened         fs.FileInfo
@@ -51,13 +51,13 @@ type Range struct {
 	closed  chan struct{}
 }
 
-// Open opens a range of a regular file, and reads its first block.
-func Open(path string, offset uint64, length uint32) (*Range, error) {
+// Open opens a range of a regular file, and reads its first block. It calls ready after each later read.
+func Open(path string, offset uint64, length uint32, ready func()) (*Range, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO would block
 	if err != nil {
 		return nil, err
 	}
-	r, err := newRange(f, offset, length)
+	r, err := newRange(f, offset, length, ready)
 	if err != nil {
 		f.Close()
 		return nil, fmt.Errorf("source %q: %w", path, err)
@@ -65,7 +65,7 @@ func Open(path string, offset uint64, length uint32) (*Range, error) {
 	return r, nil
 }
 
-func newRange(f file, offset uint64, length uint32) (*Range, error) {
+func newRange(f file, offset uint64, length uint32, ready func()) (*Range, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return nil, err
@@ -85,23 +85,25 @@ func newRange(f file, offset uint64, length uint32) (*Range, error) {
 			return nil, err
 		}
 	}
-	go r.readAhead()
+	go r.readAhead(ready)
 	return r, nil
 }
 
-func (r *Range) readAhead() {
+func (r *Range) readAhead(ready func()) {
 	defer r.file.Close()
-	for r.loaded.Load() < r.length {
+	for r.loaded.Load() < r.length && r.Err() == nil {
 		if r.loaded.Load()+blockSize-MaxBuffer > r.reached.Load()-history && r.loaded.Load() >= MaxBuffer {
 			select {
 			case <-r.moved:
 			case <-r.closed:
 				return
 			}
-		} else if err := r.loadBlock(); err != nil {
-			r.failure.Store(&err)
-			break
+			continue
 		}
+		if err := r.loadBlock(); err != nil {
+			r.failure.Store(&err)
+		}
+		ready()
 	}
 	<-r.closed
 }
@@ -138,15 +140,14 @@ func (r *Range) Err() error {
 	return nil
 }
 
-// ReadAt is the engine's. While the disk is behind it returns qp.ErrWireFull, on which the engine serves
-// the other queue pairs and asks again.
+// ReadAt is the engine's. While the disk is behind it returns mr.ErrNotReady.
 func (r *Range) ReadAt(dst []byte, offset int64) (int, error) {
 	end, reached := offset+int64(len(dst)), r.reached.Load()
 	if end > r.loaded.Load() {
 		if err := r.Err(); err != nil {
 			return 0, err
 		}
-		return 0, qp.ErrWireFull
+		return 0, mr.ErrNotReady
 	}
 	if offset < reached-history {
 		return 0, errForgotten
@@ -162,9 +163,6 @@ func (r *Range) ReadAt(dst []byte, offset int64) (int, error) {
 	}
 	return len(dst), nil
 }
-
-// WriteAt fails.
-func (*Range) WriteAt([]byte, int64) (int, error) { return 0, errReadOnly }
 
 // Close does not wait for a read in progress, which a dead file server could hold for ever.
 func (r *Range) Close() { close(r.closed) }

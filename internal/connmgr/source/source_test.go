@@ -9,7 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/recovery"
 	"github.com/roced/roced/internal/testenv"
 )
 
@@ -28,14 +29,14 @@ func (d damaged) ReadAt(b []byte, offset int64) (int, error) {
 
 func read(r *Range, offset int64) ([]byte, error) {
 	for b := make([]byte, 4000); ; runtime.Gosched() {
-		if _, err := r.ReadAt(b, offset); !errors.Is(err, qp.ErrWireFull) {
+		if _, err := r.ReadAt(b, offset); !errors.Is(err, mr.ErrNotReady) {
 			return b, err
 		}
 	}
 }
 
 func TestARangeKeepsAWindowBehindItAndStopsAtAReadError(t *testing.T) {
-	const window, bad = qp.MaxWindow * 4096, 3 * MaxBuffer
+	const window, bad = recovery.MaxWindow * 4096, 3 * MaxBuffer
 	path, content := filepath.Join(t.TempDir(), "source"), testenv.Noise(1, int(4*MaxBuffer))
 	if err := os.WriteFile(path, content, 0o600); err != nil {
 		t.Fatal(err)
@@ -44,7 +45,7 @@ func TestARangeKeepsAWindowBehindItAndStopsAtAReadError(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r, err := newRange(damaged{file, bad + 7}, 7, uint32(len(content)-7))
+	r, err := newRange(damaged{file, bad + 7}, 7, uint32(len(content)-7), func() {})
 	if err != nil {
 		t.Fatal(err)
 	}

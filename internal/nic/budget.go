@@ -5,14 +5,14 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/recovery"
 	"github.com/roced/roced/internal/route"
 )
 
 const (
 	// peerBudget bounds the packets in flight to one host, over all queue pairs: a thousand windows at
 	// once would overrun any receive ring.
-	peerBudget = 2 * qp.MaxWindow
+	peerBudget = 2 * recovery.MaxWindow
 	// peerPatience is how long silent queue pairs may hold the budget against the others.
 	peerPatience = 5 * time.Millisecond
 )
@@ -24,7 +24,7 @@ type peer struct {
 
 	inFlight   int
 	epoch      uint32 // charges of an earlier epoch are written off
-	waiting    line
+	waiting    turnQueue
 	refundedAt clock.Instant
 	timer      clock.Timer
 
@@ -47,7 +47,8 @@ func (n *NIC) releasePeer(p *peer) {
 		return
 	}
 	for p.waiting.first != nil {
-		n.ready.push(p.waiting.pop())
+		e, _ := p.waiting.pop()
+		n.ready.push(e, ready)
 	}
 	n.Engine.Timers.Stop(&p.timer)
 	delete(n.peers, p.address)
@@ -59,7 +60,7 @@ func (e *Endpoint) charge(packets int) {
 	if e.epoch != p.epoch {
 		e.epoch, e.charged = p.epoch, 0
 	}
-	packets = min(packets, qp.MaxWindow) // a long READ is not sent all at once
+	packets = min(max(packets, 0), recovery.MaxWindow) // a long READ is not sent all at once
 	e.charged += packets
 	p.inFlight += packets
 }
@@ -78,25 +79,23 @@ func (n *NIC) refund(e *Endpoint, inFlight int) {
 // admit lets the next waiting endpoint go if a whole turn fits. That turn calls admit again.
 func (n *NIC) admit(p *peer) {
 	if p.waiting.first != nil && p.inFlight+turnPackets <= peerBudget {
-		e := p.waiting.pop()
-		e.admitted = true
-		n.ready.push(e)
+		e, _ := p.waiting.pop()
+		n.ready.push(e, admitted)
 	}
 }
 
-// mustWait reports whether the budget is spent, or others have waited for it longer.
-func (e *Endpoint) mustWait() bool {
-	p := e.path.peer
-	return !e.admitted && (p.inFlight+turnPackets > peerBudget || p.waiting.first != nil)
+// hasBudget reports whether a whole turn fits, and nobody has been waiting for that.
+func (p *peer) hasBudget() bool {
+	return p.inFlight+turnPackets <= peerBudget && p.waiting.first == nil
 }
 
-func (n *NIC) await(e *Endpoint) {
+func (n *NIC) awaitBudget(e *Endpoint) {
 	p := e.path.peer
 	if p.waiting.first == nil {
 		p.refundedAt = n.now
 		n.Engine.Timers.FireBy(&p.timer, n.now.Add(peerPatience))
 	}
-	p.waiting.push(e)
+	p.waiting.push(e, awaitingBudget)
 }
 
 func (n *NIC) checkPatience(p *peer, now clock.Instant) {

@@ -9,8 +9,8 @@ import (
 	"github.com/roced/roced/internal/queue"
 )
 
-// work is the engine's own copy of a send request, with its place in the packet sequence.
-type work struct {
+// wqe is a work queue element: the engine's own copy of a send request, with its place in the packet sequence.
+type wqe struct {
 	queue.Send
 	first   uint64 // sequence number of its first packet
 	packets uint32 // PSNs that it takes; none for a local operation
@@ -19,7 +19,7 @@ type work struct {
 	failure *RequestFailure
 }
 
-func (w *work) end() uint64 { return w.first + uint64(w.packets) }
+func (w *wqe) end() uint64 { return w.first + uint64(w.packets) }
 
 type opClass uint8
 
@@ -77,9 +77,9 @@ var operations = [256]operation{
 	queue.OpFastRegister:    {class: localOp, kind: queue.KindFastRegister, uc: true},
 }
 
-func (w *work) class() opClass { return operations[w.Op].class }
+func (w *wqe) class() opClass { return operations[w.Op].class }
 
-func (w *work) isAtomic() bool { return w.Op == queue.OpCompareSwap || w.Op == queue.OpFetchAdd }
+func (w *wqe) isAtomic() bool { return w.Op == queue.OpCompareSwap || w.Op == queue.OpFetchAdd }
 
 // RequestFailure is why a send request failed.
 type RequestFailure struct {
@@ -108,12 +108,13 @@ var (
 func (q *QP) fetch() bool {
 	r := &q.req
 	if int32(r.posted-r.fetched) <= 0 {
-		if r.posted = q.Sends.Posted(r.oldest); int32(r.posted-r.fetched) <= 0 {
-			return false
-		}
+		r.posted = q.Sends.Posted(r.oldest)
 	}
-	if r.works == nil {
-		r.works = make([]work, q.Sends.Depth())
+	if int32(r.posted-r.fetched) <= 0 {
+		return false
+	}
+	if r.wqes == nil {
+		r.wqes = make([]wqe, q.Sends.Depth())
 	}
 	w := r.at(r.fetched)
 	w.Send, w.first, w.packets, w.length, w.failure = *q.Sends.Request(r.fetched), r.assigned, 0, 0, nil
@@ -127,7 +128,7 @@ func (q *QP) fetch() bool {
 	return true
 }
 
-func (q *QP) measure(w *work, index uint32) (queue.Status, error) {
+func (q *QP) measure(w *wqe, index uint32) (queue.Status, error) {
 	op := &operations[w.Op]
 	switch {
 	case op.class == invalidOp, q.Transport == bth.UC && !op.uc, q.Transport == bth.UD && !op.ud:
@@ -169,7 +170,7 @@ func (q *QP) measure(w *work, index uint32) (queue.Status, error) {
 	return queue.Success, nil
 }
 
-func localRight(w *work) mr.Access {
+func localRight(w *wqe) mr.Access {
 	if w.class() == answeredOp {
 		return mr.LocalWrite
 	}
@@ -177,20 +178,20 @@ func localRight(w *work) mr.Access {
 }
 
 // runLocal performs an operation that sends nothing.
-func (q *QP) runLocal(w *work, index uint32) (queue.Status, error) {
+func (q *QP) runLocal(w *wqe, index uint32) (queue.Status, error) {
 	keys := q.engine.Keys
 	if w.Op == queue.OpLocalInvalidate {
 		return queue.LocalProtectionError, keys.Invalidate(q.user(), w.Immediate, false)
 	}
-	loan := mr.Loan{Key: w.RKey, NewKey: w.Immediate, Start: w.RemoteAddr, Access: mr.Access(w.Access)}
+	binding := mr.Binding{Key: w.RKey, NewKey: w.Immediate, Start: w.RemoteAddr, Access: mr.Access(w.Access)}
 	if segments := q.Sends.Segments(index, &w.Send); len(segments) > 0 {
-		loan.Lender, loan.Addr, loan.Length = segments[0].Key, segments[0].Addr, uint64(segments[0].Length)
+		binding.Parent, binding.Addr, binding.Length = segments[0].Key, segments[0].Addr, uint64(segments[0].Length)
 	}
 	if w.Op == queue.OpFastRegister {
-		return queue.LocalProtectionError, keys.FastRegister(q.user(), loan)
+		return queue.LocalProtectionError, keys.FastRegister(q.user(), binding)
 	}
 	q.boundWindows = true
-	return queue.BindError, keys.Bind(q.user(), loan)
+	return queue.BindError, keys.Bind(q.user(), binding)
 }
 
 // completeOldest retires the oldest request. An unsignalled success keeps its slot until a later call

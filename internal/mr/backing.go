@@ -1,0 +1,68 @@
+package mr
+
+import (
+	"errors"
+	"io"
+)
+
+// Backing is memory that is not mapped: a pattern, a file, another process. It is called on the engine's loop, so
+// it must be quick, and it may fail. Its values must be comparable.
+type Backing interface {
+	// Read returns the len(scratch) bytes at an offset: in scratch, or in memory of its own that holds until the
+	// next call.
+	Read(scratch []byte, offset uint64, of Message) ([]byte, error)
+	// Write may keep the bytes until Flush, unless they end their message. Then all must have landed.
+	Write(src []byte, offset uint64, endsMessage bool) error
+	Flush() error
+}
+
+// ErrNotReady from a backing parks the queue pair. A sender waits for its doorbell, which the backing's owner rings.
+// An RC responder sends an RNR NAK, so that the packet comes again.
+var ErrNotReady = errors.New("the backing is not ready")
+
+// Message says what a read is for, so that a backing can read ahead. What it reads for one message must serve no
+// other, whose bytes may have been written since.
+type Message struct {
+	Name MessageName
+	// Offset bytes of the message come before those being read, and Length is its whole.
+	Offset, Length uint32
+}
+
+// MessageName tells apart the messages that are being sent.
+type MessageName struct {
+	QPN    uint32
+	Answer bool // a READ's response
+	First  uint64
+}
+
+// Source is a Backing that can only be read.
+type Source struct{ io.ReaderAt }
+
+// Read implements Backing.
+func (s Source) Read(scratch []byte, offset uint64, _ Message) ([]byte, error) {
+	if n, err := s.ReadAt(scratch, int64(offset)); n < len(scratch) {
+		return nil, err
+	}
+	return scratch, nil
+}
+
+// Write implements Backing.
+func (Source) Write([]byte, uint64, bool) error { return errors.ErrUnsupported }
+
+// Flush implements Backing.
+func (Source) Flush() error { return nil }
+
+// Sink is a Backing that can only be written. It takes each packet's payload whole or not at all.
+type Sink struct{ io.WriterAt }
+
+// Read implements Backing.
+func (Sink) Read([]byte, uint64, Message) ([]byte, error) { return nil, errors.ErrUnsupported }
+
+// Write implements Backing.
+func (s Sink) Write(src []byte, offset uint64, _ bool) error {
+	_, err := s.WriteAt(src, int64(offset))
+	return err
+}
+
+// Flush implements Backing.
+func (Sink) Flush() error { return nil }
