@@ -9,7 +9,7 @@ import (
 	"github.com/google/gopacket"
 	base "github.com/google/gopacket/layers"
 
-	"github.com/roced/roced/internal/cm/mad"
+	"github.com/roced/roced/internal/ibcm/mad"
 )
 
 // Connection manager messages are UD SENDs between the queue pairs numbered 1, with this Q_Key.

@@ -3,7 +3,7 @@ package layers
 import (
 	"net/netip"
 
-	"github.com/roced/roced/internal/cm/mad"
+	"github.com/roced/roced/internal/ibcm/mad"
 )
 
 // CMREQ asks for a connection.

@@ -10,14 +10,14 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/cm"
+	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/qp"
 )
 
 // Errors of connections.
 var (
-	ErrUnreachable  = cm.ErrUnreachable
-	ErrDisconnected = cm.ErrDisconnected
+	ErrUnreachable  = ibcm.ErrUnreachable
+	ErrDisconnected = ibcm.ErrDisconnected
 )
 
 // RejectedError says that nobody listens, or that the listener refused. It is a syscall.ECONNREFUSED.
@@ -47,9 +47,9 @@ type Options struct {
 	ReadDepth int
 }
 
-func (o *Options) resolve(transport bth.Transport) (resolved cm.Options, err error) {
+func (o *Options) resolve(transport bth.Transport) (resolved ibcm.Options, err error) {
 	const timeoutUnit, longestTimeout = 4096 * time.Nanosecond, 31
-	resolved = cm.Defaults()
+	resolved = ibcm.Defaults()
 	resolved.Transport, resolved.Private, resolved.TrafficClass = transport, o.Private, o.TrafficClass
 	switch {
 	case o.ReadDepth < 0 || o.ReadDepth > qp.MaxReadDepth:
@@ -76,11 +76,11 @@ type Conn struct {
 	// RemoteQP is the peer's queue pair. On UD, where Dial only looks a service up, QKey is that service's.
 	RemoteQP, QKey uint32
 
-	conn *cm.Conn
+	conn *ibcm.Conn
 }
 
-func connOf(c *cm.Conn, err error) (*Conn, error) {
-	if rejected, ok := errors.AsType[*cm.RejectedError](err); ok {
+func connOf(c *ibcm.Conn, err error) (*Conn, error) {
+	if rejected, ok := errors.AsType[*ibcm.RejectedError](err); ok {
 		return nil, &RejectedError{rejected.Private, err.Error()}
 	} else if err != nil {
 		return nil, err
@@ -94,7 +94,7 @@ func (q *QP) Dial(ctx context.Context, to netip.AddrPort, options Options) (*Con
 	if err != nil {
 		return nil, err
 	}
-	return connOf(cm.Dial(ctx, q.device.connections, to, q.qp, o))
+	return connOf(ibcm.Dial(ctx, q.device.connections, to, q.qp, o))
 }
 
 // Done is closed once the connection has ended.
@@ -113,12 +113,12 @@ func (c *Conn) Close() error {
 }
 
 // Listener takes requests for connections.
-type Listener struct{ listener *cm.Listener }
+type Listener struct{ listener *ibcm.Listener }
 
 // Listen opens a port of the connection manager, which has nothing to do with TCP's. Port zero is a free one,
 // and the zero address is all of the device's.
 func (d *Device) Listen(transport Transport, address netip.AddrPort) (*Listener, error) {
-	l, err := cm.Listen(d.connections, bth.Transport(transport), address, 0)
+	l, err := ibcm.Listen(d.connections, bth.Transport(transport), address, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +146,7 @@ type Request struct {
 	// Private is the peer's private data, padded with zeros.
 	Private []byte
 
-	request *cm.Request
+	request *ibcm.Request
 }
 
 // Accept connects a queue pair to the peer. Post its first receives before. If it fails, the request is rejected.

@@ -21,11 +21,11 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/client"
-	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/queue"
-	"github.com/roced/roced/internal/server"
 )
 
 // Errors to test for with errors.Is.
@@ -39,13 +39,13 @@ var (
 	// ErrNotConnected refuses a request that the queue pair's state does not take yet.
 	ErrNotConnected = queue.ErrNotReady
 	// ErrNoDaemon is from an Open that finds no daemon by itself.
-	ErrNoDaemon = errors.New("no roced daemon has a socket under " + server.RunDirectory + ": start one, or use Embed")
+	ErrNoDaemon = errors.New("no roced daemon has a socket under " + admin.RunDirectory + ": start one, or use Embed")
 )
 
 // Device is an open RDMA card.
 type Device struct {
 	card        card.Device
-	connections cm.Provider
+	connections ibcm.Provider
 	close       func() error
 	closed      atomic.Bool
 	ended       <-chan struct{} // closed with the device, or when its daemon has gone
@@ -55,7 +55,7 @@ type Device struct {
 // daemon on the host.
 func Open(ctx context.Context, socket string) (*Device, error) {
 	if socket = cmp.Or(socket, os.Getenv("ROCED_SOCKET")); socket == "" {
-		switch paths := server.Instances(server.RunDirectory); len(paths) {
+		switch paths := admin.Instances(admin.RunDirectory); len(paths) {
 		case 0:
 			return nil, ErrNoDaemon
 		case 1:
@@ -98,7 +98,7 @@ func Embed(config Config) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	connections, err := cm.New(d)
+	connections, err := ibcm.New(d)
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}

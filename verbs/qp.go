@@ -9,8 +9,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
 )
@@ -28,7 +28,7 @@ const (
 func (t Transport) String() string { return bth.Transport(t).String() }
 
 // DefaultQKey is the Q_Key that rdma_cm gives its datagram services.
-const DefaultQKey uint32 = cm.DatagramQKey
+const DefaultQKey uint32 = ibcm.DatagramQKey
 
 // QPConfig shapes a queue pair.
 type QPConfig struct {
@@ -82,7 +82,7 @@ func (pd *Domain) NewQP(config QPConfig) (*QP, error) {
 
 func (q *QP) prepare() error {
 	if q.transport != bth.UD {
-		return cm.Prepare(context.Background(), q.qp, q.transport)
+		return ibcm.Prepare(context.Background(), q.qp, q.transport)
 	}
 	return q.qp.Connect(context.Background(), device.Attributes{Attributes: qp.Attributes{QKey: q.qkey}})
 }

@@ -14,10 +14,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/server"
-	"github.com/roced/roced/internal/session"
+	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/ipc/session"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/verbs"
 )
@@ -29,10 +29,10 @@ const everything = verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead | ver
 // startDaemon serves a device on the memory link until the test ends or stop is called.
 func startDaemon(t *testing.T) (socket string, stop func()) {
 	d := get(device.OpenLocal(device.Config{}))
-	connections, sessions := get(cm.New(d)), session.New(d, zap.NewNop())
+	connections, sessions := get(ibcm.New(d)), session.New(d, zap.NewNop())
 	sessions.ServeCM(connections)
 	socket = filepath.Join(t.TempDir(), "s")
-	calls, done := get(server.Listen(socket)), make(chan struct{})
+	calls, done := get(admin.Listen(socket)), make(chan struct{})
 	calls.HandleSessions(sessions.Serve)
 	ctx, stop := context.WithCancel(t.Context())
 	go func() { calls.Serve(ctx); close(done) }()

@@ -14,9 +14,9 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	verbs "github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/client"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/netlab"

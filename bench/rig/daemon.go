@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/netlab"
 	"github.com/roced/roced/internal/pattern"
-	"github.com/roced/roced/internal/server"
 )
 
 const (
@@ -26,8 +26,8 @@ type daemon struct {
 	socket string
 }
 
-func (d daemon) status() (s server.Status, err error) {
-	return s, server.Call(context.Background(), d.socket, server.StatusCall, nil, &s)
+func (d daemon) status() (s admin.Status, err error) {
+	return s, admin.Call(context.Background(), d.socket, admin.StatusCall, nil, &s)
 }
 
 // withDaemon runs f with a daemon on the sender's host.

@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/term"
 
-	"github.com/roced/roced/internal/capture"
-	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/daemon/capture"
+	"github.com/roced/roced/internal/ipc/admin"
 )
 
 const captureCall = "capture"
@@ -32,15 +32,15 @@ func (c *captureCommand) Run(ctx context.Context) error {
 	if c.Write == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
 		return errors.New("pcapng is no text for a terminal: pipe it into wireshark -k -i - or roced decode -, or name a file")
 	}
-	var status server.Status
-	if err := c.call(ctx, server.StatusCall, nil, &status); err != nil {
+	var status admin.Status
+	if err := c.call(ctx, admin.StatusCall, nil, &status); err != nil {
 		return err
 	}
 	path, err := c.find()
 	if err != nil {
 		return err
 	}
-	stream, err := server.OpenStream(path, captureCall, captureArguments{int(c.Snaplen)}, nil)
+	stream, err := admin.OpenStream(path, captureCall, captureArguments{int(c.Snaplen)}, nil)
 	if err != nil {
 		return err
 	}
@@ -58,12 +58,12 @@ func (c *captureCommand) Run(ctx context.Context) error {
 	select {
 	case err := <-done:
 		return err
-	case <-time.After(server.CallTimeout):
+	case <-time.After(admin.CallTimeout):
 		return fmt.Errorf("%q did not take the rest of the capture", c.Write)
 	}
 }
 
-func (c *captureCommand) save(stream *server.StreamReader, iface string) (err error) {
+func (c *captureCommand) save(stream *admin.StreamReader, iface string) (err error) {
 	out := os.Stdout
 	if c.Write != "-" {
 		if out, err = createPrivate(c.Write); err != nil {
@@ -98,16 +98,16 @@ func createPrivate(path string) (*os.File, error) {
 }
 
 // handleCapture gives the daemon's socket the call of roced capture.
-func handleCapture(s *server.Server, recorder *capture.Recorder, log *zap.Logger) {
-	server.Handle(s, captureCall, func(_ context.Context, peer server.Peer, a captureArguments) (server.Stream, error) {
+func handleCapture(s *admin.Server, recorder *capture.Recorder, log *zap.Logger) {
+	admin.Handle(s, captureCall, func(_ context.Context, peer admin.Peer, a captureArguments) (admin.Stream, error) {
 		if !peer.Privileged() {
-			return server.Stream{}, fmt.Errorf("user %d may not capture: run as root or as the daemon's user", peer.UID)
+			return admin.Stream{}, fmt.Errorf("user %d may not capture: run as root or as the daemon's user", peer.UID)
 		}
 		stream, err := recorder.Start(a.Snaplen)
 		if err != nil {
-			return server.Stream{}, err
+			return admin.Stream{}, err
 		}
-		return server.Stream{Run: func(ctx context.Context, w io.Writer) {
+		return admin.Stream{Run: func(ctx context.Context, w io.Writer) {
 			log.Info("capture started", zap.Uint32("uid", peer.UID), zap.Int("pid", peer.PID))
 			before := recorder.Lost()
 			_ = stream(ctx, w) // a client may simply go

@@ -9,7 +9,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/client"
+	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/route"
 )
 

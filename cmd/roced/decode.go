@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/roced/roced/internal/decode"
+	"github.com/roced/roced/internal/tool/decode"
 )
 
 type decodeCommand struct {

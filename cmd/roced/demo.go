@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/roced/roced/internal/demo"
+	"github.com/roced/roced/internal/tool/demo"
 )
 
 type demoCommand struct {

@@ -10,9 +10,9 @@ import (
 	"os"
 	"slices"
 
-	"github.com/roced/roced/internal/doctor"
+	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/link/mode"
-	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/tool/doctor"
 )
 
 type doctorCommand struct {
@@ -45,16 +45,16 @@ func (c *doctorCommand) Run(ctx context.Context) error {
 
 // findDaemon gives a daemon whose socket this user may not open the benefit of the doubt.
 func (c *doctorCommand) findDaemon(ctx context.Context) *doctor.Daemon {
-	path := cmp.Or(c.Socket, server.DefaultPath(c.Interface))
-	conn, err := server.Dial(path)
+	path := cmp.Or(c.Socket, admin.DefaultPath(c.Interface))
+	conn, err := admin.Dial(path)
 	if errors.Is(err, fs.ErrPermission) {
 		return &doctor.Daemon{}
 	} else if err != nil {
 		return nil
 	}
 	conn.Close()
-	var status server.Status
-	if server.Call(ctx, path, server.StatusCall, nil, &status) != nil || status.Interface != c.Interface {
+	var status admin.Status
+	if admin.Call(ctx, path, admin.StatusCall, nil, &status) != nil || status.Interface != c.Interface {
 		return nil
 	}
 	return &doctor.Daemon{Mode: mode.Mode(status.Mode), Reason: status.Reason}

@@ -16,8 +16,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/link/fault"
-	"github.com/roced/roced/internal/server"
 )
 
 type faultCommand struct {
@@ -185,7 +185,7 @@ func faultArguments(r fault.Rule) string {
 }
 
 // handleFaults gives the daemon's socket the calls of roced fault.
-func handleFaults(s *server.Server, device fault.Device, log *zap.Logger) {
+func handleFaults(s *admin.Server, device fault.Device, log *zap.Logger) {
 	injector := fault.NewInjector(device)
 	logged := func(message string, rules []fault.Status, err error) ([]fault.Status, error) {
 		if err != nil {
@@ -196,24 +196,24 @@ func handleFaults(s *server.Server, device fault.Device, log *zap.Logger) {
 		}
 		return rules, nil
 	}
-	server.Handle(s, "fault.add", privilegedFaultCall(func(r fault.Rule) ([]fault.Status, error) {
+	admin.Handle(s, "fault.add", privilegedFaultCall(func(r fault.Rule) ([]fault.Status, error) {
 		status, err := injector.Add(r)
 		return logged("fault rule added", []fault.Status{status}, err)
 	}))
-	server.Handle(s, "fault.list", privilegedFaultCall(func(struct{}) ([]fault.Status, error) { return injector.List() }))
-	server.Handle(s, "fault.remove", privilegedFaultCall(func(id uint64) ([]fault.Status, error) {
+	admin.Handle(s, "fault.list", privilegedFaultCall(func(struct{}) ([]fault.Status, error) { return injector.List() }))
+	admin.Handle(s, "fault.remove", privilegedFaultCall(func(id uint64) ([]fault.Status, error) {
 		status, err := injector.Remove(id)
 		return logged("fault rule removed", []fault.Status{status}, err)
 	}))
-	server.Handle(s, "fault.clear", privilegedFaultCall(func(struct{}) ([]fault.Status, error) {
+	admin.Handle(s, "fault.clear", privilegedFaultCall(func(struct{}) ([]fault.Status, error) {
 		rules, err := injector.Clear()
 		return logged("fault rule removed", rules, err)
 	}))
 }
 
 // privilegedFaultCall keeps other members of the socket's group from harming everyone's traffic.
-func privilegedFaultCall[A any](f func(A) ([]fault.Status, error)) func(context.Context, server.Peer, A) ([]fault.Status, error) {
-	return func(_ context.Context, peer server.Peer, arguments A) ([]fault.Status, error) {
+func privilegedFaultCall[A any](f func(A) ([]fault.Status, error)) func(context.Context, admin.Peer, A) ([]fault.Status, error) {
+	return func(_ context.Context, peer admin.Peer, arguments A) ([]fault.Status, error) {
 		if !peer.Privileged() {
 			return nil, fmt.Errorf("user %d may not use fault rules: run as root or as the daemon's user", peer.UID)
 		}

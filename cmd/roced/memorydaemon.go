@@ -8,11 +8,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/roced/roced/internal/cm"
+	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/launch"
-	"github.com/roced/roced/internal/logs"
-	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/tool/launch"
 )
 
 // memoryDaemonCommand is what roced run starts when there is no daemon.
@@ -26,7 +26,7 @@ func (c *memoryDaemonCommand) Run(ctx context.Context) error {
 		return launch.Detach(again("memory-daemon", c.Directory))
 	}
 	shared := launch.Shared(c.Directory)
-	calls, err := server.Listen(shared.Socket())
+	calls, err := admin.Listen(shared.Socket())
 	if err != nil {
 		return fmt.Errorf("%w (TMPDIR chooses the directory)", err)
 	}
@@ -38,15 +38,15 @@ func (c *memoryDaemonCommand) Run(ctx context.Context) error {
 		return err
 	}
 	defer d.Close()
-	manager, err := cm.New(d)
+	manager, err := ibcm.New(d)
 	if err != nil {
 		return err
 	}
 	defer manager.Close()
 	sessions := newSessions(d, manager, log)
 	calls.HandleSessions(sessions.Serve)
-	server.HandleStatus(calls, func() (s server.Status, err error) {
-		s = server.Status{Version: version(), PID: os.Getpid(), LogLinesDropped: limiter.Dropped()}
+	admin.HandleStatus(calls, func() (s admin.Status, err error) {
+		s = admin.Status{Version: version(), PID: os.Getpid(), LogLinesDropped: limiter.Dropped()}
 		if s.CM, err = manager.Status(); err == nil {
 			s.Status, err = d.Status()
 		}

@@ -9,9 +9,9 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/config"
+	"github.com/roced/roced/internal/daemon/config"
+	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/logs"
 	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/route"
 )

@@ -17,8 +17,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/tool/perftest"
 )
 
 // perftestCommand spells its flags as perftest does.

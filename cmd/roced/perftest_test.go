@@ -13,8 +13,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/testenv"
+	"github.com/roced/roced/internal/tool/perftest"
 )
 
 func perftestParser() (*kong.Kong, *perftestCommand) {

@@ -12,13 +12,13 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/connmgr"
-	"github.com/roced/roced/internal/perftest"
-	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/tool/perftest"
 )
 
 // ports are what the daemon listens on, bound before it attaches. Those that are off are nil.
 type ports struct {
-	calls    *server.Server
+	calls    *admin.Server
 	control  connmgr.Port
 	perftest net.Listener
 	metrics  net.Listener
@@ -26,7 +26,7 @@ type ports struct {
 
 // bind leaves what it has bound for close, also when it fails.
 func (p *ports) bind(s *settings, iface string, log *zap.Logger) (err error) {
-	p.calls, err = server.Listen(s.socket(iface))
+	p.calls, err = admin.Listen(s.socket(iface))
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w (run as root, or give --socket a path of your own)", err)
 	} else if err != nil {
@@ -75,10 +75,10 @@ func bindMetrics(address string, log *zap.Logger) (net.Listener, error) {
 
 // blameSetting makes a failure to bind a configError, unless another process has the port and may let it go.
 func blameSetting(err error) error {
-	if err == nil || errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, server.ErrTaken) {
+	if err == nil || errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, admin.ErrTaken) {
 		return err
 	}
 	return configError{err}
 }
 
-func (s *settings) socket(iface string) string { return cmp.Or(s.Socket, server.DefaultPath(iface)) }
+func (s *settings) socket(iface string) string { return cmp.Or(s.Socket, admin.DefaultPath(iface)) }

@@ -18,8 +18,8 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/pattern"
-	"github.com/roced/roced/internal/receive"
 	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/tool/receive"
 )
 
 type receiveCommand struct {

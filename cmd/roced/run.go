@@ -9,10 +9,10 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/roced/roced/internal/client"
-	"github.com/roced/roced/internal/launch"
-	"github.com/roced/roced/internal/protocol"
-	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/ipc/client"
+	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/tool/launch"
 )
 
 type runCommand struct {
@@ -85,7 +85,7 @@ func (c *runCommand) daemon() (string, error) {
 	switch {
 	case c.Memory && c.Socket != os.Getenv("ROCED_SOCKET"):
 		return "", errors.New("--memory and --socket name different daemons: give one")
-	case !c.Memory && (c.Socket != "" || len(server.Instances(server.RunDirectory)) > 0):
+	case !c.Memory && (c.Socket != "" || len(admin.Instances(admin.RunDirectory)) > 0):
 		return (&socketFlag{c.Socket}).find()
 	}
 	shared, err := launch.FindShared()

@@ -16,16 +16,16 @@ import (
 	"github.com/coreos/go-systemd/v22/journal"
 	"go.uber.org/zap"
 
-	"github.com/roced/roced/internal/backoff"
-	"github.com/roced/roced/internal/capture"
-	"github.com/roced/roced/internal/cm"
 	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/daemon/backoff"
+	"github.com/roced/roced/internal/daemon/capture"
+	"github.com/roced/roced/internal/daemon/logs"
+	"github.com/roced/roced/internal/daemon/metrics"
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/logs"
-	"github.com/roced/roced/internal/metrics"
-	"github.com/roced/roced/internal/perftest"
+	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/route"
-	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/tool/perftest"
 )
 
 type serveCommand struct {
@@ -45,7 +45,7 @@ type daemon struct {
 	device         *device.Device
 	ports          ports
 	control        *connmgr.Manager
-	cm             *cm.Manager
+	cm             *ibcm.Manager
 	target         *perftest.Target
 	metrics        *metrics.Endpoint
 	metricsAddress string
@@ -115,7 +115,7 @@ func (d *daemon) attach(record backoff.Record) (err error) {
 
 // start opens everything that stands on the device.
 func (d *daemon) start() (err error) {
-	if d.cm, err = cm.New(d.device); err != nil {
+	if d.cm, err = ibcm.New(d.device); err != nil {
 		return err
 	}
 	d.closers = append(d.closers, d.cm.Close)
@@ -124,7 +124,7 @@ func (d *daemon) start() (err error) {
 	d.target = perftest.NewTarget(d.device, d.cm, d.log)
 	d.closers = append(d.closers, calls.Close, d.control.Close, d.target.Close, func() { d.metrics.Close() })
 
-	server.HandleStatus(calls, d.status)
+	admin.HandleStatus(calls, d.status)
 	calls.HandleSessions(newSessions(d.device, d.cm, d.log).Serve)
 	d.recorder.Device = d.device
 	handleCapture(calls, &d.recorder, d.ownLog)
@@ -170,8 +170,8 @@ func (d *daemon) serveMetrics(listener net.Listener, address string) {
 	}
 }
 
-func (d *daemon) status() (s server.Status, err error) {
-	s = server.Status{
+func (d *daemon) status() (s admin.Status, err error) {
+	s = admin.Status{
 		Version: version(), PID: os.Getpid(),
 		Control: d.control.Status(), Perftest: d.target.Status(), LogLinesDropped: d.limiter.Dropped(),
 		CaptureFramesLost: d.recorder.Lost(),

@@ -10,11 +10,11 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/config"
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/connmgr/policy"
-	"github.com/roced/roced/internal/metrics"
-	"github.com/roced/roced/internal/perftest"
+	"github.com/roced/roced/internal/daemon/config"
+	"github.com/roced/roced/internal/daemon/metrics"
+	"github.com/roced/roced/internal/tool/perftest"
 )
 
 // settings are the flags of roced serve, and the keys of its configuration file.

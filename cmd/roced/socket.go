@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/ipc/admin"
 )
 
 // socketFlag is the flag of every command that talks to a running daemon.
@@ -18,15 +18,15 @@ func (f *socketFlag) call(ctx context.Context, name string, arguments, result an
 	if err != nil {
 		return err
 	}
-	return server.Call(ctx, path, name, arguments, result)
+	return admin.Call(ctx, path, name, arguments, result)
 }
 
 func (f *socketFlag) find() (string, error) {
-	const directory = server.RunDirectory
+	const directory = admin.RunDirectory
 	if f.Socket != "" {
 		return f.Socket, nil
 	}
-	switch paths := server.Instances(directory); len(paths) {
+	switch paths := admin.Instances(directory); len(paths) {
 	case 0:
 		return "", fmt.Errorf("no daemon has a socket under %s: start one with roced serve, or name its socket with --socket", directory)
 	case 1:

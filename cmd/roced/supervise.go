@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"go.uber.org/zap"
 
-	"github.com/roced/roced/internal/backoff"
+	"github.com/roced/roced/internal/daemon/backoff"
 )
 
 // supervise keeps systemd informed and obeys SIGHUP, until the context ends or the interface is removed.

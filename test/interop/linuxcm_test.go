@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roced/roced/internal/cm/mad"
+	"github.com/roced/roced/internal/ibcm/mad"
 	"github.com/roced/roced/test/testbed"
 )
 

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/perftest"
+	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 

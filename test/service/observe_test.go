@@ -15,9 +15,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
-	"github.com/roced/roced/internal/doctor"
-	"github.com/roced/roced/internal/metrics"
+	"github.com/roced/roced/internal/daemon/metrics"
 	"github.com/roced/roced/internal/testenv"
+	"github.com/roced/roced/internal/tool/doctor"
 	"github.com/roced/roced/test/testbed"
 )
 

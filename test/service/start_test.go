@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roced/roced/internal/backoff"
+	"github.com/roced/roced/internal/daemon/backoff"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )

@@ -13,9 +13,9 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/testenv"
+	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 

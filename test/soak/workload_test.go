@@ -10,14 +10,14 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/client"
 	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"
-	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/testenv"
+	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 

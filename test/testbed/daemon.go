@@ -8,7 +8,7 @@ import (
 
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/connmgr/datagram"
-	"github.com/roced/roced/internal/server"
+	"github.com/roced/roced/internal/ipc/admin"
 )
 
 // Daemon is a running roced serve.
@@ -30,10 +30,10 @@ func (h *Host) StartDaemon(arguments ...string) *Daemon {
 }
 
 // Status asks the daemon for its status.
-func (d *Daemon) Status() (status server.Status) {
+func (d *Daemon) Status() (status admin.Status) {
 	t := d.host.t
 	t.Helper()
-	must(t, server.Call(t.Context(), d.Socket, server.StatusCall, nil, &status))
+	must(t, admin.Call(t.Context(), d.Socket, admin.StatusCall, nil, &status))
 	return status
 }
 

@@ -119,7 +119,7 @@ func TestTenThousandConnectionsLeaveNothingBehind(t *testing.T) {
 	contains(t, p.Succeed(), "passed")
 
 	t.Logf("before: %+v; after: %+v", before, after)
-	const heapSwing = 4 << 10 // the collector's; internal/client's test weighs the live heap
+	const heapSwing = 4 << 10 // the collector's; internal/ipc/client's test weighs the live heap
 	if after.residentKiB <= before.residentKiB+heapSwing {
 		after.residentKiB = before.residentKiB
 	}

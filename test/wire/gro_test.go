@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/gopacket/pcapgo"
 
-	"github.com/roced/roced/internal/capture"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/daemon/capture"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/link/fault"
 )

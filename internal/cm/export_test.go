@@ -1,6 +1,0 @@
-package cm
-
-// Entries counts what the manager's tables hold.
-func (m *Manager) Entries() int {
-	return len(m.ports) + len(m.byLocalID) + len(m.byPeerID) + len(m.byPeerQPN) + len(m.early.guests) + len(m.early.held)
-}

@@ -1,0 +1,6 @@
+package ibcm
+
+// Entries counts what the manager's tables hold.
+func (m *Manager) Entries() int {
+	return len(m.ports) + len(m.byLocalID) + len(m.byPeerID) + len(m.byPeerQPN) + len(m.early.guests) + len(m.early.held)
+}

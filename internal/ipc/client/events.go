@@ -1,0 +1,66 @@
+package client
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/qp"
+)
+
+// Events delivers what no completion reports. The last is qp.DeviceFatal, if the daemon goes first.
+func (d *Device) Events() <-chan qp.Event { return d.events }
+
+// await has f called for each such event, or no longer if f is nil.
+func (d *Device) await(kind, number uint32, f func()) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if event := (protocol.Event{Kind: kind, Number: number}); f == nil {
+		delete(d.waiters, event)
+	} else {
+		d.waiters[event] = f
+	}
+}
+
+func (d *Device) readEvents() {
+	defer close(d.gone)
+	defer d.channel.Close()
+	var event protocol.Event
+	size := binary.Size(event)
+	for message := make([]byte, protocol.MaxEvent); ; {
+		n, err := d.channel.Read(message)
+		if err != nil || n < size {
+			break
+		}
+		_ = protocol.Decode(message[:size], &event) // the size is right
+		d.mutex.Lock()
+		waiter := d.waiters[event]
+		d.mutex.Unlock()
+		if waiter != nil {
+			waiter()
+		}
+		if event.Kind < protocol.EventCompletion {
+			d.report(qp.EventKind(event.Kind), event.Number, string(message[size:n]))
+		}
+	}
+	if !d.closing.Load() {
+		d.report(qp.DeviceFatal, 0, ErrGone.Error())
+	}
+}
+
+// report drops the oldest event when nobody reads.
+func (d *Device) report(kind qp.EventKind, number uint32, reason string) {
+	event := qp.Event{Kind: kind, Number: number}
+	if reason != "" {
+		event.Err = errors.New(reason)
+	}
+	if len(d.events) == cap(d.events) {
+		select {
+		case <-d.events:
+		default:
+		}
+	}
+	d.events <- event
+}
+
+func (d *Device) wake() { _, _ = d.channel.Write([]byte{1}) } // a daemon that has gone shows on Gone

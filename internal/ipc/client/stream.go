@@ -1,0 +1,97 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/roced/roced/internal/card"
+	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/queue"
+)
+
+// streamNap lets packets gather, since each wake-up costs the engine a system call.
+const streamNap = 100 * time.Microsecond
+
+// stream moves a peer's WRITEs from the daemon's ring into a backing.
+type stream struct {
+	object
+	ring    *queue.Stream
+	backing mr.Backing
+	woken   chan struct{}
+	stop    chan struct{}
+	stopped chan struct{}
+	failure error
+}
+
+func (pd *domain) RegisterBacking(backing mr.Backing, start, length uint64, access mr.Access) (*card.Region, error) {
+	if access&^(mr.LocalWrite|mr.RemoteWrite|mr.ZeroBased) != 0 {
+		return nil, fmt.Errorf("on the daemon's device a backing takes only a peer's WRITEs: %w", errors.ErrUnsupported)
+	}
+	d := pd.device
+	var reply protocol.Region
+	request := protocol.Register{Domain: pd.name.Number, Source: protocol.SourceStream, Access: uint32(access), Length: length, Start: start}
+	if err := pd.call(protocol.CallRegister, request, &reply); err != nil {
+		return nil, err
+	}
+	s := &stream{
+		object: object{device: d, name: reply.Object}, ring: queue.StreamAt(d.place(reply.Stream)), backing: backing,
+		woken: make(chan struct{}, 1), stop: make(chan struct{}, 1), stopped: make(chan struct{}),
+	}
+	d.await(protocol.EventStream, s.name.Number, func() { signal(s.woken) })
+	go s.pump()
+	return &card.Region{Key: reply.Key, Addr: reply.Start, Closer: s}, nil
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (s *stream) pump() {
+	defer close(s.stopped)
+	for s.failure == nil {
+		last := len(s.stop) > 0
+		switch moved := s.drain(); {
+		case last:
+			return
+		case moved || !s.ring.Doze():
+			sleep(streamNap)
+			continue
+		}
+		select {
+		case <-s.woken:
+		case <-s.stop:
+			signal(s.stop)
+		case <-s.device.gone:
+			signal(s.stop)
+		}
+	}
+}
+
+// drain leaves in the ring what a busy backing refuses. Once that is full, the daemon holds the peer back.
+func (s *stream) drain() (moved bool) {
+	for range s.ring.Len() {
+		payload, offset, _ := s.ring.Peek()
+		if err := s.backing.Write(payload, uint64(offset), true); err != nil {
+			if !errors.Is(err, mr.ErrNotReady) {
+				s.failure = err
+			}
+			break
+		}
+		s.ring.Pop()
+		moved = true
+	}
+	return moved
+}
+
+// Close first gives the backing what has arrived, as far as it takes it.
+func (s *stream) Close() error {
+	signal(s.stop)
+	<-s.stopped
+	s.device.await(protocol.EventStream, s.name.Number, nil)
+	return errors.Join(s.failure, s.object.Close())
+}

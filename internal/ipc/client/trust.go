@@ -1,0 +1,48 @@
+package client
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/ipc/protocol"
+)
+
+// TrustVariable names the environment variable with the ID of another user whose daemon may have this
+// process's memory.
+const TrustVariable = "ROCED_TRUST_UID"
+
+// checkOwner accepts a daemon of root or of this user, or one that root has let into its run directory.
+// The C library applies the same rule.
+func checkOwner(conn *net.UnixConn, path string) error {
+	daemon, err := admin.PeerOf(conn)
+	if err != nil {
+		return fmt.Errorf("identify the daemon: %w", err)
+	}
+	path, _ = filepath.EvalSymlinks(path) // empty on failure
+	if daemon.Privileged() || strings.HasPrefix(path, admin.RunDirectory+"/") || os.Getenv(TrustVariable) == strconv.Itoa(int(daemon.UID)) {
+		return nil
+	}
+	return fmt.Errorf("the daemon on %q belongs to user %d, who could read and write all of this program's memory: set %s=%d to allow that",
+		path, daemon.UID, TrustVariable, daemon.UID)
+}
+
+// Distrust returns why the daemon will not be given this process's memory, or nil.
+func (d *Device) Distrust() error { return d.distrust }
+
+func (d *Device) lendMemory() error {
+	if d.distrust != nil {
+		return d.distrust
+	}
+	memory, err := os.OpenFile("/proc/self/mem", os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("lend the daemon this program's memory: %w (a program that has changed its user cannot; use mapped memory)", err)
+	}
+	defer memory.Close()
+	_, err = d.CallWithFiles(protocol.CallLendMemory, nil, nil, 0, memory)
+	return err
+}

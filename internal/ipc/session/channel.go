@@ -1,0 +1,134 @@
+package session
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ipc/protocol"
+)
+
+// The messages that wait in the daemon once a channel's socket is full.
+const (
+	eventBacklog   = 1 << 10 // many programs never read their events
+	channelBacklog = 1 << 14 // one for each completion queue
+)
+
+// Channel carries messages to a descriptor that the client can poll. The client reads the end of the file
+// once the channel, the session or the daemon has gone.
+type Channel struct {
+	// Number names the channel in calls.
+	Number uint32
+
+	conn  *net.UnixConn
+	raw   syscall.RawConn
+	limit int
+	users int // completion queues; the session's
+
+	mutex   sync.Mutex
+	backlog [][]byte
+}
+
+func socketPair(kind int) (ours *net.UnixConn, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("make a socket pair: %w", err)
+	}
+	theirs = os.NewFile(uintptr(fds[1]), "client's end")
+	if ours, err = protocol.ConnOf(os.NewFile(uintptr(fds[0]), "daemon's end")); err != nil {
+		theirs.Close()
+	}
+	return ours, theirs, err
+}
+
+func (s *Session) newChannel(limit int) (*Channel, error) {
+	ours, theirs, err := socketPair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return nil, err
+	}
+	s.attached = append(s.attached, theirs)
+	raw, _ := ours.SyscallConn() // fails only on a nil connection
+	return &Channel{conn: ours, raw: raw, limit: limit}, nil
+}
+
+// OpenChannel makes a channel, and attaches the client's end to the reply of the present call. It lasts
+// until the client closes it with protocol.CallClose, or leaves.
+func (s *Session) OpenChannel() (*Channel, error) {
+	if err := s.roomFor(protocol.KindChannel); err != nil {
+		return nil, err
+	}
+	c, err := s.newChannel(channelBacklog)
+	if err != nil {
+		return nil, err
+	}
+	_ = c.conn.CloseRead() // nothing reads it, so nothing may pile up there
+	c.Number = s.unusedNumber(protocol.KindChannel)
+	s.keep(protocol.KindChannel, c.Number, c)
+	return c, nil
+}
+
+// Channel returns one of the client's channels.
+func (s *Session) Channel(number uint32) (*Channel, error) {
+	return find[*Channel](s, protocol.KindChannel, number)
+}
+
+func (s *Session) openChannel(None) (protocol.Object, error) {
+	c, err := s.OpenChannel()
+	if err != nil {
+		return protocol.Object{}, err
+	}
+	return protocol.Object{Kind: protocol.KindChannel, Number: c.Number}, nil
+}
+
+// Send queues a copy of a message, and reports whether it could: a client that does not read loses the
+// newest. Any goroutine may call it, and it never waits for the client.
+func (c *Channel) Send(message []byte) bool {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if len(c.backlog) == 0 {
+		err := net.ErrClosed
+		_ = c.raw.Control(func(fd uintptr) { err = unix.Send(int(fd), message, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
+		if err != unix.EAGAIN {
+			return err == nil
+		}
+		go c.drain()
+	}
+	if len(c.backlog) >= c.limit {
+		return false
+	}
+	c.backlog = append(c.backlog, slices.Clone(message))
+	return true
+}
+
+// drain runs for as long as there is a backlog.
+func (c *Channel) drain() {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for len(c.backlog) > 0 {
+		oldest := c.backlog[0]
+		c.mutex.Unlock()
+		_, err := c.conn.Write(oldest)
+		c.mutex.Lock()
+		if c.backlog = c.backlog[1:]; err != nil {
+			break
+		}
+	}
+	c.backlog = nil
+}
+
+// Close ends a channel that no completion queue uses.
+func (c *Channel) Close() error {
+	if c.users > 0 {
+		return device.ErrInUse
+	}
+	c.shut()
+	return nil
+}
+
+func (c *Channel) shut() { _ = c.conn.Close() }

@@ -1,0 +1,35 @@
+package session
+
+import "github.com/roced/roced/internal/ipc/protocol"
+
+// Limits bound what clients can take from the daemon.
+type Limits struct {
+	Sessions int
+	// SessionsOfUser binds all but root and the daemon's user.
+	SessionsOfUser int
+
+	// The rest are for each session.
+	Objects     [protocol.Kinds]uint32
+	Groups      int // memberships of multicast groups
+	RingBytes   int
+	SharedBytes uint64
+}
+
+// DefaultLimits leave most of the device to others. All sessions' mappings together stay below the
+// kernel's usual limit of 65,530 for a process.
+func DefaultLimits() Limits {
+	return Limits{
+		Sessions: 512, SessionsOfUser: 128, Groups: 64, RingBytes: 1 << 30, SharedBytes: 16 << 30,
+		Objects: [...]uint32{
+			protocol.KindQP: 16384, protocol.KindHandle: 65536, protocol.KindWindow: 16384,
+			protocol.KindRegion: 65536, protocol.KindSRQ: 4096, protocol.KindCQ: 16384,
+			protocol.KindDomain: 16384, protocol.KindMemory: 96, protocol.KindChannel: 256,
+		},
+	}
+}
+
+var kindNames = [protocol.Kinds]string{
+	protocol.KindQP: "queue pair", protocol.KindHandle: "address handle", protocol.KindWindow: "window",
+	protocol.KindRegion: "region", protocol.KindSRQ: "shared receive queue", protocol.KindCQ: "completion queue",
+	protocol.KindDomain: "protection domain", protocol.KindMemory: "shared mapping", protocol.KindChannel: "channel",
+}

@@ -1,0 +1,162 @@
+// Package session serves a device to other processes, and trusts none of them. Control verbs are calls on
+// a socket; work and completions go through rings in memory that only that client and the daemon share.
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/ipc/protocol"
+)
+
+type handler func(s *Session, body []byte) (reply []byte, err error)
+
+// Service is the sessions of one device.
+type Service struct {
+	// Limits may be changed before the first session.
+	Limits Limits
+
+	device   *device.Device
+	log      *zap.Logger
+	handlers map[protocol.Call]handler
+	gids     gidTable
+	manager  *ibcm.Manager
+	owners   sync.Map // the admin.Peer of each QPN
+
+	mutex  sync.Mutex
+	total  int
+	byUser map[uint32]int
+}
+
+// New makes a service with the verbs' calls.
+func New(d *device.Device, log *zap.Logger) *Service {
+	v := &Service{
+		Limits: DefaultLimits(), device: d, log: log,
+		handlers: map[protocol.Call]handler{}, byUser: map[uint32]int{},
+	}
+	Handle(v, protocol.CallPort, (*Session).port)
+	Handle(v, protocol.CallResolve, (*Session).resolve)
+	Handle(v, protocol.CallStatus, (*Session).status)
+	Handle(v, protocol.CallClose, (*Session).closeObject)
+	Handle(v, protocol.CallOpenChannel, (*Session).openChannel)
+	Handle(v, protocol.CallNewDomain, (*Session).newDomain)
+	Handle(v, protocol.CallLendMemory, (*Session).lendMemory)
+	Handle(v, protocol.CallMapMemory, (*Session).mapMemory)
+	Handle(v, protocol.CallRegister, (*Session).register)
+	Handle(v, protocol.CallSupersede, (*Session).supersede)
+	Handle(v, protocol.CallCreateCQ, (*Session).createCQ)
+	Handle(v, protocol.CallResizeCQ, (*Session).resizeCQ)
+	Handle(v, protocol.CallModerateCQ, (*Session).moderateCQ)
+	Handle(v, protocol.CallCreateSRQ, (*Session).createSRQ)
+	Handle(v, protocol.CallSetSRQLimit, (*Session).setSRQLimit)
+	Handle(v, protocol.CallSRQLimit, (*Session).srqLimit)
+	Handle(v, protocol.CallCreateQP, (*Session).createQP)
+	Handle(v, protocol.CallModifyQP, (*Session).modifyQP)
+	Handle(v, protocol.CallConnectQP, (*Session).connectQP)
+	Handle(v, protocol.CallQueryQP, (*Session).queryQP)
+	Handle(v, protocol.CallQPStatus, (*Session).qpStatus)
+	Handle(v, protocol.CallSetRateLimit, (*Session).setRateLimit)
+	Handle(v, protocol.CallJoin, (*Session).join)
+	Handle(v, protocol.CallLeave, (*Session).leave)
+	Handle(v, protocol.CallCreateHandle, (*Session).createHandle)
+	return v
+}
+
+// None is the body of a request or a reply that says nothing.
+type None struct{}
+
+// Handle registers a call, before the first session. Its request and reply are fixed-size structures or
+// byte slices. A session's calls run one at a time, and protocol.ErrnoOf picks a failure's errno.
+func Handle[Request, Reply any](v *Service, call protocol.Call, f func(*Session, Request) (Reply, error)) {
+	v.handlers[call] = func(s *Session, body []byte) ([]byte, error) {
+		var request Request
+		if err := protocol.Decode(body, &request); err != nil {
+			return nil, err
+		}
+		reply, err := f(s, request)
+		return protocol.Encode(reply), err
+	}
+}
+
+// Refuse returns an error with an errno.
+func Refuse(errno unix.Errno, format string, arguments ...any) error {
+	return &protocol.Error{Errno: errno, Reason: fmt.Sprintf(format, arguments...)}
+}
+
+// Sessions returns how many sessions are open.
+func (v *Service) Sessions() int {
+	v.mutex.Lock()
+	defer v.mutex.Unlock()
+	return v.total
+}
+
+// Serve runs one session until the client leaves or ctx ends, and frees all that it made.
+func (v *Service) Serve(ctx context.Context, peer admin.Peer, conn *net.UnixConn) {
+	defer conn.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { conn.Close() })
+
+	s := &Session{Peer: peer, service: v, conn: conn, ctx: ctx, cancel: cancel}
+	if err := v.admit(peer); err != nil {
+		_ = s.answer(nil, err)
+		return
+	}
+	defer v.dismiss(peer)
+	defer s.close()
+	if err := s.run(); errors.Is(err, protocol.ErrFraming) {
+		_ = s.answer(nil, Refuse(unix.EPROTO, "%v", err))
+		v.log.Debug("session ended", zap.Int("pid", peer.PID), zap.Error(err))
+	}
+}
+
+// Pipe returns the client's end of a session for this process itself. Done is closed when the session has
+// ended.
+func (v *Service) Pipe(ctx context.Context) (client *net.UnixConn, done <-chan struct{}, err error) {
+	ours, theirs, err := socketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return nil, nil, err
+	}
+	if client, err = protocol.ConnOf(theirs); err != nil {
+		return nil, nil, errors.Join(err, ours.Close())
+	}
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		v.Serve(ctx, admin.Peer{PID: os.Getpid(), UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}, ours)
+	}()
+	return client, ended, nil
+}
+
+func (v *Service) admit(peer admin.Peer) error {
+	v.mutex.Lock()
+	defer v.mutex.Unlock()
+	switch {
+	case v.total >= v.Limits.Sessions:
+		return Refuse(unix.EUSERS, "the daemon has its limit of %d sessions: close a device first", v.Limits.Sessions)
+	case !peer.Privileged() && v.byUser[peer.UID] >= v.Limits.SessionsOfUser:
+		return Refuse(unix.EUSERS, "user %d has its limit of %d sessions: close a device first", peer.UID, v.Limits.SessionsOfUser)
+	}
+	v.total++
+	v.byUser[peer.UID]++
+	return nil
+}
+
+func (v *Service) dismiss(peer admin.Peer) {
+	v.mutex.Lock()
+	defer v.mutex.Unlock()
+	v.total--
+	if v.byUser[peer.UID]--; v.byUser[peer.UID] == 0 {
+		delete(v.byUser, peer.UID)
+	}
+}

@@ -1,0 +1,162 @@
+package session
+
+import (
+	"context"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
+)
+
+// Session is one client's connection. Only its handlers and OnClose functions may call its methods.
+type Session struct {
+	Peer admin.Peer
+
+	service *Service
+	conn    *net.UnixConn
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	greeting protocol.Hello
+	rings    *arena
+	events   *Channel
+	tenant   *device.Tenant
+	process  *process
+	objects
+	groups      int
+	sharedBytes uint64
+	onClose     []func()
+	connections *connections // once it uses the connection manager
+
+	request  protocol.Frame
+	attached []*os.File // go with the reply
+}
+
+// Context ends with the session.
+func (s *Session) Context() context.Context { return s.ctx }
+
+// OnClose adds a function that runs when the session ends, while its objects still exist.
+func (s *Session) OnClose(f func()) { s.onClose = append(s.onClose, f) }
+
+func (s *Session) run() (err error) {
+	for {
+		if s.request, err = protocol.Read(s.conn, protocol.MaxRequest); err != nil {
+			return err
+		}
+		reply, refusal := s.dispatch()
+		s.request.CloseFiles()
+		if err := s.answer(reply, refusal); err != nil || s.tenant == nil {
+			return err
+		}
+	}
+}
+
+func (s *Session) dispatch() ([]byte, error) {
+	call := protocol.Call(s.request.Code)
+	switch handle := s.service.handlers[call]; {
+	case s.request.Version != protocol.Version:
+		return nil, Refuse(unix.EPROTONOSUPPORT,
+			"the client speaks session version %d and the daemon version %d: use the same roced for both", s.request.Version, protocol.Version)
+	case (call == protocol.CallHello) != (s.tenant == nil):
+		return nil, Refuse(unix.EPROTO, "a session starts with one hello")
+	case call == protocol.CallHello:
+		welcome, err := s.hello()
+		return protocol.Encode(welcome), err
+	case handle == nil:
+		return nil, Refuse(unix.EOPNOTSUPP, "the daemon has no call %#x: it may be older than the client", s.request.Code)
+	default:
+		return handle(s, s.request.Body)
+	}
+}
+
+func (s *Session) answer(reply []byte, refusal error) error {
+	attached := protocol.Frame{Files: s.attached}
+	defer attached.CloseFiles()
+	if s.attached = nil; refusal != nil {
+		return protocol.Write(s.conn, uint16(protocol.ErrnoOf(refusal)), []byte(refusal.Error()))
+	}
+	return protocol.Write(s.conn, 0, reply, attached.Files...)
+}
+
+func (s *Session) hello() (welcome protocol.Welcome, err error) {
+	if err := protocol.Decode(s.request.Body, &s.greeting); err != nil {
+		return welcome, err
+	}
+	limits := &s.service.Limits
+	_ = s.conn.SetDeadline(time.Time{}) // fails only once closed
+	memory, err := s.share("roced-rings", limits.RingBytes)
+	if err != nil {
+		return welcome, err
+	}
+	s.rings = newArena(memory)
+	doorbell, err := s.rings.take(queue.DoorbellSize)
+	if err != nil {
+		return welcome, err
+	}
+	if s.events, err = s.newChannel(eventBacklog); err != nil {
+		return welcome, err
+	}
+	s.workers.Go(s.relayWakeUps)
+	tenant, err := s.service.device.NewTenant(queue.DoorbellAt(doorbell), s.rings, s.report)
+	if err != nil {
+		return welcome, err
+	}
+	s.tenant = tenant
+	return protocol.Welcome{
+		RingBytes: uint64(len(memory)), Doorbell: s.rings.offsetOf(doorbell),
+		Limits: limits.Objects, Groups: uint32(limits.Groups),
+	}, nil
+}
+
+// relayWakeUps wakes the engine for each message that the client sends on its event channel. A client
+// that held the engine's own wake-up descriptor could swallow the wake-ups of others.
+func (s *Session) relayWakeUps() {
+	defer s.cancel()
+	for message := make([]byte, 1); ; s.service.device.Wake() {
+		if _, err := s.events.conn.Read(message); err != nil {
+			return
+		}
+	}
+}
+
+func (s *Session) report(event qp.Event) {
+	if event.Kind >= protocol.FirstOwnEvent && !s.greeting.AllEvents {
+		return
+	}
+	message := protocol.Encode(protocol.Event{Kind: uint32(event.Kind), Number: event.Number})
+	if event.Err != nil {
+		message = append(message, event.Err.Error()...)
+	}
+	s.events.Send(message[:min(len(message), protocol.MaxEvent)])
+}
+
+// close ignores errors: only a closed device gives any, and that touches no memory any more.
+func (s *Session) close() {
+	for _, f := range slices.Backward(s.onClose) {
+		f()
+	}
+	s.closeAll()
+	if s.tenant != nil {
+		_ = s.tenant.Close()
+	}
+	if s.events != nil {
+		s.events.shut()
+	}
+	s.workers.Wait()
+	if s.process != nil {
+		s.process.memory.Close()
+	}
+	if s.rings != nil {
+		_ = unix.Munmap(s.rings.memory)
+	}
+}

@@ -1,0 +1,263 @@
+package perftest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/card"
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/pattern"
+	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
+)
+
+// qKey is the one that perftest uses on UD.
+const qKey = 0x11111111
+
+// endpoint is this end's queue pairs and their buffer: a source for each, then a target for each.
+type endpoint struct {
+	plan
+	device    card.Device
+	pd        card.Domain
+	memory    []byte
+	region    *card.Region
+	sendCQ    card.CQ
+	receiveCQ card.CQ
+	lanes     []lane
+	ours      []keys
+	undo      cleanup
+	// With -R, connector makes conns, one for each lane.
+	connector *connector
+	conns     []*ibcm.Conn
+
+	completions [64]queue.Completion
+}
+
+// lane is one queue pair.
+type lane struct {
+	qp             *card.QP
+	source, target int        // offsets in the buffer
+	request        queue.Send // all but the ID and the flags, for the first slot at the peer
+}
+
+func openEndpoint(d card.Device, p plan, local netip.Addr) (*endpoint, error) {
+	pd, err := d.NewDomain()
+	if err != nil {
+		return nil, err
+	}
+	e := &endpoint{plan: p, device: d, pd: pd, undo: cleanup{pd.Close}}
+	err = e.openBuffer()
+	if err == nil {
+		err = e.openQueues(local)
+	}
+	if err != nil {
+		e.undo.run()
+		return nil, err
+	}
+	return e, nil
+}
+
+// rights are those of the test's own verb, as in perftest.
+func (e *endpoint) rights() mr.Access {
+	return map[Verb]mr.Access{Write: mr.RemoteWrite, Read: mr.RemoteRead, Atomic: mr.RemoteAtomic}[e.Test.Verb]
+}
+
+func (e *endpoint) openBuffer() (err error) {
+	size := 2*e.qps()*e.span() + qp.GRHSize
+	mapped, err := e.device.Map(size)
+	if err != nil {
+		return fmt.Errorf("allocate the buffer: %w (lower -s or -q)", err)
+	}
+	e.memory = mapped.Bytes
+	e.undo.add(mapped.Close)
+	// Every page is touched now, since an untouched one reads from the cache as the shared zero page.
+	if e.Test == (Test{Write, true}) {
+		clear(e.memory) // the ends poll for a count from 1
+	} else {
+		pattern.Width(64).Fill(e.memory, 0)
+	}
+	if e.region, err = e.pd.Register(e.memory, mr.LocalWrite|e.rights()); err == nil {
+		e.undo.add(e.region.Close)
+	}
+	return err
+}
+
+func (e *endpoint) openQueues(local netip.Addr) (err error) {
+	config := card.QPConfig{Transport: e.Connection.transport()}
+	if e.sends() {
+		config.SendDepth = e.txDepth()
+	}
+	if e.receives() {
+		config.ReceiveDepth = e.rxDepth()
+	}
+	if e.sendCQ, err = e.openCQ(config.SendDepth); err != nil {
+		return err
+	}
+	if e.receiveCQ, err = e.openCQ(config.ReceiveDepth); err != nil {
+		return err
+	}
+	config.SendCQ, config.ReceiveCQ = e.sendCQ, e.receiveCQ
+	for i := range e.qps() {
+		l := lane{source: i * e.span(), target: (e.qps() + i) * e.span()}
+		if l.qp, err = e.pd.CreateQP(config); err != nil {
+			return err
+		}
+		e.lanes = append(e.lanes, l)
+		e.undo.add(l.qp.Close)
+		e.ours = append(e.ours, keys{
+			outstanding: e.outstanding(), qpn: l.qp.Number(), psn: e.device.RandomPSN(),
+			rkey: e.region.Key, address: e.region.Addr + uint64(l.target), gid: local,
+		})
+	}
+	return nil
+}
+
+func (e *endpoint) openCQ(depthOfEach int) (card.CQ, error) {
+	cq, err := e.device.CreateCQ(max(1, depthOfEach*e.qps()))
+	if err == nil {
+		e.undo.add(cq.Close)
+	}
+	return cq, err
+}
+
+func (e *endpoint) keys() []keys { return e.ours }
+
+func (e *endpoint) connect(ctx context.Context, peer []keys) error {
+	for i := range e.lanes {
+		l := &e.lanes[i]
+		l.request.Op, l.request.RemoteAddr, l.request.RKey = e.operation(), peer[i].address, peer[i].rkey
+		if l.request.Op == queue.OpFetchAdd {
+			l.request.SwapOrAdd = 1
+		}
+		if !e.RDMACM {
+			if err := e.connectLane(ctx, i, peer[i]); err != nil {
+				return fmt.Errorf("connect to the peer's queue pair at %v: %w", peer[i].gid, err)
+			}
+		}
+		for range e.rxDepth() * int(flag(e.receives())) {
+			if err := e.postReceive(i); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e *endpoint) connectLane(ctx context.Context, i int, peer keys) error {
+	l, ours := &e.lanes[i], e.ours[i]
+	a := device.Defaults()
+	a.Address = device.Address{Destination: peer.gid, Source: ours.gid}
+	a.Address.TrafficClass, a.Address.HopLimit, a.Retry = e.TrafficClass, e.HopLimit, e.retries()
+	if len(e.FlowLabels) > 0 {
+		a.Address.FlowLabel = e.FlowLabels[i%len(e.FlowLabels)]
+	}
+	a.Access, a.QKey, a.MTU, a.Timeout = e.rights(), qKey, e.mtu, e.AckTimeout
+	a.RemoteQPN, a.SendPSN, a.ReceivePSN = peer.qpn, ours.psn, peer.psn
+	a.ReadDepth = uint8(min(peer.outstanding, ours.outstanding))
+	if e.Connection == UD {
+		if err := e.addressLane(ctx, l, a.Address, peer.qpn, qKey); err != nil {
+			return err
+		}
+	}
+	return l.qp.Connect(ctx, a)
+}
+
+// addressLane says where a UD lane's messages go.
+func (e *endpoint) addressLane(ctx context.Context, l *lane, address device.Address, qpn bth.QPN, key uint32) error {
+	handle, err := e.pd.CreateAddressHandle(ctx, address)
+	if err != nil {
+		return err
+	}
+	e.undo.add(handle.Close)
+	l.request.AddressHandle, l.request.RemoteQPN, l.request.QKey = handle.Number, uint32(qpn), key
+	return nil
+}
+
+func (e *endpoint) operation() queue.Op {
+	if e.Test.Verb == Atomic && e.CompareSwap {
+		return queue.OpCompareSwap
+	}
+	if e.Immediate {
+		return map[Verb]queue.Op{Send: queue.OpSendImm, Write: queue.OpWriteImm}[e.Test.Verb]
+	}
+	return map[Verb]queue.Op{Send: queue.OpSend, Write: queue.OpWrite, Read: queue.OpRead, Atomic: queue.OpFetchAdd}[e.Test.Verb]
+}
+
+// post sends one message from an offset in the lane's source to the same offset in the peer's target.
+func (e *endpoint) post(i, offset, size int, flags queue.SendFlags) error {
+	l := &e.lanes[i]
+	request := l.request
+	request.ID, request.Flags = uint64(i), flags
+	request.RemoteAddr += uint64(offset)
+	return l.qp.PostSend(&request, e.region.Segment(l.source+offset, size))
+}
+
+func (e *endpoint) postReceive(i int) error {
+	size := e.largest() + qp.GRHSize*int(flag(e.Connection == UD))
+	return e.lanes[i].qp.PostRecv(uint64(i), e.region.Segment(e.lanes[i].target, size))
+}
+
+// laneFailure is a completion that was no success.
+type laneFailure struct {
+	lane   int
+	status queue.Status
+}
+
+func (f laneFailure) Error() string { return f.status.String() }
+
+// poll returns up to most completions, which are valid until the next call.
+func (e *endpoint) poll(cq card.CQ, most uint64) ([]queue.Completion, error) {
+	completions := e.completions[:cq.Poll(e.completions[:min(most, uint64(len(e.completions)))])]
+	for i := range completions {
+		if c := &completions[i]; c.Status != queue.Success {
+			return nil, laneFailure{int(c.ID), c.Status}
+		}
+	}
+	return completions, nil
+}
+
+// takeReceives returns how many messages have arrived, up to most, and replaces their buffers.
+func (e *endpoint) takeReceives(most uint64) (taken uint64, err error) {
+	for {
+		completions, err := e.poll(e.receiveCQ, most-taken)
+		if len(completions) == 0 {
+			return taken, err
+		}
+		for i := range completions {
+			if err := e.postReceive(int(completions[i].ID)); err != nil {
+				return taken, err
+			}
+		}
+		taken += uint64(len(completions))
+	}
+}
+
+// explain adds the queue pair's own reason to a failed completion.
+func (e *endpoint) explain(err error) error {
+	var failure laneFailure
+	if !errors.As(err, &failure) {
+		return err
+	}
+	if cause := e.lanes[failure.lane].qp.Err(); cause != nil {
+		err = cause
+	}
+	if failure.status == queue.RetryExceeded {
+		return fmt.Errorf("a request failed: %w (check that UDP port 4791 gets through at path MTU %d, and the peer's -x)", err, e.mtu)
+	}
+	return fmt.Errorf("a request failed: %w (%s)", err, sameFlags)
+}
+
+// progress leaves NAKs and duplicates out, since they can go on for ever.
+func (e *endpoint) progress() uint64 {
+	status, _ := e.device.Status() // a closed device makes none
+	sum := status.Counters.RxAtomicRequests
+	for _, q := range status.QPs {
+		sum += q.ReceivedBytes + q.SentBytes + q.AckedPackets
+	}
+	return sum
+}

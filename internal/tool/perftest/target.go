@@ -1,0 +1,195 @@
+package perftest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/route"
+)
+
+// TargetConfig sets up a Target. Its zero value is off.
+type TargetConfig struct {
+	// Port is zero for none.
+	Port uint16
+	// Bound, if set, is Port from BindTarget, which a target that is off takes over.
+	Bound net.Listener
+	// Memory is the most that all clients' buffers may come to.
+	Memory uint64
+	// Admits reports whether a host may use the target, at one of the port's addresses.
+	Admits func(port route.Port, from, to netip.Addr) bool
+}
+
+// TargetStatus is a snapshot of a Target.
+type TargetStatus struct {
+	// Port is zero if the target is off.
+	Port     uint16         `json:"port"`
+	Clients  int            `json:"clients"`
+	Memory   uint64         `json:"memory"`
+	Counters TargetCounters `json:"counters"`
+}
+
+// TargetCounters count connections. Each that has ended is in one of the outcomes.
+type TargetCounters struct {
+	Connections uint64 `json:"connections"`
+	Served      uint64 `json:"served"`
+	NotAllowed  uint64 `json:"not_allowed"`
+	Evicted     uint64 `json:"evicted"`
+	Failed      uint64 `json:"failed"`
+}
+
+// Target is a standing server for the one-way bandwidth tests, in which the server only lends memory. It
+// serves many clients at once, and is safe for concurrent use.
+type Target struct {
+	device  *device.Device
+	cm      ibcm.Provider
+	log     *zap.Logger
+	workers sync.WaitGroup
+
+	mutex      sync.Mutex
+	config     TargetConfig
+	listeners  []io.Closer
+	connecting map[netip.Addr]chan *ibcm.Request // by the host of a -R client
+	seats      map[*seat]bool
+	memory     uint64
+	counters   TargetCounters
+}
+
+// NewTarget makes a target that is off. Close it before the device.
+func NewTarget(d *device.Device, manager ibcm.Provider, log *zap.Logger) *Target {
+	return &Target{device: d, cm: manager, log: log, connecting: map[netip.Addr]chan *ibcm.Request{}, seats: map[*seat]bool{}}
+}
+
+var errTargetOff = errors.New("the target was turned off, or no longer allows this client")
+
+// Configure turns the target on or off, in the calling thread's network namespace, and ends the tests of
+// clients that it no longer admits. If it fails, nothing has changed.
+func (t *Target) Configure(config TargetConfig) error {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if config.Port != t.config.Port {
+		if err := t.move(config.Port, config.Bound); err != nil {
+			return err
+		}
+	}
+	t.config = config
+	for s := range t.seats {
+		if !t.admits(s.remote, s.local) {
+			s.end(errTargetOff)
+		}
+	}
+	return nil
+}
+
+func (t *Target) move(port uint16, bound net.Listener) (err error) {
+	var listeners []io.Closer
+	if port != 0 {
+		if listeners, err = t.listen(port, bound); err != nil {
+			return err
+		}
+	}
+	for _, old := range t.listeners {
+		old.Close()
+	}
+	t.listeners = listeners
+	return nil
+}
+
+const listenFailure = "answer perftest: %w (--perftest-port names another port; --perftest turns it on and off)"
+
+// BindTarget takes a target's TCP port on an interface, which needs no device yet.
+func BindTarget(iface string, port uint16) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), iface) })
+		return errors.Join(closed, err)
+	}}
+	tcp, err := config.Listen(context.Background(), "tcp", fmt.Sprint(":", port))
+	if err != nil {
+		return nil, fmt.Errorf(listenFailure, err)
+	}
+	return tcp, nil
+}
+
+func (t *Target) listen(port uint16, tcp net.Listener) (_ []io.Closer, err error) {
+	if tcp == nil {
+		if tcp, err = BindTarget(t.device.Port().Name, port); err != nil {
+			return nil, err
+		}
+	}
+	rdma, err := ibcm.Listen(t.cm, bth.RC, netip.AddrPortFrom(netip.Addr{}, port), 0)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf(listenFailure, err), tcp.Close())
+	}
+	t.workers.Go(func() { t.accept(tcp) })
+	t.workers.Go(func() { t.acceptCM(rdma) })
+	return []io.Closer{tcp, rdma}, nil
+}
+
+func (t *Target) admits(remote, local netip.Addr) bool {
+	return t.config.Port != 0 && t.config.Admits(t.device.Port(), remote, local)
+}
+
+// Close ends every test.
+func (t *Target) Close() {
+	_ = t.Configure(TargetConfig{}) // only listening can fail
+	t.workers.Wait()
+}
+
+// Status returns the counters.
+func (t *Target) Status() TargetStatus {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	return TargetStatus{Port: t.config.Port, Clients: len(t.seats), Memory: t.memory, Counters: t.counters}
+}
+
+func (t *Target) accept(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // out of descriptors or memory, which passes
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		host := func(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("") }
+		s := t.seat(host(conn.RemoteAddr()), host(conn.LocalAddr()))
+		if s == nil {
+			conn.Close()
+			continue
+		}
+		t.workers.Go(func() {
+			defer conn.Close()
+			v := &visit{seat: s, channel: newChannel(conn, false)}
+			t.leave(v, v.serveTCP())
+		})
+	}
+}
+
+// leave frees a client's queue pairs and seat, and logs how it went.
+func (t *Target) leave(v *visit, err error) {
+	err = v.explain(err)
+	v.undo.run()
+	t.vacate(v.seat, err)
+	if err != nil {
+		t.log.Warn("perftest client not served", zap.Stringer("client", v.remote), zap.Error(err))
+		return
+	}
+	fields := []zap.Field{zap.Stringer("client", v.remote), zap.Stringer("version", v.peerVersion), zap.Int("qps", len(v.lanes))}
+	if b := v.result.Bandwidth; b != nil {
+		fields = append(fields, zap.Int("size", v.result.Size), zap.Uint64("iterations", v.result.Iterations), zap.Float64("gbit_per_second", math.Round(b.AverageGbps*1e3)/1e3))
+	}
+	t.log.Info("perftest client served", fields...)
+}
