@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/netlab"
 	"github.com/roced/roced/internal/pattern"
@@ -26,8 +27,8 @@ type daemon struct {
 	socket string
 }
 
-func (d daemon) status() (s admin.Status, err error) {
-	return s, admin.Call(context.Background(), d.socket, admin.StatusCall, nil, &s)
+func (d daemon) status() (s api.Status, err error) {
+	return s, admin.Call(context.Background(), d.socket, api.StatusCall, nil, &s)
 }
 
 // withDaemon runs f with a daemon on the sender's host.

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/term"
 
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/capture"
 	"github.com/roced/roced/internal/ipc/admin"
 )
@@ -32,8 +33,8 @@ func (c *captureCommand) Run(ctx context.Context) error {
 	if c.Write == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
 		return errors.New("pcapng is no text for a terminal: pipe it into wireshark -k -i - or roced decode -, or name a file")
 	}
-	var status admin.Status
-	if err := c.call(ctx, admin.StatusCall, nil, &status); err != nil {
+	var status api.Status
+	if err := c.call(ctx, api.StatusCall, nil, &status); err != nil {
 		return err
 	}
 	path, err := c.find()

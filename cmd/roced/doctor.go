@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/link/mode"
 	"github.com/roced/roced/internal/tool/doctor"
@@ -53,8 +54,8 @@ func (c *doctorCommand) findDaemon(ctx context.Context) *doctor.Daemon {
 		return nil
 	}
 	conn.Close()
-	var status admin.Status
-	if admin.Call(ctx, path, admin.StatusCall, nil, &status) != nil || status.Interface != c.Interface {
+	var status api.Status
+	if admin.Call(ctx, path, api.StatusCall, nil, &status) != nil || status.Interface != c.Interface {
 		return nil
 	}
 	return &doctor.Daemon{Mode: mode.Mode(status.Mode), Reason: status.Reason}

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
@@ -45,8 +46,8 @@ func (c *memoryDaemonCommand) Run(ctx context.Context) error {
 	defer manager.Close()
 	sessions := newSessions(d, manager, log)
 	calls.HandleSessions(sessions.Serve)
-	admin.HandleStatus(calls, func() (s admin.Status, err error) {
-		s = admin.Status{Version: version(), PID: os.Getpid(), LogLinesDropped: limiter.Dropped()}
+	api.HandleStatus(calls, func() (s api.Status, err error) {
+		s = api.Status{Version: version(), PID: os.Getpid(), LogLinesDropped: limiter.Dropped()}
 		if s.CM, err = manager.Status(); err == nil {
 			s.Status, err = d.Status()
 		}

@@ -17,13 +17,13 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/backoff"
 	"github.com/roced/roced/internal/daemon/capture"
 	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/daemon/metrics"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
-	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/tool/perftest"
 )
@@ -124,7 +124,7 @@ func (d *daemon) start() (err error) {
 	d.target = perftest.NewTarget(d.device, d.cm, d.log)
 	d.closers = append(d.closers, calls.Close, d.control.Close, d.target.Close, func() { d.metrics.Close() })
 
-	admin.HandleStatus(calls, d.status)
+	api.HandleStatus(calls, d.status)
 	calls.HandleSessions(newSessions(d.device, d.cm, d.log).Serve)
 	d.recorder.Device = d.device
 	handleCapture(calls, &d.recorder, d.ownLog)
@@ -170,8 +170,8 @@ func (d *daemon) serveMetrics(listener net.Listener, address string) {
 	}
 }
 
-func (d *daemon) status() (s admin.Status, err error) {
-	s = admin.Status{
+func (d *daemon) status() (s api.Status, err error) {
+	s = api.Status{
 		Version: version(), PID: os.Getpid(),
 		Control: d.control.Status(), Perftest: d.target.Status(), LogLinesDropped: d.limiter.Dropped(),
 		CaptureFramesLost: d.recorder.Lost(),

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"text/tabwriter"
 
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/metrics"
-	"github.com/roced/roced/internal/ipc/admin"
 )
 
 type statusCommand struct {
@@ -21,7 +21,7 @@ type statusCommand struct {
 
 func (c *statusCommand) Run(ctx context.Context) error {
 	var raw json.RawMessage
-	if err := c.call(ctx, admin.StatusCall, nil, &raw); err != nil {
+	if err := c.call(ctx, api.StatusCall, nil, &raw); err != nil {
 		return err
 	}
 	if c.JSON {
@@ -32,7 +32,7 @@ func (c *statusCommand) Run(ctx context.Context) error {
 }
 
 func printStatus(out io.Writer, raw json.RawMessage) error {
-	var s admin.Status
+	var s api.Status
 	// Counters are read by name, so that those of a newer daemon show too.
 	var named struct {
 		Counters map[string]uint64
@@ -79,7 +79,7 @@ func printStatus(out io.Writer, raw json.RawMessage) error {
 	return w.Flush()
 }
 
-func printSummary(w io.Writer, s *admin.Status) {
+func printSummary(w io.Writer, s *api.Status) {
 	state, control := "down", "off"
 	if s.Up {
 		state = "up"

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/tool/top"
 )
 
@@ -25,8 +25,8 @@ func (c *topCommand) Run(ctx context.Context) error {
 	if c.Interval < minTopInterval {
 		return fmt.Errorf("--interval is %v; the least is %v", c.Interval, minTopInterval)
 	}
-	var before admin.Status
-	if err := c.call(ctx, admin.StatusCall, nil, &before); err != nil {
+	var before api.Status
+	if err := c.call(ctx, api.StatusCall, nil, &before); err != nil {
 		return err
 	}
 	for shown, then := uint(0), time.Now(); c.Count == 0 || shown < c.Count; shown++ {
@@ -34,8 +34,8 @@ func (c *topCommand) Run(ctx context.Context) error {
 		case <-ctx.Done():
 		case <-time.After(c.Interval):
 		}
-		var after admin.Status
-		if err := c.call(ctx, admin.StatusCall, nil, &after); ctx.Err() != nil {
+		var after api.Status
+		if err := c.call(ctx, api.StatusCall, nil, &after); ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			return err
@@ -50,7 +50,7 @@ func (c *topCommand) Run(ctx context.Context) error {
 }
 
 // showTop redraws a terminal, and adds to anything else.
-func showTop(before, after *admin.Status, elapsed time.Duration) error {
+func showTop(before, after *api.Status, elapsed time.Duration) error {
 	const home, noWrap, wrap = "\x1b[H\x1b[J", "\x1b[?7l", "\x1b[?7h"
 	format := "%s\n"
 	_, height, err := term.GetSize(int(os.Stdout.Fd()))

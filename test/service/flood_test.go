@@ -12,6 +12,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/ibcm/mad"
 	"github.com/roced/roced/internal/ipc/admin"
@@ -28,7 +29,7 @@ type flood struct {
 	// prepare returns what sends the ith piece.
 	prepare func(p *rawPeer) func(i uint64)
 	// arrived reads from the counters how many pieces the daemon saw.
-	arrived func(s *admin.Status) uint64
+	arrived func(s *api.Status) uint64
 }
 
 // frames builds its frames beforehand, so that they leave as fast as the kernel takes them.
@@ -101,15 +102,15 @@ func idleConnections(p *rawPeer) func(uint64) {
 }
 
 var floods = map[string]flood{
-	"malformed RoCE packets": {10_000, 2_000_000, frames(malformedPacket), func(s *admin.Status) uint64 {
+	"malformed RoCE packets": {10_000, 2_000_000, frames(malformedPacket), func(s *api.Status) uint64 {
 		c := &s.Counters
 		return c.ICRCErrors + c.ShortPacket + c.BadIPHeader + c.BadUDPLength + c.WrongPKey + c.UnknownQP
 	}},
-	"control datagrams": {10_000, 2_000_000, frames(controlDatagram), func(s *admin.Status) uint64 {
+	"control datagrams": {10_000, 2_000_000, frames(controlDatagram), func(s *api.Status) uint64 {
 		return s.Control.Counters.Datagrams + s.Control.Counters.SocketOverflow
 	}},
-	"CM requests":          {10_000, 2_000_000, frames(connectionRequest), func(s *admin.Status) uint64 { return s.CM.Counters.Received }},
-	"idle TCP connections": {500, 4000, idleConnections, func(s *admin.Status) uint64 { return s.Perftest.Counters.Connections }},
+	"CM requests":          {10_000, 2_000_000, frames(connectionRequest), func(s *api.Status) uint64 { return s.CM.Counters.Received }},
+	"idle TCP connections": {500, 4000, idleConnections, func(s *api.Status) uint64 { return s.Perftest.Counters.Connections }},
 }
 
 func TestAFloodLeavesTheDaemonAnsweringAndATransferIntact(t *testing.T) {
@@ -155,7 +156,7 @@ func watchStatus(t *testing.T, daemon *testbed.Daemon) (stop func() time.Duratio
 		defer func() { longest <- slowest }()
 		for {
 			asked := time.Now()
-			if admin.Call(t.Context(), daemon.Socket, admin.StatusCall, nil, new(admin.Status)) != nil {
+			if admin.Call(t.Context(), daemon.Socket, api.StatusCall, nil, new(api.Status)) != nil {
 				slowest = math.MaxInt64
 				return
 			}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/ipc/admin"
 )
 
@@ -30,10 +31,10 @@ func (h *Host) StartDaemon(arguments ...string) *Daemon {
 }
 
 // Status asks the daemon for its status.
-func (d *Daemon) Status() (status admin.Status) {
+func (d *Daemon) Status() (status api.Status) {
 	t := d.host.t
 	t.Helper()
-	must(t, admin.Call(t.Context(), d.Socket, admin.StatusCall, nil, &status))
+	must(t, admin.Call(t.Context(), d.Socket, api.StatusCall, nil, &status))
 	return status
 }
 

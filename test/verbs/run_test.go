@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
@@ -50,7 +50,7 @@ func TestTheMemoryDaemonIsSharedUntilTheLastRunEnds(t *testing.T) {
 	for i := range runs { // which start together
 		runs[i] = r.Start("sh", "-c", testbed.Roced(t)+` status --json; echo "$ROCED_SOCKET ready" >&2; exec sleep 100`)
 	}
-	var first, status admin.Status
+	var first, status api.Status
 	for i, run := range runs {
 		run.AwaitOutput(" ready")
 		run.Await("the status", func() bool { return json.Unmarshal([]byte(run.Stdout()), &status) == nil })

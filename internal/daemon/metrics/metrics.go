@@ -8,12 +8,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/queue"
 )
 
 // Source is asked at each scrape.
-type Source func() (admin.Status, error)
+type Source func() (api.Status, error)
 
 // Describe sends nothing: the counters follow the status.
 func (Source) Describe(chan<- *prometheus.Desc) {}

@@ -1,4 +1,5 @@
-package admin
+// Package api is what the daemon answers on its socket, for it and the commands that call it.
+package api
 
 import (
 	"context"
@@ -6,6 +7,7 @@ import (
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/tool/perftest"
 )
 
@@ -26,8 +28,8 @@ type Status struct {
 
 // HandleStatus registers StatusCall. Queue pair numbers help to forge packets, so only a privileged
 // caller is shown queue pairs and transfers.
-func HandleStatus(s *Server, snapshot func() (Status, error)) {
-	Handle(s, StatusCall, func(_ context.Context, peer Peer, _ struct{}) (Status, error) {
+func HandleStatus(s *admin.Server, snapshot func() (Status, error)) {
+	admin.Handle(s, StatusCall, func(_ context.Context, peer admin.Peer, _ struct{}) (Status, error) {
 		status, err := snapshot()
 		if !peer.Privileged() {
 			status.QPs, status.Control.Transfers = []device.QPStatus{}, []connmgr.Transfer{}
