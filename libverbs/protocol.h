@@ -28,10 +28,10 @@
 #define ROCED_CALL_CREATE_HANDLE 25
 #define ROCED_CALL_CREATE_QP 17
 #define ROCED_CALL_CREATE_SRQ 14
+#define ROCED_CALL_GRANT_MEMORY 8
 #define ROCED_CALL_HELLO 1
 #define ROCED_CALL_JOIN 23
 #define ROCED_CALL_LEAVE 24
-#define ROCED_CALL_LEND_MEMORY 8
 #define ROCED_CALL_MAP_MEMORY 9
 #define ROCED_CALL_MODERATE_CQ 13
 #define ROCED_CALL_MODIFY_QP 18
@@ -41,13 +41,13 @@
 #define ROCED_CALL_QP_STATUS 21
 #define ROCED_CALL_QUERY_QP 20
 #define ROCED_CALL_REGISTER 10
+#define ROCED_CALL_REREGISTER 26
 #define ROCED_CALL_RESIZE_CQ 12
 #define ROCED_CALL_RESOLVE 3
 #define ROCED_CALL_SRQ_LIMIT 16
 #define ROCED_CALL_SET_RATE_LIMIT 22
 #define ROCED_CALL_SET_SRQ_LIMIT 15
 #define ROCED_CALL_STATUS 4
-#define ROCED_CALL_SUPERSEDE 26
 #define ROCED_EVENT_CHANNEL 4294967295
 #define ROCED_EVENT_COMPLETION 256
 #define ROCED_EVENT_STREAM 257
@@ -81,7 +81,7 @@
 #define ROCED_MAX_INLINE 1024
 #define ROCED_DOORBELL_SIZE 8256
 #define ROCED_SLOTS 65536
-#define ROCED_MAX_READ_DEPTH 16
+#define ROCED_MAX_RD_ATOMIC 16
 #define ROCED_MAX_MESSAGE 2147483648
 #define ROCED_MAX_GROUPS 256
 #define ROCED_TRANSPORT_RC 0
@@ -149,11 +149,11 @@ struct roced_region {
 };
 _Static_assert(sizeof(struct roced_region) == 40, "layout");
 
-struct roced_succession {
+struct roced_reregister {
 	uint32_t old;
 	uint32_t successor;
 };
-_Static_assert(sizeof(struct roced_succession) == 8, "layout");
+_Static_assert(sizeof(struct roced_reregister) == 8, "layout");
 
 struct roced_create_cq {
 	uint32_t depth;
@@ -255,8 +255,8 @@ struct roced_attributes {
 	uint8_t retry;
 	uint8_t rnr_retry;
 	uint8_t rnr_timer;
-	uint8_t read_depth;
-	uint8_t serve_depth;
+	uint8_t max_rd_atomic;
+	uint8_t max_dest_rd_atomic;
 	uint16_t padding;
 };
 _Static_assert(sizeof(struct roced_attributes) == 72, "layout");
@@ -356,8 +356,8 @@ struct roced_cm_params {
 	uint32_t qpn;
 	uint32_t qkey;
 	uint32_t private_length;
-	uint8_t read_depth;
-	uint8_t serve_depth;
+	uint8_t max_rd_atomic;
+	uint8_t max_dest_rd_atomic;
 	uint8_t retry;
 	uint8_t rnr_retry;
 	uint8_t flow_control;

@@ -11,7 +11,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/ibcm"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Errors of connections.
@@ -52,13 +52,13 @@ func (o *Options) resolve(transport bth.Transport) (resolved ibcm.Options, err e
 	resolved = ibcm.Defaults()
 	resolved.Transport, resolved.Private, resolved.TrafficClass = transport, o.Private, o.TrafficClass
 	switch {
-	case o.ReadDepth < 0 || o.ReadDepth > qp.MaxReadDepth:
-		return resolved, fmt.Errorf("the read depth is %d; the most is %d", o.ReadDepth, qp.MaxReadDepth)
+	case o.ReadDepth < 0 || o.ReadDepth > rdma.MaxRdAtomic:
+		return resolved, fmt.Errorf("the read depth is %d; the most is %d", o.ReadDepth, rdma.MaxRdAtomic)
 	case o.AckTimeout < 0 || o.AckTimeout > timeoutUnit<<longestTimeout:
 		return resolved, fmt.Errorf("the ACK time-out is %v; the most is %v", o.AckTimeout, timeoutUnit<<longestTimeout)
 	}
 	if o.ReadDepth > 0 {
-		resolved.ReadDepth = uint8(o.ReadDepth)
+		resolved.MaxRdAtomic = uint8(o.ReadDepth)
 	}
 	if resolved.HasAckTimeout = o.AckTimeout > 0; resolved.HasAckTimeout {
 		resolved.AckTimeout = uint8(max(1, bits.Len64(uint64((o.AckTimeout-1)/timeoutUnit)))) // code 0 is never

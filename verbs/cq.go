@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Status is why a request failed. The values are libibverbs'.
@@ -53,7 +53,7 @@ type Completion struct {
 
 // CQ is a completion queue. Overflowing it fails its queue pairs.
 type CQ struct {
-	cq    card.CQ
+	cq    rdma.CQ
 	batch [64]queue.Completion
 }
 

@@ -5,13 +5,11 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // HeaderRoom is the bytes that a UD receive gives to the IP header, ahead of the data.
-const HeaderRoom = qp.GRHSize
+const HeaderRoom = rdma.GRHSize
 
 // MulticastQP is the queue pair number of every multicast group.
 const MulticastQP = uint32(bth.MulticastQPN)
@@ -36,11 +34,11 @@ type Destination struct {
 }
 
 // AddressHandle is the way to a host or a multicast group.
-type AddressHandle struct{ handle *card.AddressHandle }
+type AddressHandle struct{ handle *rdma.AddressHandle }
 
 // NewAddressHandle finds the way, which may mean waiting a few seconds for the neighbour.
 func (pd *Domain) NewAddressHandle(ctx context.Context, to netip.Addr) (*AddressHandle, error) {
-	handle, err := pd.domain.CreateAddressHandle(ctx, device.Address{Destination: to})
+	handle, err := pd.domain.CreateAddressHandle(ctx, rdma.Address{Destination: to})
 	if err != nil {
 		return nil, err
 	}

@@ -20,20 +20,20 @@ import (
 	"sync/atomic"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Errors to test for with errors.Is.
 var (
 	// ErrClosed says that the object or its device is closed, or that the daemon has stopped.
-	ErrClosed = device.ErrClosed
+	ErrClosed = rdma.ErrClosed
 	// ErrInUse refuses to close an object that another still needs.
-	ErrInUse = device.ErrInUse
+	ErrInUse = rdma.ErrInUse
 	// ErrQueueFull refuses a request until an earlier one has completed.
 	ErrQueueFull = queue.ErrFull
 	// ErrNotConnected refuses a request that the queue pair's state does not take yet.
@@ -44,7 +44,7 @@ var (
 
 // Device is an open RDMA card.
 type Device struct {
-	card        card.Device
+	card        rdma.Device
 	connections ibcm.Provider
 	close       func() error
 	closed      atomic.Bool
@@ -98,12 +98,12 @@ func Embed(config Config) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	connections, err := ibcm.New(d)
+	connections, err := ibcm.New(d.Management())
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	ended := make(chan struct{})
-	return &Device{card: card.Embed(d), connections: connections, ended: ended, close: func() error {
+	return &Device{card: d, connections: connections, ended: ended, close: func() error {
 		defer close(ended)
 		connections.Close()
 		return d.Close()

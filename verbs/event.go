@@ -3,7 +3,7 @@ package verbs
 import (
 	"context"
 
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // EventKind says what happened. The values are libibverbs'; a program should ignore those that it does not know.
@@ -11,19 +11,19 @@ type EventKind uint8
 
 // The kinds of event.
 const (
-	EventCQOverflow     = EventKind(qp.CQError)
-	EventQPFailed       = EventKind(qp.Fatal)        // for a local reason
-	EventInvalidRequest = EventKind(qp.RequestError) // from the peer
-	EventAccessError    = EventKind(qp.AccessError)  // the peer broke a key, bound or right
-	EventDeviceGone     = EventKind(qp.DeviceFatal)  // the daemon has stopped
-	EventPortUp         = EventKind(qp.PortActive)
-	EventPortDown       = EventKind(qp.PortDown)
-	EventSRQLimit       = EventKind(qp.SRQLimit)
-	EventLastReceive    = EventKind(qp.LastReceive) // a failed queue pair takes no more from its SRQ
-	EventAddressChange  = EventKind(qp.AddressChange)
+	EventCQOverflow     = EventKind(rdma.CQError)
+	EventQPFailed       = EventKind(rdma.Fatal)        // for a local reason
+	EventInvalidRequest = EventKind(rdma.RequestError) // from the peer
+	EventAccessError    = EventKind(rdma.AccessError)  // the peer broke a key, bound or right
+	EventDeviceGone     = EventKind(rdma.DeviceFatal)  // the daemon has stopped
+	EventPortUp         = EventKind(rdma.PortActive)
+	EventPortDown       = EventKind(rdma.PortDown)
+	EventSRQLimit       = EventKind(rdma.SRQLimit)
+	EventLastReceive    = EventKind(rdma.LastReceive) // a failed queue pair takes no more from its SRQ
+	EventAddressChange  = EventKind(rdma.AddressChange)
 )
 
-func (k EventKind) String() string { return qp.EventKind(k).String() }
+func (k EventKind) String() string { return rdma.EventKind(k).String() }
 
 // Event is something that no completion reports.
 type Event struct {
@@ -34,7 +34,7 @@ type Event struct {
 
 // NextEvent waits for an event. Only 256 are kept unread.
 func (d *Device) NextEvent(ctx context.Context) (Event, error) {
-	var event qp.Event
+	var event rdma.Event
 	select {
 	case event = <-d.card.Events():
 	case <-ctx.Done():

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Access is a set of rights to memory. Reading it locally needs none.
@@ -24,7 +24,7 @@ const (
 // Domain is a protection domain: a key works only on the queue pairs of its own.
 type Domain struct {
 	device *Device
-	domain card.Domain
+	domain rdma.Domain
 }
 
 // NewDomain makes a protection domain.
@@ -44,8 +44,8 @@ type Region struct {
 	// Bytes is the memory. The race detector does not see the device's accesses to it.
 	Bytes []byte
 
-	region *card.Region
-	mapped *card.Memory // if the region owns its memory
+	region *rdma.Region
+	mapped *rdma.Memory // if the region owns its memory
 }
 
 // Alloc makes a region of zeroed memory, shared with the device, which reaches it at one copy.
@@ -114,7 +114,7 @@ func (r *Region) Close() error {
 
 // Window lends part of a region to one queue pair's peer, under a key of its own. See [QP.PostBind].
 type Window struct {
-	window *card.Region
+	window *rdma.Region
 	key    uint32
 }
 

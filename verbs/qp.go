@@ -8,11 +8,9 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Transport is a queue pair's kind of service.
@@ -49,7 +47,7 @@ type QPConfig struct {
 
 // QP is a queue pair. It takes receives from the start. On UD it sends at once, and otherwise once connected.
 type QP struct {
-	qp        *card.QP
+	qp        *rdma.QP
 	device    *Device
 	transport bth.Transport
 	qkey      uint32
@@ -58,14 +56,16 @@ type QP struct {
 // NewQP makes a queue pair.
 func (pd *Domain) NewQP(config QPConfig) (*QP, error) {
 	const defaultDepth = 128
-	c := card.QPConfig{
+	c := rdma.QPConfig{
 		Transport: bth.Transport(config.Transport), Segments: config.Segments, Inline: config.Inline,
 		SendDepth: cmp.Or(config.SendDepth, defaultDepth), ReceiveDepth: cmp.Or(config.ReceiveDepth, defaultDepth),
 	}
-	if config.CQ == nil {
-		return nil, errors.New("a queue pair needs a completion queue: set CQ")
+	if config.CQ != nil {
+		c.SendCQ = config.CQ.cq
 	}
-	c.SendCQ, c.ReceiveCQ = config.CQ.cq, cmp.Or(config.ReceiveCQ, config.CQ).cq
+	if config.ReceiveCQ != nil {
+		c.ReceiveCQ = config.ReceiveCQ.cq
+	}
 	if config.SRQ != nil {
 		c.SRQ = config.SRQ.srq
 	}
@@ -84,7 +84,7 @@ func (q *QP) prepare() error {
 	if q.transport != bth.UD {
 		return ibcm.Prepare(context.Background(), q.qp, q.transport)
 	}
-	return q.qp.Connect(context.Background(), device.Attributes{Attributes: qp.Attributes{QKey: q.qkey}})
+	return q.qp.Connect(context.Background(), rdma.Attributes{QKey: q.qkey})
 }
 
 // Number returns the QPN.
@@ -111,10 +111,10 @@ func (q *QP) Connect(ctx context.Context, peer Peer) (err error) {
 	if err != nil {
 		return err
 	}
-	a := device.Defaults()
-	a.Address = device.Address{Destination: peer.Addr, Source: peer.Source}
+	a := rdma.Defaults()
+	a.Address = rdma.Address{Destination: peer.Addr, Source: peer.Source}
 	a.RemoteQPN, a.SendPSN, a.ReceivePSN = bth.QPN(peer.QP), bth.PSN(peer.SendPSN), bth.PSN(peer.ReceivePSN)
-	a.Address.TrafficClass, a.MTU, a.ReadDepth, a.RNRRetry = o.TrafficClass, o.MTU, o.ReadDepth, o.RNRRetry
+	a.Address.TrafficClass, a.MTU, a.MaxRdAtomic, a.RNRRetry = o.TrafficClass, o.MTU, o.MaxRdAtomic, o.RNRRetry
 	if o.HasAckTimeout {
 		a.Timeout = o.AckTimeout
 	}
@@ -139,7 +139,7 @@ func (q *QP) Reset() error {
 }
 
 func (q *QP) enter(state queue.State) error {
-	return q.qp.Modify(context.Background(), device.Attributes{Attributes: qp.Attributes{State: state}}, qp.SetState)
+	return q.qp.Modify(context.Background(), rdma.Attributes{State: state}, rdma.SetState)
 }
 
 // SetRateLimit caps what the queue pair sends, in bits a second. Zero removes the cap.
@@ -149,7 +149,7 @@ func (q *QP) SetRateLimit(bitsPerSecond float64) error { return q.qp.SetRateLimi
 func (q *QP) Close() error { return q.qp.Close() }
 
 // SRQ is a receive queue that queue pairs share.
-type SRQ struct{ srq card.SRQ }
+type SRQ struct{ srq rdma.SRQ }
 
 // NewSRQ makes a shared receive queue for requests of up to the given number of segments.
 func (pd *Domain) NewSRQ(depth, segments int) (*SRQ, error) {

@@ -29,7 +29,7 @@ const everything = verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead | ver
 // startDaemon serves a device on the memory link until the test ends or stop is called.
 func startDaemon(t *testing.T) (socket string, stop func()) {
 	d := get(device.OpenLocal(device.Config{}))
-	connections, sessions := get(ibcm.New(d)), session.New(d, zap.NewNop())
+	connections, sessions := get(ibcm.New(d.Management())), session.New(d, zap.NewNop())
 	sessions.ServeCM(connections)
 	socket = filepath.Join(t.TempDir(), "s")
 	calls, done := get(admin.Listen(socket)), make(chan struct{})

@@ -13,13 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/bth"
-	verbs "github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/netlab"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const (
@@ -155,7 +154,7 @@ func (r *rig) ackDelays(mtu bth.MTU, flags []string, load ackLoad) (delays []flo
 	return delays, err
 }
 
-func (c *card) aimAtDaemon(d verbs.Device, memory []byte) error {
+func (c *card) aimAtDaemon(d rdma.Device, memory []byte) error {
 	pd, err := d.NewDomain()
 	if err != nil {
 		return err
@@ -168,12 +167,12 @@ func (c *card) aimAtDaemon(d verbs.Device, memory []byte) error {
 	if err != nil {
 		return err
 	}
-	q, err := pd.CreateQP(verbs.QPConfig{SendCQ: cq})
+	q, err := pd.CreateQP(rdma.QPConfig{SendCQ: cq})
 	if err != nil {
 		return err
 	}
 	c.qpn, c.target = q.Number(), bth.RETH{Addr: region.Addr, RKey: region.Key, Length: uint32(len(memory))}
-	a := device.Defaults()
+	a := rdma.Defaults()
 	a.Address.Destination, a.RemoteQPN, a.MTU = addresses[0], cardQPN, bth.MTU(c.mtu)
 	return q.Connect(context.Background(), a)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/netlab"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -103,7 +104,10 @@ func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, er
 }
 
 func (c *card) aimAt(d *device.Device, memory io.WriterAt) error {
-	pd := d.NewDomain()
+	pd, err := d.NewDomain()
+	if err != nil {
+		return err
+	}
 	region, err := pd.RegisterBacking(mr.Sink{WriterAt: memory}, 0, messageSize, mr.LocalWrite|mr.RemoteWrite)
 	if err != nil {
 		return err
@@ -112,7 +116,7 @@ func (c *card) aimAt(d *device.Device, memory io.WriterAt) error {
 	if err != nil {
 		return err
 	}
-	q, err := pd.CreateQP(device.QPConfig{SendCQ: cq})
+	q, err := pd.CreateQP(rdma.QPConfig{SendCQ: cq})
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/netlab"
-	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const perftestPort = 18515
@@ -50,7 +50,7 @@ type perftestReport struct {
 		Median float64 `json:"median_us"`
 		P99    float64 `json:"p99_us"`
 	}
-	Counters nic.Counters
+	Counters rdma.Counters
 }
 
 // perftest runs roced perftest against itself, and returns the client's report.

@@ -17,8 +17,8 @@ import (
 	"github.com/roced/roced/internal/link/fault"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/netlab"
-	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -55,7 +55,7 @@ func (r *rig) stream(name string, s stream) measure {
 		if s.backend == "memory" {
 			var links [2]link.Link
 			links[0], links[1] = link.NewMemoryPair(memoryRing)
-			return s.run(r.duration(), func(i int) (*device.Device, error) { return openInMemory(links[i], i, nic.Offload(s.offload)) })
+			return s.run(r.duration(), func(i int) (*device.Device, error) { return openInMemory(links[i], i, rdma.Offload(s.offload)) })
 		}
 		return onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
 			return s.run(r.duration(), func(i int) (*device.Device, error) { return r.openIn(hosts[i], s.backend, i) })
@@ -63,7 +63,7 @@ func (r *rig) stream(name string, s stream) measure {
 	}}
 }
 
-func openInMemory(l link.Link, side int, offload nic.Offload) (*device.Device, error) {
+func openInMemory(l link.Link, side int, offload rdma.Offload) (*device.Device, error) {
 	port := route.Port{
 		Name: wireName, MAC: route.StaticMAC(addresses[side]), MTU: linkMTU(bth.MaxMTU), Up: true,
 		Addresses: []netip.Prefix{netip.PrefixFrom(addresses[side], 24)},
@@ -88,17 +88,20 @@ func (r *rig) openIn(host *netlab.Host, backend string, side int) (d *device.Dev
 type end struct {
 	device *device.Device
 	memory []byte
-	region *device.Region
-	cq     *device.CQ
-	qps    []*device.QP
+	region *rdma.Region
+	cq     rdma.CQ
+	qps    []*rdma.QP
 }
 
 // depth keeps more than a window posted on each queue pair.
 const depth = 64
 
 func newEnd(d *device.Device, memory []byte, qps, depth int) (e *end, err error) {
-	e = &end{device: d, memory: memory, qps: make([]*device.QP, qps)}
-	pd := d.NewDomain()
+	e = &end{device: d, memory: memory, qps: make([]*rdma.QP, qps)}
+	pd, err := d.NewDomain()
+	if err != nil {
+		return nil, err
+	}
 	if e.region, err = pd.Register(memory, mr.LocalWrite|mr.RemoteWrite); err != nil {
 		return nil, err
 	}
@@ -106,15 +109,15 @@ func newEnd(d *device.Device, memory []byte, qps, depth int) (e *end, err error)
 		return nil, err
 	}
 	for i := range e.qps {
-		if e.qps[i], err = pd.CreateQP(device.QPConfig{SendCQ: e.cq, SendDepth: depth, SignalAll: true}); err != nil {
+		if e.qps[i], err = pd.CreateQP(rdma.QPConfig{SendCQ: e.cq, SendDepth: depth, SignalAll: true}); err != nil {
 			return nil, err
 		}
 	}
 	return e, nil
 }
 
-func connect(q *device.QP, peer netip.Addr, remote bth.QPN, mtu bth.MTU) error {
-	a := device.Defaults()
+func connect(q *rdma.QP, peer netip.Addr, remote bth.QPN, mtu bth.MTU) error {
+	a := rdma.Defaults()
 	a.Address.Destination, a.RemoteQPN, a.MTU = peer, remote, mtu
 	return q.Connect(context.Background(), a)
 }
@@ -156,7 +159,7 @@ func (s stream) run(duration time.Duration, open func(side int) (*device.Device,
 }
 
 // write keeps every busy queue full, and returns the rate of completions after the warm-up.
-func (s stream) write(from *end, to *device.Region, duration time.Duration) (float64, error) {
+func (s stream) write(from *end, to *rdma.Region, duration time.Duration) (float64, error) {
 	segment := from.region.Segment(0, messageSize)
 	post := func(n uint64) error {
 		return from.qps[n].PostSend(&queue.Send{ID: n, Op: queue.OpWrite, RemoteAddr: to.Addr, RKey: to.Key}, segment)
@@ -199,7 +202,7 @@ func idleQP() measure {
 		return float64(stats.HeapAlloc)
 	}
 	return measure{"memory for an idle QP", "bytes", func() (float64, error) {
-		d, err := openInMemory(link.NewMemoryLoop(memoryRing), 0, nic.OffloadAuto)
+		d, err := openInMemory(link.NewMemoryLoop(memoryRing), 0, rdma.OffloadAuto)
 		if err != nil {
 			return 0, err
 		}

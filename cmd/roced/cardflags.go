@@ -8,8 +8,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/ipc/client"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -20,13 +20,13 @@ type cardFlags struct {
 }
 
 // openCard opens the device. The path MTU and the check before attaching are only for a NIC of our own.
-func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (card.Device, error) {
+func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (rdma.Device, error) {
 	if f.Interface != "" {
 		d, err := f.open(mtu, newLogger(zap.WarnLevel), beforeAttach)
 		if err != nil {
 			return nil, err
 		}
-		return card.Embed(d), nil
+		return d, nil
 	}
 	if f.Backend != "auto" || f.Offload != "auto" || !f.ECN || f.QPRate != 0 || f.CPU != nil || f.BusyPoll {
 		return nil, errors.New("the NIC flags need --interface: a running daemon has its own settings")

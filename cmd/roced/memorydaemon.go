@@ -39,7 +39,7 @@ func (c *memoryDaemonCommand) Run(ctx context.Context) error {
 		return err
 	}
 	defer d.Close()
-	manager, err := ibcm.New(d)
+	manager, err := ibcm.New(d.Management())
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -28,8 +28,8 @@ type nicFlags struct {
 }
 
 func (f *nicFlags) check() error {
-	if rate := f.QPRate * 1e9; rate != 0 && !(rate >= device.MinRateLimit) { // refuses NaN too
-		return fmt.Errorf("--qp-rate is %g; the least is %g", f.QPRate, device.MinRateLimit/1e9)
+	if rate := f.QPRate * 1e9; rate != 0 && !(rate >= rdma.MinRateLimit) { // refuses NaN too
+		return fmt.Errorf("--qp-rate is %g; the least is %g", f.QPRate, rdma.MinRateLimit/1e9)
 	}
 	return nil
 }
@@ -44,7 +44,7 @@ func (f *nicFlags) open(mtu bth.MTU, log *zap.Logger, beforeAttach func(route.Ta
 		return nil, configError{err}
 	}
 	d, err := device.Open(device.Config{
-		Interface: f.Interface, Backend: f.Backend, Offload: nic.Offload(f.Offload), MTU: mtu,
+		Interface: f.Interface, Backend: f.Backend, Offload: rdma.Offload(f.Offload), MTU: mtu,
 		NoECN: !f.ECN, RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, Log: log, BeforeAttach: beforeAttach,
 	})
 	if errors.As(err, new(device.SettingError)) {

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/tool/perftest"
 )
@@ -214,7 +214,7 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 }
 
 // openDevice gives a NIC of our own a connection manager, if the test needs one. The daemon has its own.
-func (c *perftestCommand) openDevice(ctx context.Context, options perftest.Options) (card.Device, error) {
+func (c *perftestCommand) openDevice(ctx context.Context, options perftest.Options) (rdma.Device, error) {
 	checkHost := func(routes route.Table) error { return blameSetting(options.CheckHost(ctx, routes.Port())) }
 	if c.Interface == "" || !c.RDMACM && !c.CommRDMACM {
 		return c.openCard(ctx, 0, checkHost)

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/pattern"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/tool/receive"
 )
@@ -119,7 +119,7 @@ func lookUp(ctx context.Context, host string) (netip.Addr, error) {
 	return addresses[0].WithZone(""), nil
 }
 
-func (c *receiveCommand) receive(ctx context.Context, d card.Device, config receive.Config, output *receive.Output) error {
+func (c *receiveCommand) receive(ctx context.Context, d rdma.Device, config receive.Config, output *receive.Output) error {
 	bar := newProgressBar(int64(c.Size))
 	config.Progress = func(bytes int64) { _ = bar.Set64(bytes) } // a display's failure must not end the transfer
 	r, err := receive.Open(ctx, d, config)

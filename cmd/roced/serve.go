@@ -115,7 +115,7 @@ func (d *daemon) attach(record backoff.Record) (err error) {
 
 // start opens everything that stands on the device.
 func (d *daemon) start() (err error) {
-	if d.cm, err = ibcm.New(d.device); err != nil {
+	if d.cm, err = ibcm.New(d.device.Management()); err != nil {
 		return err
 	}
 	d.closers = append(d.closers, d.cm.Close)

@@ -17,6 +17,7 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/testenv"
 )
@@ -37,9 +38,9 @@ type bench struct {
 	*Manager
 	t      *testing.T
 	host   *device.Device
-	domain *device.Domain
+	domain rdma.Domain
 	memory []byte
-	region *device.Region
+	region *rdma.Region
 	starts uint64
 }
 
@@ -54,15 +55,15 @@ func newBench(t *testing.T, config Config) *bench {
 	config.MaxMessage = 1 << 30
 	b := &bench{Manager: New(open(near, ours), config, zap.NewNop()), t: t, host: open(far, theirs), memory: make([]byte, regionSize)}
 	t.Cleanup(b.Close)
-	b.domain = b.host.NewDomain()
+	b.domain = must(b.host.NewDomain())
 	b.region = must(b.domain.Register(b.memory, mr.LocalWrite|mr.RemoteWrite))
 	return b
 }
 
 // connect opens a queue pair on the host and tells the manager of it.
-func (b *bench) connect(locQPN bth.QPN) *device.QP {
-	q := must(b.domain.CreateQP(device.QPConfig{SendCQ: must(b.host.CreateCQ(1)), ReceiveDepth: 1}))
-	a := device.Defaults()
+func (b *bench) connect(locQPN bth.QPN) *rdma.QP {
+	q := must(b.domain.CreateQP(rdma.QPConfig{SendCQ: must(b.host.CreateCQ(1)), ReceiveDepth: 1}))
+	a := rdma.Defaults()
 	a.Address.Destination, a.RemoteQPN, a.ReceivePSN = ours, locQPN, 100
 	must(0, q.Connect(b.t.Context(), a))
 	b.Deliver(theirs, ours, datagram.Datagram{QPValid: true, QP: datagram.QPInfo{
@@ -122,7 +123,7 @@ func TestAStalledQPHoldsUpNoOtherAndEndsAtTheLimit(t *testing.T) {
 
 func TestAQPNOfAnotherUserOfTheDeviceIsRefused(t *testing.T) {
 	b := newBench(t, Config{})
-	must(b.device.NewDomain().CreateQP(device.QPConfig{Number: 2, SendCQ: must(b.device.CreateCQ(1))}))
+	must(must(b.device.NewDomain()).CreateQP(rdma.QPConfig{Number: 2, SendCQ: must(b.device.CreateCQ(1))}))
 	b.connect(2)
 	b.start(datagram.Transfer{Length: 1})
 	if s := b.Status(); s.Refused[policy.QPNTaken] != 1 || s.Counters.Starts != 0 {

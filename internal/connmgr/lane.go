@@ -10,12 +10,10 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr/policy"
 	"github.com/roced/roced/internal/connmgr/source"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/pattern"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const (
@@ -33,37 +31,38 @@ type lane struct {
 	number  bth.QPN
 	starts  chan *job
 
-	domain *device.Domain
-	cq     *device.CQ
-	qp     *device.QP
+	domain rdma.Domain
+	cq     rdma.CQ
+	qp     *rdma.QP
 
-	epoch   uint64         // of the QP information in force
-	address device.Address // what the queue pair is connected to; zero if it must connect again
+	epoch   uint64       // of the QP information in force
+	address rdma.Address // what the queue pair is connected to; zero if it must connect again
 	nextPSN bth.PSN
 	failure error // holds until new QP information
 	history history
 }
 
 func newLane(m *Manager, number bth.QPN) *lane {
-	return &lane{manager: m, number: number, starts: make(chan *job, policy.MaxStartsPerQP), domain: m.device.NewDomain()}
+	domain, _ := m.device.NewDomain() // fails only through the daemon
+	return &lane{manager: m, number: number, starts: make(chan *job, policy.MaxStartsPerQP), domain: domain}
 }
 
 // reserve takes the lane's number on the device, whose other users may have it.
 func (l *lane) reserve() policy.Refusal {
 	var err error
 	if l.cq == nil {
-		var cq *device.CQ
+		var cq rdma.CQ
 		if cq, err = l.manager.device.CreateCQ(postedWrites); err == nil {
 			l.cq = cq
 		}
 	}
 	if err == nil && l.qp == nil {
-		l.qp, err = l.domain.CreateQP(device.QPConfig{Number: l.number, SendCQ: l.cq, SendDepth: postedWrites, SignalAll: true})
+		l.qp, err = l.domain.CreateQP(rdma.QPConfig{Number: l.number, SendCQ: l.cq, SendDepth: postedWrites, SignalAll: true})
 	}
 	switch {
 	case err == nil:
 		return ""
-	case errors.Is(err, device.ErrQPNTaken):
+	case errors.Is(err, rdma.ErrQPNTaken):
 		return policy.QPNTaken
 	}
 	return policy.TooManyQPs
@@ -83,9 +82,9 @@ func (l *lane) close() {
 func (l *lane) run(ctx context.Context, t *job) error {
 	config := &t.config
 	if t.Epoch != l.epoch {
-		l.epoch, l.failure, l.address, l.nextPSN = t.Epoch, nil, device.Address{}, t.QP.RemotePSN
+		l.epoch, l.failure, l.address, l.nextPSN = t.Epoch, nil, rdma.Address{}, t.QP.RemotePSN
 	} else if config.ReloadPSN {
-		l.address, l.nextPSN = device.Address{}, t.QP.RemotePSN
+		l.address, l.nextPSN = rdma.Address{}, t.QP.RemotePSN
 	}
 	t.record.Began, t.record.FirstPSN = time.Now(), l.nextPSN
 	l.manager.journal.progress(t)
@@ -137,17 +136,17 @@ func (l *lane) send(ctx context.Context, t *job, payload io.ReaderAt) error {
 }
 
 func (l *lane) connect(ctx context.Context, t *job) error {
-	address := device.Address{Destination: t.Destination, Source: t.Source, Marks: nic.Marks{Port: t.Port}}
+	address := rdma.Address{Destination: t.Destination, Source: t.Source, Marks: rdma.Marks{Port: t.Port}}
 	if address == l.address {
 		return nil
 	}
-	l.address = device.Address{}
+	l.address = rdma.Address{}
 	if err := l.enter(queue.Reset); err != nil {
 		return err
 	}
 	var stale [postedWrites]queue.Completion
 	l.cq.Poll(stale[:])
-	a := device.Defaults()
+	a := rdma.Defaults()
 	a.Access, a.Timeout, a.Retry = 0, AckTimeout, Retries
 	a.Address, a.RemoteQPN, a.SendPSN, a.ReceivePSN = address, t.QP.RemoteQPN, l.nextPSN, t.QP.LocalPSN
 	if err := l.qp.Connect(ctx, a); err != nil {
@@ -158,7 +157,7 @@ func (l *lane) connect(ctx context.Context, t *job) error {
 }
 
 func (l *lane) enter(state queue.State) error {
-	return l.qp.Modify(context.Background(), device.Attributes{Attributes: qp.Attributes{State: state}}, qp.SetState)
+	return l.qp.Modify(context.Background(), rdma.Attributes{State: state}, rdma.SetState)
 }
 
 // fail stops the queue pair, and explains why the transfer ended.
@@ -170,7 +169,7 @@ func (l *lane) fail(w *writer, payload io.ReaderAt, cause error) error {
 	if file, ok := payload.(*source.Range); ok && file.Err() != nil && errors.Is(cause, file.Err()) {
 		// Between two WRITEs the peer is none the wiser, and the next start can go on.
 		if w.sentBytes == w.completed {
-			l.failure, l.address = nil, device.Address{}
+			l.failure, l.address = nil, rdma.Address{}
 			return file.Err()
 		}
 		l.failure = fmt.Errorf("%w; the peer is left in the middle of a WRITE, and must reset its QP", file.Err())

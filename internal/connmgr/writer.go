@@ -8,9 +8,9 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr/datagram"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // checksPerStall is how often, within the stall limit, a transfer's progress is read.
@@ -20,8 +20,8 @@ const checksPerStall = 50
 type writer struct {
 	lane   *lane
 	job    *job
-	region *device.Region
-	before device.QPStatus
+	region *rdma.Region
+	before rdma.QPStatus
 
 	length, message   uint64
 	posted, completed uint64 // bytes
@@ -32,7 +32,7 @@ type writer struct {
 	sentBytes uint64
 }
 
-func newWriter(l *lane, t *job, region *device.Region) (*writer, error) {
+func newWriter(l *lane, t *job, region *rdma.Region) (*writer, error) {
 	before, err := l.qp.Status()
 	return &writer{lane: l, job: t, region: region, before: before, length: uint64(t.Transfer.Length), message: t.config.MaxMessage}, err
 }

@@ -5,30 +5,14 @@ import (
 	"fmt"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
-// Attributes are a queue pair's settings and its peer's address.
-type Attributes struct {
-	qp.Attributes
-	Address Address
-}
-
-// Defaults returns the settings that perftest uses, with every remote operation allowed. The address,
-// the remote QPN and the PSNs are the caller's to fill in.
-func Defaults() Attributes {
-	return Attributes{Attributes: qp.Attributes{
-		Access: mr.Remote, Timeout: 14, Retry: 7, RNRRetry: qp.RetryForever, RNRTimer: 12,
-		ReadDepth: qp.MaxReadDepth, ServeDepth: qp.MaxReadDepth,
-	}}
-}
-
 // Modify changes the selected attributes and the state together, or nothing.
-func (q *QP) Modify(ctx context.Context, a Attributes, mask qp.Mask) error {
+func (q *queuePair) Modify(ctx context.Context, a rdma.Attributes, mask rdma.Mask) error {
 	hop, err := q.resolve(ctx, &a, mask)
 	if err != nil {
 		return err
@@ -38,9 +22,9 @@ func (q *QP) Modify(ctx context.Context, a Attributes, mask qp.Mask) error {
 
 // Connect takes a queue pair from RESET or INIT to RTS with the attributes that its transport needs; UD
 // needs only the Q_Key. A path MTU of zero is the largest that the route carries.
-func (q *QP) Connect(ctx context.Context, a Attributes) error {
+func (q *queuePair) Connect(ctx context.Context, a rdma.Attributes) error {
 	transport := q.config.Transport
-	hop, err := q.resolve(ctx, &a, qp.Required(transport, queue.Init, queue.ReadyToReceive))
+	hop, err := q.resolve(ctx, &a, rdma.Required(transport, queue.Init, queue.ReadyToReceive))
 	if err != nil {
 		return err
 	}
@@ -52,7 +36,7 @@ func (q *QP) Connect(ctx context.Context, a Attributes) error {
 			return fmt.Errorf("the queue pair is in %v: move it to RESET before connecting it again", e.State())
 		}
 		for a.State = queue.Init; a.State <= queue.ReadyToSend; a.State++ {
-			if err := q.modify(e, &a, qp.Required(transport, a.State-1, a.State), hop); err != nil {
+			if err := q.modify(e, &a, rdma.Required(transport, a.State-1, a.State), hop); err != nil {
 				return err
 			}
 		}
@@ -60,8 +44,8 @@ func (q *QP) Connect(ctx context.Context, a Attributes) error {
 	})
 }
 
-func (q *QP) resolve(ctx context.Context, a *Attributes, mask qp.Mask) (route.Hop, error) {
-	if mask&qp.SetAddress == 0 {
+func (q *queuePair) resolve(ctx context.Context, a *rdma.Attributes, mask rdma.Mask) (route.Hop, error) {
+	if mask&rdma.SetAddress == 0 {
 		return route.Hop{}, nil
 	}
 	if a.Address.Destination.Unmap().IsMulticast() {
@@ -70,24 +54,24 @@ func (q *QP) resolve(ctx context.Context, a *Attributes, mask qp.Mask) (route.Ho
 	return q.device.Resolve(ctx, a.Address)
 }
 
-func (q *QP) modify(e *nic.Endpoint, a *Attributes, mask qp.Mask, hop route.Hop) error {
+func (q *queuePair) modify(e *nic.Endpoint, a *rdma.Attributes, mask rdma.Mask, hop route.Hop) error {
 	d := q.device
-	if mask&qp.SetAddress != 0 {
+	if mask&rdma.SetAddress != 0 {
 		mtu := e.MTU()
-		if mask&qp.SetMTU != 0 {
+		if mask&rdma.SetMTU != 0 {
 			mtu = a.MTU
 		}
 		if fits := d.mtuWithin(hop.MTU); mtu.Valid() && mtu > fits {
 			return fmt.Errorf("path MTU %d is too large for the way to %v: use %d", mtu, hop.Destination, fits)
 		}
 	}
-	if err := e.Modify(&a.Attributes, mask, max(d.mtu, bth.MinMTU)); err != nil {
+	if err := e.Modify(a, mask, max(d.mtu, bth.MinMTU)); err != nil {
 		return err
 	}
 	switch {
 	case e.State() == queue.Reset:
 		d.nic.SetPath(e, nil)
-	case mask&qp.SetAddress != 0:
+	case mask&rdma.SetAddress != 0:
 		d.nic.SetPath(e, d.nic.NewPath(hop, a.Address.Marks, e.Number, e.Attributes().RemoteQPN))
 	}
 	d.nic.Review(e)
@@ -95,11 +79,11 @@ func (q *QP) modify(e *nic.Endpoint, a *Attributes, mask qp.Mask, hop route.Hop)
 }
 
 // Query returns the settings, with the next PSN to send and the next one expected.
-func (q *QP) Query() (a Attributes, err error) {
+func (q *queuePair) Query() (a rdma.Attributes, err error) {
 	err = q.do(func(e *nic.Endpoint) error {
-		a.Attributes = e.Attributes()
+		a = e.Attributes()
 		if path := e.Path(); path != nil {
-			a.Address = Address{Destination: path.Hop().Destination, Source: path.Hop().Source, Marks: path.Marks()}
+			a.Address = rdma.Address{Destination: path.Hop().Destination, Source: path.Hop().Source, Marks: path.Marks()}
 		}
 		return nil
 	})

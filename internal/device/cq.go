@@ -6,11 +6,12 @@ import (
 
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // CQ is a completion queue.
 type CQ struct {
-	*Poller
+	*rdma.Poller
 	tenant *Tenant
 	number uint32
 
@@ -28,7 +29,13 @@ func inRange(what string, value, least, most int) error {
 }
 
 // CreateCQ makes a completion queue of at least the given depth. Overflowing it fails its queue pairs.
-func (d *Device) CreateCQ(depth int) (*CQ, error) { return d.own.CreateCQ(depth, nil) }
+func (d *Device) CreateCQ(depth int) (rdma.CQ, error) {
+	cq, err := d.own.CreateCQ(depth, nil)
+	if err != nil {
+		return nil, err
+	}
+	return cq, nil
+}
 
 // CreateCQ makes a completion queue. A notify that is not nil takes the place of Notified: it runs on the
 // loop, and must not block.
@@ -38,7 +45,7 @@ func (t *Tenant) CreateCQ(depth int, notify func(number uint32)) (*CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	cq := &CQ{Poller: NewPoller(ring, d.stopped), tenant: t}
+	cq := &CQ{Poller: rdma.NewPoller(ring, d.stopped), tenant: t}
 	signal := cq.Notify
 	if notify != nil {
 		signal = func(bool) { notify(cq.number) }
@@ -91,7 +98,7 @@ func (cq *CQ) Resize(depth int) error {
 func (cq *CQ) Close() error {
 	err := cq.do(func() error {
 		if cq.users > 0 {
-			return ErrInUse
+			return rdma.ErrInUse
 		}
 		cq.closed = true
 		cq.cq.Close()
@@ -107,7 +114,7 @@ func (cq *CQ) Close() error {
 func (cq *CQ) do(f func() error) error {
 	return cq.tenant.device.do(func() error {
 		if cq.closed {
-			return ErrClosed
+			return rdma.ErrClosed
 		}
 		return f()
 	})

@@ -17,14 +17,8 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
-)
-
-// Errors from any verb.
-var (
-	ErrClosed = errors.New("the device or the object is closed")
-	ErrInUse  = errors.New("the object is in use: close what was made on it first")
 )
 
 // Config sets up a device.
@@ -38,7 +32,7 @@ type Config struct {
 	BeforeAttach func(route.Table) error
 	// MTU caps the path MTU. Zero is the largest that the link carries.
 	MTU     bth.MTU
-	Offload nic.Offload
+	Offload rdma.Offload
 	NoECN   bool
 	// RateLimit caps each queue pair that sets no limit of its own, in bits a second. Zero is none.
 	RateLimit float64
@@ -76,10 +70,12 @@ type Device struct {
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
 
-	events     chan qp.Event
-	toLog      chan qp.Event
+	events     chan rdma.Event
+	toLog      chan rdma.Event
 	lostEvents uint64
 }
+
+var _ rdma.Device = (*Device)(nil)
 
 // New starts a device on a link. It takes over the link and the routes, also when it fails.
 func New(l link.Link, routes route.Table, config Config) (*Device, error) {
@@ -108,19 +104,20 @@ func NewStepped(l link.Link, routes route.Table, config Config) (*Device, error)
 		config.Log = zap.NewNop()
 	}
 	var seed [32]byte
-	if binary.LittleEndian.PutUint64(seed[:], config.Seed); config.Seed == 0 {
+	binary.LittleEndian.PutUint64(seed[:], config.Seed)
+	if config.Seed == 0 {
 		_, _ = cryptorand.Read(seed[:]) // never fails
 	}
 	d := &Device{
 		config: config, link: l, tapped: link.Tapped{Link: l}, routes: routes, random: rand.New(rand.NewChaCha8(seed)), stepped: true,
 		calls: make(chan func(), 64), stopped: make(chan struct{}), cancel: func() {},
-		events: make(chan qp.Event, MaxEvents), toLog: make(chan qp.Event, loggedPerSecond),
+		events: make(chan rdma.Event, rdma.MaxEvents), toLog: make(chan rdma.Event, loggedPerSecond),
 	}
 	d.nic = nic.New(l, nic.Config{
 		Offload: config.Offload, NoECN: config.NoECN, Random: d.random, Report: d.report,
-		Silent: func(p *nic.Path) { routes.Doubt(p.Hop()) },
+		Silent: func(p *nic.Path) { routes.Reprobe(p.Hop()) },
 	})
-	d.houseOwner()
+	d.addOwnTenant()
 	d.port = routes.Port()
 	d.mtu = d.mtuWithin(d.port.MTU)
 	if err := errors.Join(config.checkMTU(d.port, l.Info().MaxFrame), d.nic.SetAddresses(addressesOf(d.port))); err != nil {

@@ -6,22 +6,18 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
-const (
-	// MaxEvents is how many asynchronous events wait for a reader. Then the oldest goes, and is counted.
-	MaxEvents       = 256
-	loggedPerSecond = 4
-)
+const loggedPerSecond = 4
 
 // Events delivers what no completion reports, but nothing about another tenant's objects.
-func (d *Device) Events() <-chan qp.Event { return d.events }
+func (d *Device) Events() <-chan rdma.Event { return d.events }
 
 // report never blocks, since it runs on the loop.
-func (d *Device) report(event qp.Event) {
+func (d *Device) report(event rdma.Event) {
 	d.tellTenants(event)
-	if event.Err != nil || event.Kind == qp.PortActive || event.Kind == qp.PortDown {
+	if event.Err != nil || event.Kind == rdma.PortActive || event.Kind == rdma.PortDown {
 		select {
 		case d.toLog <- event:
 		default:
@@ -29,7 +25,7 @@ func (d *Device) report(event qp.Event) {
 	}
 }
 
-func (d *Device) enqueue(event qp.Event) {
+func (d *Device) enqueue(event rdma.Event) {
 	if len(d.events) == cap(d.events) {
 		select {
 		case <-d.events:
@@ -42,12 +38,12 @@ func (d *Device) enqueue(event qp.Event) {
 
 func (d *Device) logEvents(ctx context.Context) {
 	limiter := rate.NewLimiter(loggedPerSecond, loggedPerSecond)
-	log := func(event qp.Event) {
+	log := func(event rdma.Event) {
 		switch {
 		case !limiter.Allow():
 		case event.Err == nil:
 			d.config.Log.Info(event.Kind.String())
-		case event.Kind == qp.CQError:
+		case event.Kind == rdma.CQError:
 			d.config.Log.Warn(event.Kind.String(), zap.Error(event.Err))
 		default:
 			d.config.Log.Warn(event.Kind.String(), zap.Uint32("qpn", event.Number), zap.Error(event.Err))

@@ -12,8 +12,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -54,7 +54,7 @@ func (d *Device) follow(ctx context.Context) {
 			err, hops = d.applyPort(port), d.hopsInUse()
 			return err
 		})
-		if err != nil && !errors.Is(err, ErrClosed) {
+		if err != nil && !errors.Is(err, rdma.ErrClosed) {
 			d.config.Log.Error("cannot take packets for the interface's new addresses", zap.Error(err))
 		}
 		for _, old := range hops {
@@ -81,9 +81,9 @@ func (d *Device) applyPort(port route.Port) error {
 	old := d.port
 	d.port, d.mtu = port, d.mtuWithin(port.MTU)
 	if port.Up && !old.Up {
-		d.report(qp.Event{Kind: qp.PortActive})
+		d.report(rdma.Event{Kind: rdma.PortActive})
 	} else if old.Up && !port.Up {
-		d.report(qp.Event{Kind: qp.PortDown})
+		d.report(rdma.Event{Kind: rdma.PortDown})
 	}
 	for _, e := range d.nic.Endpoints() {
 		if path := e.Path(); path == nil {
@@ -97,7 +97,7 @@ func (d *Device) applyPort(port route.Port) error {
 	if slices.Equal(old.Addresses, port.Addresses) {
 		return nil
 	}
-	d.report(qp.Event{Kind: qp.AddressChange})
+	d.report(rdma.Event{Kind: rdma.AddressChange})
 	return d.nic.SetAddresses(addressesOf(port))
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const (
@@ -141,7 +142,7 @@ func (d *Device) do(f func() error) error {
 	select {
 	case d.calls <- func() { result <- f() }:
 	case <-d.stopped:
-		return ErrClosed
+		return rdma.ErrClosed
 	}
 	d.called.Store(true)
 	d.Wake()
@@ -149,7 +150,7 @@ func (d *Device) do(f func() error) error {
 	case err := <-result:
 		return err
 	case <-d.stopped:
-		return ErrClosed
+		return rdma.ErrClosed
 	}
 }
 
@@ -170,7 +171,7 @@ func (d *Device) Drive(ctx context.Context, step func(now clock.Instant) (done b
 	case err := <-dr.result:
 		return err
 	case <-d.stopped:
-		return ErrClosed
+		return rdma.ErrClosed
 	case <-ctx.Done():
 		_ = d.do(func() error { d.dismiss(dr); return nil }) // a closed device runs no step either
 		return context.Cause(ctx)

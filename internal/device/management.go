@@ -8,7 +8,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -20,7 +20,7 @@ type Management struct{ *Device }
 func (d *Device) Management() Management { return Management{d} }
 
 // Attach gives every datagram for queue pair 1 to an agent, which runs on the loop. Nil ends that.
-func (m Management) Attach(agent nic.Agent) error {
+func (m Management) Attach(agent rdma.Agent) error {
 	return m.do(func() error {
 		if agent != nil && m.nic.HasAgent() {
 			return errors.New("the device already has a connection manager")
@@ -58,7 +58,7 @@ func (m Management) PathMTU(hop route.Hop) bth.MTU {
 }
 
 // Send sends one datagram, and reports whether the link had room.
-func (m Management) Send(hop route.Hop, marks nic.Marks, payload []byte) bool {
+func (m Management) Send(hop route.Hop, marks rdma.Marks, payload []byte) bool {
 	return m.nic.SendManagement(hop, marks, payload)
 }
 

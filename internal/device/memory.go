@@ -1,10 +1,13 @@
 package device
 
 import (
+	"fmt"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Domain is a protection domain: its keys work only on its queue pairs.
@@ -16,7 +19,7 @@ type Domain struct {
 }
 
 // NewDomain makes a protection domain.
-func (d *Device) NewDomain() *Domain { return d.own.NewDomain() }
+func (d *Device) NewDomain() (rdma.Domain, error) { return d.own.NewDomain(), nil }
 
 // NewDomain makes a protection domain.
 func (t *Tenant) NewDomain() *Domain { return &Domain{device: t.device, tenant: t} }
@@ -25,7 +28,7 @@ func (t *Tenant) NewDomain() *Domain { return &Domain{device: t.device, tenant: 
 func (pd *Domain) Close() error {
 	return pd.do(func() error {
 		if pd.domain.Users > 0 {
-			return ErrInUse
+			return rdma.ErrInUse
 		}
 		pd.closed = true
 		return nil
@@ -35,77 +38,83 @@ func (pd *Domain) Close() error {
 func (pd *Domain) do(f func() error) error {
 	return pd.device.do(func() error {
 		if pd.closed {
-			return ErrClosed
+			return rdma.ErrClosed
 		}
 		return f()
 	})
 }
 
-// Region is registered memory, a fast region or a window.
-type Region struct {
-	// Key serves as both local and remote key. A bind or a fast registration gives it a new tag, which
-	// the program that posts it keeps track of.
-	Key mr.Key
-	// Addr is the address of the first byte.
-	Addr uint64
+type mapping struct{ memory []byte }
 
+// Map returns zeroed memory outside Go's heap, in huge pages where the kernel has them.
+func (*Device) Map(size int) (*rdma.Memory, error) {
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("map %d bytes: %w", size, err)
+	}
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // a hint
+	return &rdma.Memory{Bytes: memory, Closer: &mapping{memory}}, nil
+}
+
+func (m *mapping) Close() error {
+	if m.memory == nil {
+		return rdma.ErrClosed
+	}
+	defer func() { m.memory = nil }()
+	return unix.Munmap(m.memory)
+}
+
+type region struct {
 	device *Device
-	region *mr.Region
+	*mr.Region
 }
 
 // Register registers memory at its own addresses, or from zero with mr.ZeroBased.
-func (pd *Domain) Register(memory []byte, access mr.Access) (*Region, error) {
+func (pd *Domain) Register(memory []byte, access mr.Access) (*rdma.Region, error) {
 	return pd.RegisterAt(memory, uint64(uintptr(unsafe.Pointer(unsafe.SliceData(memory)))), access)
 }
 
 // RegisterAt registers memory at the addresses from start on.
-func (pd *Domain) RegisterAt(memory []byte, start uint64, access mr.Access) (*Region, error) {
+func (pd *Domain) RegisterAt(memory []byte, start uint64, access mr.Access) (*rdma.Region, error) {
 	return pd.add(func(t *mr.Table) (*mr.Region, error) {
 		return t.Register(&pd.domain, mr.SpanOf(memory), start, access)
 	})
 }
 
 // RegisterBacking registers a backing's first length bytes at the addresses from start on.
-func (pd *Domain) RegisterBacking(backing mr.Backing, start, length uint64, access mr.Access) (*Region, error) {
+func (pd *Domain) RegisterBacking(backing mr.Backing, start, length uint64, access mr.Access) (*rdma.Region, error) {
 	return pd.add(func(t *mr.Table) (*mr.Region, error) {
 		return t.Register(&pd.domain, mr.Span{Backing: backing, Length: length}, start, access)
 	})
 }
 
 // Allocate makes a fast region or a window, which a send request then gives its range.
-func (pd *Domain) Allocate(kind mr.Kind) (*Region, error) {
+func (pd *Domain) Allocate(kind mr.Kind) (*rdma.Region, error) {
 	return pd.add(func(t *mr.Table) (*mr.Region, error) { return t.Allocate(&pd.domain, kind) })
 }
 
-func (pd *Domain) add(create func(*mr.Table) (*mr.Region, error)) (*Region, error) {
-	r := &Region{device: pd.device}
-	err := pd.do(func() (err error) {
-		if r.region, err = create(pd.device.nic.Engine.Keys); err == nil {
-			r.Key, r.Addr = r.region.Key(), r.region.Start()
+func (pd *Domain) add(create func(*mr.Table) (*mr.Region, error)) (made *rdma.Region, err error) {
+	err = pd.do(func() error {
+		r, err := create(pd.device.nic.Engine.Keys)
+		if err == nil {
+			made = &rdma.Region{Key: r.Key(), Addr: r.Start(), Closer: region{pd.device, r}}
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return r, nil
+	return made, err
 }
 
-// Segment names a range of the region for a request.
-func (r *Region) Segment(offset, length int) queue.Segment {
-	return queue.Segment{Addr: r.Addr + uint64(offset), Length: uint32(length), Key: r.Key}
-}
-
-// Supersede closes another region and takes its key.
-func (r *Region) Supersede(old *Region) error {
-	return r.device.do(func() error {
-		err := r.device.nic.Engine.Keys.Reregister(old.region, r.region)
-		r.Key = r.region.Key()
+// Reregister closes one of the device's regions, and gives its key to another.
+func (d *Device) Reregister(old, successor *rdma.Region) error {
+	from, to := old.Closer.(region), successor.Closer.(region)
+	return d.do(func() error {
+		err := d.nic.Engine.Keys.Reregister(from.Region, to.Region)
+		successor.Key = to.Key()
 		return err
 	})
 }
 
 // Close deregisters the region. Once it returns, the engine touches its memory or backing no more.
-func (r *Region) Close() error {
-	return r.device.do(func() error { return r.device.nic.Engine.Keys.Release(r.region) })
+func (r region) Close() error {
+	return r.device.do(func() error { return r.device.nic.Engine.Keys.Release(r.Region) })
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -25,9 +26,9 @@ func TestRunningDevicesMoveData(t *testing.T) {
 	type side struct {
 		addr   netip.Addr
 		memory []byte
-		region *device.Region
-		cq     *device.CQ
-		qp     *device.QP
+		region *rdma.Region
+		cq     rdma.CQ
+		qp     *rdma.QP
 	}
 	var sides [2]side
 	for i, l := range []link.Link{la, lb} {
@@ -36,14 +37,14 @@ func TestRunningDevicesMoveData(t *testing.T) {
 		port := route.Port{Name: "mem", MAC: route.StaticMAC(s.addr), MTU: 4200, Up: true, Addresses: []netip.Prefix{netip.PrefixFrom(s.addr, 24)}}
 		d := must(device.New(l, route.Static(port), device.Config{}))
 		t.Cleanup(func() { _ = d.Close() })
-		pd := d.NewDomain()
+		pd := must(d.NewDomain())
 		s.memory = make([]byte, 8<<20)
 		s.region = must(pd.Register(s.memory, mr.LocalWrite|mr.Remote))
 		s.cq = must(d.CreateCQ(16))
-		s.qp = must(pd.CreateQP(device.QPConfig{SendCQ: s.cq, SendDepth: 8, SignalAll: true}))
+		s.qp = must(pd.CreateQP(rdma.QPConfig{SendCQ: s.cq, SendDepth: 8, SignalAll: true}))
 	}
 	for i := range sides {
-		a := device.Defaults()
+		a := rdma.Defaults()
 		a.Address.Destination, a.RemoteQPN = sides[1-i].addr, sides[1-i].qp.Number()
 		if err := sides[i].qp.Connect(t.Context(), a); err != nil {
 			t.Fatal(err)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // SRQ is a receive queue that many queue pairs share.
@@ -18,7 +19,7 @@ type SRQ struct {
 }
 
 // CreateSRQ makes a shared receive queue of at least the given depth.
-func (pd *Domain) CreateSRQ(depth, segments int) (*SRQ, error) {
+func (pd *Domain) CreateSRQ(depth, segments int) (rdma.SRQ, error) {
 	if err := errors.Join(
 		inRange("the shared receive queue's depth", depth, 1, queue.MaxDepth),
 		inRange("the number of segments", segments, 0, queue.MaxSegments),
@@ -71,9 +72,9 @@ func (s *SRQ) Close() error {
 	err := s.pd.do(func() error {
 		switch {
 		case s.closed:
-			return ErrClosed
+			return rdma.ErrClosed
 		case s.users > 0:
-			return ErrInUse
+			return rdma.ErrInUse
 		}
 		s.closed = true
 		s.pd.domain.Users--

@@ -2,8 +2,8 @@ package device
 
 import (
 	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Rings is where a tenant's rings go. The goroutine that calls a verb calls it.
@@ -18,7 +18,7 @@ type Rings interface {
 type Tenant struct {
 	device *Device
 	rings  Rings
-	report func(qp.Event)
+	report func(rdma.Event)
 	bell   nic.Bell // the loop's
 }
 
@@ -34,14 +34,14 @@ func (heap) Take(shape queue.Shape) (queue.Place, error) { return shape.OnHeap()
 
 func (heap) Give(queue.Place) {}
 
-func (d *Device) houseOwner() {
+func (d *Device) addOwnTenant() {
 	d.own = &Tenant{device: d, rings: heap{}, report: d.enqueue, bell: nic.Bell{Doorbell: new(queue.Doorbell)}}
 	d.tenants, d.owners = map[*Tenant]struct{}{d.own: {}}, map[subject]*Tenant{}
 }
 
 // NewTenant adds a tenant. Its report runs on the loop, for events about the port and about its own
 // objects, and must not block.
-func (d *Device) NewTenant(doorbell *queue.Doorbell, rings Rings, report func(qp.Event)) (*Tenant, error) {
+func (d *Device) NewTenant(doorbell *queue.Doorbell, rings Rings, report func(rdma.Event)) (*Tenant, error) {
 	t := &Tenant{device: d, rings: rings, report: report, bell: nic.Bell{Doorbell: doorbell}}
 	return t, d.do(func() error { d.tenants[t] = struct{}{}; return nil })
 }
@@ -61,14 +61,14 @@ func (t *Tenant) nameQueue() uint32 {
 	return d.numbers
 }
 
-func (d *Device) tellTenants(event qp.Event) {
+func (d *Device) tellTenants(event rdma.Event) {
 	switch event.Kind {
-	case qp.PortActive, qp.PortDown, qp.AddressChange:
+	case rdma.PortActive, rdma.PortDown, rdma.AddressChange:
 		for t := range d.tenants {
 			t.report(event)
 		}
 	default:
-		owner := d.owners[subject{event.Kind != qp.CQError && event.Kind != qp.SRQLimit, event.Number}]
+		owner := d.owners[subject{event.Kind != rdma.CQError && event.Kind != rdma.SRQLimit, event.Number}]
 		if owner == nil {
 			owner = d.own
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/ibcm/mad"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func (m *Manager) takeREQ(a *arrival, req *mad.REQ) {
@@ -41,10 +41,10 @@ func (m *Manager) takeREQ(a *arrival, req *mad.REQ) {
 	t := &id.attributes
 	t.MTU, t.SendPSN, t.Timeout = mad.MTUOf(req.MTU), bth.PSN(req.StartingPSN), req.AckTimeout
 	t.Retry, t.RNRRetry = req.RetryCount, req.RNRRetryCount
-	t.ReadDepth, t.ServeDepth = min(req.ResponderResources, qp.MaxReadDepth), min(req.InitiatorDepth, qp.MaxReadDepth)
+	t.MaxRdAtomic, t.MaxDestRdAtomic = min(req.ResponderResources, rdma.MaxRdAtomic), min(req.InitiatorDepth, rdma.MaxRdAtomic)
 	t.Address.TrafficClass, t.Address.FlowLabel = req.TrafficClass, req.FlowLabel
 	id.report(Event{Kind: Requested, Listener: listener, Params: Params{
-		QPN: t.RemoteQPN, ReadDepth: req.ResponderResources, ServeDepth: req.InitiatorDepth, Retry: req.RetryCount,
+		QPN: t.RemoteQPN, MaxRdAtomic: req.ResponderResources, MaxDestRdAtomic: req.InitiatorDepth, Retry: req.RetryCount,
 		RNRRetry: req.RNRRetryCount, FlowControl: req.FlowControl, SRQ: req.SRQ,
 		Private: bytes.Clone(req.Private[mad.IPHeaderSize:]),
 	}})

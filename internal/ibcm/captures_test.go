@@ -91,7 +91,7 @@ func (r *recording) standIn(t *testing.T, address netip.Addr) *standIn {
 	s := &standIn{recording: r, t: t, address: address, wire: far}
 	s.device = must(device.NewStepped(near, route.Static(portOf(1500, address)), device.Config{}))
 	t.Cleanup(func() { _ = s.device.Close() })
-	s.channel = must(must(ibcm.New(s.device)).NewClient(true)).NewChannel(func() {})
+	s.channel = must(must(ibcm.New(s.device.Management())).NewClient(true)).NewChannel(func() {})
 	s.id = must(s.channel.NewID(mad.TCP, bth.RC))
 	return s
 }
@@ -170,7 +170,7 @@ func TestACardsREQGetsTheREPThatItsPeerGave(t *testing.T) {
 		testenv.SameBytes(t, "the private data", request.Params.Private, r.req.Private[mad.IPHeaderSize:])
 		s.id = request.ID
 		check(t, s.id.Accept(ibcm.Params{
-			QPN: bth.QPN(r.rep.QPN), ServeDepth: r.rep.ResponderResources, ReadDepth: r.rep.InitiatorDepth,
+			QPN: bth.QPN(r.rep.QPN), MaxDestRdAtomic: r.rep.ResponderResources, MaxRdAtomic: r.rep.InitiatorDepth,
 			RNRRetry: r.rep.RNRRetryCount, FlowControl: r.rep.FlowControl, Private: r.rep.Private[:],
 		}))
 		rep := s.sent(mad.KindREP)
@@ -192,7 +192,7 @@ func TestOurREQIsLikeACardsAndTakesItsREP(t *testing.T) {
 		check(t, s.id.Configure(ibcm.Settings{AckTimeout: r.req.AckTimeout, HasAckTimeout: true}))
 		check(t, s.id.Resolve(t.Context(), r.header.Source, netip.AddrPortFrom(r.header.Destination, r.port)))
 		check(t, s.id.Connect(ibcm.Params{
-			QPN: bth.QPN(r.req.QPN), ServeDepth: r.req.ResponderResources, ReadDepth: r.req.InitiatorDepth, Retry: r.req.RetryCount,
+			QPN: bth.QPN(r.req.QPN), MaxDestRdAtomic: r.req.ResponderResources, MaxRdAtomic: r.req.InitiatorDepth, Retry: r.req.RetryCount,
 			RNRRetry: r.req.RNRRetryCount, FlowControl: r.req.FlowControl, Private: r.req.Private[mad.IPHeaderSize:],
 		}))
 		sameButFor(s, s.sent(mad.KindREQ), func(recorded, ours *mad.REQ) {

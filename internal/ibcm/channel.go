@@ -6,8 +6,8 @@ import (
 	"syscall"
 
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm/mad"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // EventKind is what happened to an ID. The values are librdmacm's.
@@ -33,7 +33,7 @@ type Event struct {
 	Kind EventKind
 	// Status is zero, a negated errno, a REJ's reason, or with Unreachable a SIDR_REP's status.
 	Status int32
-	// Params are the peer's, turned round: its ReadDepth is the ServeDepth here. Private is the message's
+	// Params are the peer's, turned round: its MaxRdAtomic is the MaxDestRdAtomic here. Private is the message's
 	// whole area, since none carries a length. With AddressError it is the reason, as text.
 	Params Params
 	// Group is the one joined.
@@ -103,7 +103,7 @@ func (ch *Channel) push(e *Event) {
 func (ch *Channel) Take() (e *Event, err error) {
 	err = ch.client.m.do(func(now clock.Instant) error {
 		if ch.client.ids == nil {
-			return device.ErrClosed
+			return rdma.ErrClosed
 		}
 		e = ch.take(now)
 		return nil

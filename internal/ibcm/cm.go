@@ -18,9 +18,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm/mad"
-	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -44,14 +43,15 @@ const (
 
 // Port is what a Manager needs of a device. See device.Management.
 type Port interface {
-	Attach(agent nic.Agent) error
+	Attach(agent rdma.Agent) error
 	Do(f func(now clock.Instant) error) error
 	Stopped() <-chan struct{}
+	Log() *zap.Logger
 	Port() route.Port
-	Resolve(ctx context.Context, address device.Address) (route.Hop, error)
+	Resolve(ctx context.Context, address rdma.Address) (route.Hop, error)
 
 	// The loop's.
-	Send(hop route.Hop, marks nic.Marks, payload []byte) bool
+	Send(hop route.Hop, marks rdma.Marks, payload []byte) bool
 	Timers() *clock.Timers
 	Random() uint32
 	Owns(address netip.Addr) bool
@@ -95,13 +95,7 @@ type peerKey struct {
 
 // New starts the connection manager of a device, which can have only one. It ends with the device; Close
 // it first, so that peers are told.
-func New(d *device.Device) (*Manager, error) {
-	port := d.Management()
-	return NewOn(port, port.Log())
-}
-
-// NewOn is New for any port. The log may be nil.
-func NewOn(port Port, log *zap.Logger) (*Manager, error) {
+func New(port Port) (*Manager, error) {
 	m := &Manager{
 		port: port, guid: GUID(port.Port().MAC), clients: map[*Client]struct{}{}, ports: map[uint64][]*ID{},
 		byLocalID: map[uint32]*ID{}, byPeerID: map[peerKey]*ID{}, byPeerQPN: map[peerKey]*ID{},
@@ -113,9 +107,7 @@ func NewOn(port Port, log *zap.Logger) (*Manager, error) {
 	if err := port.Attach(m.receive); err != nil {
 		return nil, err
 	}
-	if log != nil {
-		go m.logRefusals(log)
-	}
+	go m.logRefusals(port.Log())
 	return m, nil
 }
 
@@ -146,7 +138,7 @@ func (m *Manager) Close() {
 func (m *Manager) do(f func(now clock.Instant) error) error {
 	return m.port.Do(func(now clock.Instant) error {
 		if m.closed {
-			return device.ErrClosed
+			return rdma.ErrClosed
 		}
 		return f(now)
 	})
@@ -159,10 +151,10 @@ func (m *Manager) answerStray(a *arrival, message mad.Message) {
 		return
 	}
 	m.scratch.out.Write(a.transaction, message)
-	m.transmit(a.back, nic.Marks{}, &m.scratch.out)
+	m.transmit(a.back, rdma.Marks{}, &m.scratch.out)
 }
 
-func (m *Manager) transmit(hop route.Hop, marks nic.Marks, d *mad.Datagram) bool {
+func (m *Manager) transmit(hop route.Hop, marks rdma.Marks, d *mad.Datagram) bool {
 	if !m.port.Send(hop, marks, d[:]) {
 		m.counters.LinkFull++
 		return false

@@ -9,10 +9,9 @@ import (
 	"syscall"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm/mad"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Errors from Dial, Accept and Conn.Err.
@@ -39,7 +38,7 @@ func (*RejectedError) Unwrap() error { return syscall.ECONNREFUSED }
 type QP interface {
 	Number() bth.QPN
 	State() queue.State
-	Modify(ctx context.Context, a device.Attributes, mask qp.Mask) error
+	Modify(ctx context.Context, a rdma.Attributes, mask rdma.Mask) error
 }
 
 // Options shape one end of a connection. Start from Defaults.
@@ -58,9 +57,9 @@ type Options struct {
 
 // Defaults returns options for RC with the greatest depths and the most retries.
 func Defaults() Options {
-	a := device.Defaults()
+	a := rdma.Defaults()
 	return Options{
-		Params:   Params{ReadDepth: a.ReadDepth, ServeDepth: a.ServeDepth, Retry: a.Retry, RNRRetry: a.RNRRetry},
+		Params:   Params{MaxRdAtomic: a.MaxRdAtomic, MaxDestRdAtomic: a.MaxDestRdAtomic, Retry: a.Retry, RNRRetry: a.RNRRetry},
 		RNRTimer: a.RNRTimer,
 	}
 }
@@ -70,18 +69,18 @@ func Prepare(ctx context.Context, q QP, transport bth.Transport) error {
 	if q.State() != queue.Reset {
 		return nil
 	}
-	return q.Modify(ctx, device.Attributes{Attributes: qp.Attributes{State: queue.Init, QKey: DatagramQKey}},
-		qp.Required(transport, queue.Reset, queue.Init))
+	return q.Modify(ctx, rdma.Attributes{State: queue.Init, QKey: DatagramQKey},
+		rdma.Required(transport, queue.Reset, queue.Init))
 }
 
 // ready takes a queue pair to RTS. One that serves datagrams may be there already.
-func ready(ctx context.Context, q QP, o *Options, a device.Attributes) error {
+func ready(ctx context.Context, q QP, o *Options, a rdma.Attributes) error {
 	if o.Transport == bth.UD && q.State() == queue.ReadyToSend {
 		return nil
 	}
 	a.RNRTimer = o.RNRTimer
 	for a.State = queue.Init; a.State <= queue.ReadyToSend; a.State++ {
-		if err := q.Modify(ctx, a, qp.Required(o.Transport, a.State-1, a.State)); err != nil {
+		if err := q.Modify(ctx, a, rdma.Required(o.Transport, a.State-1, a.State)); err != nil {
 			return err
 		}
 	}
@@ -190,7 +189,7 @@ func (c *Conn) start(transport bth.Transport) *Conn {
 // stop ignores a queue pair that is closed.
 func (c *Conn) stop() {
 	if c.qp != nil {
-		_ = c.qp.Modify(context.Background(), device.Attributes{Attributes: qp.Attributes{State: queue.Error}}, qp.SetState)
+		_ = c.qp.Modify(context.Background(), rdma.Attributes{State: queue.Error}, rdma.SetState)
 	}
 }
 

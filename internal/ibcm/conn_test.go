@@ -14,8 +14,8 @@ import (
 	"github.com/roced/roced/internal/ibcm/mad"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/testenv"
 )
@@ -42,10 +42,10 @@ type card struct {
 	*ibcm.Manager
 	ipv4, ipv6 netip.Addr
 	device     *device.Device
-	pd         *device.Domain
-	cq         *device.CQ
+	pd         rdma.Domain
+	cq         rdma.CQ
 	memory     []byte
-	region     *device.Region
+	region     *rdma.Region
 }
 
 func portOf(mtu int, addresses ...netip.Addr) route.Port {
@@ -63,7 +63,7 @@ func newCard(t *testing.T, l link.Link, host byte, mtu int) *card {
 	}
 	c.device = must(device.New(l, route.Static(portOf(mtu, c.ipv4, c.ipv6)), device.Config{}))
 	t.Cleanup(func() { _ = c.device.Close() })
-	c.Manager, c.pd, c.cq = must(ibcm.New(c.device)), c.device.NewDomain(), must(c.device.CreateCQ(64))
+	c.Manager, c.pd, c.cq = must(ibcm.New(c.device.Management())), must(c.device.NewDomain()), must(c.device.CreateCQ(64))
 	c.region = must(c.pd.Register(c.memory, mr.LocalWrite|mr.Remote))
 	return c
 }
@@ -75,8 +75,8 @@ func twoCards(t *testing.T) (a, b *card, ctx context.Context) {
 	return newCard(t, la, 1, 4200), newCard(t, lb, 2, 1500), ctx
 }
 
-func (c *card) newQP(transport bth.Transport) *device.QP {
-	return must(c.pd.CreateQP(device.QPConfig{Transport: transport, SendCQ: c.cq, SendDepth: 4, ReceiveDepth: 4, SignalAll: true}))
+func (c *card) newQP(transport bth.Transport) *rdma.QP {
+	return must(c.pd.CreateQP(rdma.QPConfig{Transport: transport, SendCQ: c.cq, SendDepth: 4, ReceiveDepth: 4, SignalAll: true}))
 }
 
 func (c *card) next(ctx context.Context) queue.Completion {
@@ -91,7 +91,7 @@ func options(transport bth.Transport, private string) ibcm.Options {
 	return o
 }
 
-func connect(ctx context.Context, from *card, q *device.QP, l *ibcm.Listener, to netip.Addr, served *device.QP, transport bth.Transport) (active, passive *ibcm.Conn) {
+func connect(ctx context.Context, from *card, q *rdma.QP, l *ibcm.Listener, to netip.Addr, served *rdma.QP, transport bth.Transport) (active, passive *ibcm.Conn) {
 	accepted := make(chan *ibcm.Conn)
 	go func() { accepted <- must(must(l.Next(ctx)).Accept(ctx, served, options(transport, "welcome"))) }()
 	active = must(ibcm.Dial(ctx, from, netip.AddrPortFrom(to, l.Address.Port()), q, options(transport, "hello")))
@@ -156,7 +156,7 @@ func TestDialFindsADatagramService(t *testing.T) {
 	send := queue.Send{Op: queue.OpSend, AddressHandle: handle.Number, RemoteQPN: uint32(to.RemoteQPN), QKey: to.QKey}
 	check(t, q.PostSend(&send, a.region.Segment(0, 100)))
 	b.next(ctx)
-	testenv.SameBytes(t, "the datagram", b.memory[qp.GRHSize:][:100], a.memory[:100])
+	testenv.SameBytes(t, "the datagram", b.memory[rdma.GRHSize:][:100], a.memory[:100])
 	testenv.SameBytes(t, "the private data", active.Private, padded("welcome", ibcm.MaxServiceData))
 }
 
@@ -199,14 +199,14 @@ func TestClosingTheManagerTellsPeersAndEndsWaits(t *testing.T) {
 	a, b, ctx := twoCards(t)
 	l := must(ibcm.Listen(b, bth.RC, netip.AddrPort{}, 0))
 	active, passive := connect(ctx, a, a.newQP(bth.RC), l, b.ipv4, b.newQP(bth.RC), bth.RC)
-	if _, err := ibcm.New(b.device); err == nil {
+	if _, err := ibcm.New(b.device.Management()); err == nil {
 		t.Error("a device took a second manager")
 	}
 	b.Close()
 	check(t, b.device.Close())
 	<-active.Done()
 	<-passive.Done()
-	if _, err := l.Next(ctx); !errors.Is(err, device.ErrClosed) || !errors.Is(active.Err(), ibcm.ErrDisconnected) {
+	if _, err := l.Next(ctx); !errors.Is(err, rdma.ErrClosed) || !errors.Is(active.Err(), ibcm.ErrDisconnected) {
 		t.Fatal(err, active.Err())
 	}
 }
@@ -215,9 +215,9 @@ func TestClosingTheManagerTellsPeersAndEndsWaits(t *testing.T) {
 func TestOnlyAManagerSpeaksToTheManager(t *testing.T) {
 	a, b, ctx := twoCards(t)
 	q := a.newQP(bth.UD)
-	check(t, q.Connect(ctx, device.Attributes{Attributes: qp.Attributes{QKey: 0x80010000}}))
+	check(t, q.Connect(ctx, rdma.Attributes{QKey: 0x80010000}))
 	(*mad.Datagram)(a.memory).Write(1, &mad.DREQ{LocalID: 1, RemoteID: 2})
-	handle := must(a.pd.CreateAddressHandle(ctx, device.Address{Destination: b.ipv4}))
+	handle := must(a.pd.CreateAddressHandle(ctx, rdma.Address{Destination: b.ipv4}))
 	check(t, q.PostSend(&queue.Send{Op: queue.OpSend, AddressHandle: handle.Number, RemoteQPN: 1, QKey: 0x80010000}, a.region.Segment(0, mad.Size)))
 	testenv.Eventually(t, "the drop", func() bool { return must(b.device.Status()).Counters.WrongPeer == 1 })
 	if got := must(b.Status()).Counters.Received; got != 0 {

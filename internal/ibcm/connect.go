@@ -7,8 +7,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm/mad"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -91,7 +91,7 @@ func (id *ID) request(p *Params) *mad.REQ {
 	req := &mad.REQ{
 		LocalID: id.localID, ServiceID: id.space.Service(id.remote.Port()), GUID: id.m.guid,
 		QPN: uint32(p.QPN), StartingPSN: uint32(a.ReceivePSN), Transport: transportCode(id.transport),
-		ResponderResources: p.ServeDepth, InitiatorDepth: p.ReadDepth, FlowControl: p.FlowControl, SRQ: p.SRQ,
+		ResponderResources: p.MaxDestRdAtomic, InitiatorDepth: p.MaxRdAtomic, FlowControl: p.FlowControl, SRQ: p.SRQ,
 		RetryCount: a.Retry, RNRRetryCount: min(p.RNRRetry, maxRetryCount), AckTimeout: a.Timeout,
 		RemoteTimeout: responseTimeout, LocalTimeout: responseTimeout, MaxRetries: maxRetries,
 		PKey: bth.DefaultPKey, MTU: mad.MTUCode(a.MTU), LocalLID: permissiveLID, RemoteLID: permissiveLID,
@@ -120,10 +120,10 @@ func (id *ID) Accept(p Params) error {
 			return nil
 		}
 		id.qpn, id.received = p.QPN, id.m.port.Received(p.QPN)
-		a.ReadDepth, a.ServeDepth = p.ReadDepth, p.ServeDepth
+		a.MaxRdAtomic, a.MaxDestRdAtomic = p.MaxRdAtomic, p.MaxDestRdAtomic
 		rep := mad.REP{
 			LocalID: id.localID, RemoteID: id.peerID, GUID: id.m.guid, QPN: uint32(p.QPN), StartingPSN: uint32(a.ReceivePSN),
-			ResponderResources: p.ServeDepth, InitiatorDepth: p.ReadDepth, AckDelay: ackDelay,
+			ResponderResources: p.MaxDestRdAtomic, InitiatorDepth: p.MaxRdAtomic, AckDelay: ackDelay,
 			FlowControl: p.FlowControl, RNRRetryCount: min(p.RNRRetry, maxRetryCount), SRQ: p.SRQ,
 		}
 		copy(rep.Private[:], p.Private)
@@ -227,7 +227,7 @@ func (id *ID) refreshHop() {
 	}
 	expired, cancel := context.WithCancel(context.Background())
 	cancel()
-	if fresh, err := id.m.port.Resolve(expired, device.Address{Source: hop.Source, Destination: hop.Destination}); err == nil && fresh != hop {
+	if fresh, err := id.m.port.Resolve(expired, rdma.Address{Source: hop.Source, Destination: hop.Destination}); err == nil && fresh != hop {
 		fresh.VLAN = cmp.Or(fresh.VLAN, hop.VLAN) // the peer's tag, on a VLAN that the host has no device for
 		_ = id.do(func(clock.Instant) error { id.hop = fresh; return nil })
 	}

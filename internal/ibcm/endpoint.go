@@ -7,8 +7,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm/mad"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Provider is what Dial and Listen stand on: a Manager, or a daemon's.
@@ -79,11 +79,11 @@ func (e *endpoint) Next(ctx context.Context) (Event, Endpoint, error) {
 		select {
 		case <-e.news:
 		case <-e.closed:
-			return Event{}, nil, device.ErrClosed
+			return Event{}, nil, rdma.ErrClosed
 		case <-e.m.done:
-			return Event{}, nil, device.ErrClosed
+			return Event{}, nil, rdma.ErrClosed
 		case <-e.m.port.Stopped():
-			return Event{}, nil, device.ErrClosed
+			return Event{}, nil, rdma.ErrClosed
 		case <-ctx.Done():
 			return Event{}, nil, context.Cause(ctx)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ibcm/mad"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const (
@@ -26,28 +26,29 @@ func TestEachAttributeComesFromTheRightMessage(t *testing.T) {
 	active := w.a.newID(bth.RC)
 	check(t, active.Configure(ibcm.Settings{TrafficClass: 106}))
 	check(t, active.Resolve(t.Context(), netip.AddrPortFrom(w.a.address, 40000), netip.AddrPortFrom(w.b.address, port)))
-	check(t, active.Connect(ibcm.Params{QPN: 0xA, ReadDepth: 8, ServeDepth: 4, Retry: 5, RNRRetry: 1}))
+	check(t, active.Connect(ibcm.Params{QPN: 0xA, MaxRdAtomic: 8, MaxDestRdAtomic: 4, Retry: 5, RNRRetry: 1}))
 	req := w.wire[0].Message().(*mad.REQ)
 	w.flush()
 	request := w.b.expect(ibcm.Requested)
-	if p := request.Params; p.QPN != 0xA || p.ReadDepth != 4 || p.ServeDepth != 8 || p.Retry != 5 || p.RNRRetry != 1 {
+	if p := request.Params; p.QPN != 0xA || p.MaxRdAtomic != 4 || p.MaxDestRdAtomic != 8 || p.Retry != 5 || p.RNRRetry != 1 {
 		t.Errorf("the request: %+v", p)
 	}
-	check(t, request.ID.Accept(ibcm.Params{QPN: 0xB, ReadDepth: 0, ServeDepth: 2, RNRRetry: 6}))
+	check(t, request.ID.Accept(ibcm.Params{QPN: 0xB, MaxRdAtomic: 0, MaxDestRdAtomic: 2, RNRRetry: 6}))
 	rep := w.wire[0].Message().(*mad.REP)
 	w.flush()
-	for id, want := range map[*ibcm.ID]qp.Attributes{
+	for id, want := range map[*ibcm.ID]rdma.Attributes{
 		active: {
 			Access: mr.RemoteWrite, MTU: 1024, RemoteQPN: 0xB, SendPSN: bth.PSN(rep.StartingPSN), ReceivePSN: bth.PSN(req.StartingPSN),
-			Timeout: 17, Retry: 5, RNRRetry: 6, ReadDepth: 2,
+			Timeout: 17, Retry: 5, RNRRetry: 6, MaxRdAtomic: 2,
 		},
 		request.ID: {
 			Access: mr.RemoteWrite | mr.RemoteRead | mr.RemoteAtomic, MTU: 1024, RemoteQPN: 0xA, SendPSN: bth.PSN(req.StartingPSN),
-			ReceivePSN: bth.PSN(rep.StartingPSN), Timeout: 17, Retry: 5, RNRRetry: 1, ServeDepth: 2,
+			ReceivePSN: bth.PSN(rep.StartingPSN), Timeout: 17, Retry: 5, RNRRetry: 1, MaxDestRdAtomic: 2,
 		},
 	} {
 		got := must(id.Describe()).Attributes
-		if got.Attributes != want || got.Address.TrafficClass != 106 || got.Address.FlowLabel != (40000*31+port)&0xFFFFF {
+		want.Address = got.Address
+		if got != want || got.Address.TrafficClass != 106 || got.Address.FlowLabel != (40000*31+port)&0xFFFFF {
 			t.Errorf("got\n%+v, want\n%+v", got, want)
 		}
 	}

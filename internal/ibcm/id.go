@@ -11,10 +11,9 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm/mad"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -75,7 +74,7 @@ type ID struct {
 	admitted bool // a listener made it
 
 	hop        route.Hop
-	attributes device.Attributes
+	attributes rdma.Attributes
 	exchange
 }
 
@@ -98,8 +97,8 @@ type Settings struct {
 type Params struct {
 	QPN     bth.QPN
 	Private []byte
-	// ReadDepth counts the READs and atomics that this end may have outstanding, and ServeDepth the peer's.
-	ReadDepth, ServeDepth uint8
+	// MaxRdAtomic counts the READs and atomics that this end may have outstanding, and MaxDestRdAtomic the peer's.
+	MaxRdAtomic, MaxDestRdAtomic uint8
 	// Retry is for both queue pairs, and the connecting end's to choose.
 	Retry uint8
 	// RNRRetry is for the peer's queue pair.
@@ -116,8 +115,8 @@ func (p *Params) check(room int) error {
 		return refuse(syscall.EINVAL, "the private data has %d bytes; this message holds %d", len(p.Private), room)
 	case p.QPN > bth.MulticastQPN:
 		return refuse(syscall.EINVAL, "the queue pair number %#x does not fit in 24 bits", uint32(p.QPN))
-	case max(p.ReadDepth, p.ServeDepth) > qp.MaxReadDepth:
-		return refuse(syscall.EINVAL, "the read depths are %d and %d; the most is %d", p.ReadDepth, p.ServeDepth, qp.MaxReadDepth)
+	case max(p.MaxRdAtomic, p.MaxDestRdAtomic) > rdma.MaxRdAtomic:
+		return refuse(syscall.EINVAL, "the read depths are %d and %d; the most is %d", p.MaxRdAtomic, p.MaxDestRdAtomic, rdma.MaxRdAtomic)
 	}
 	return nil
 }
@@ -127,7 +126,7 @@ type Description struct {
 	Local, Remote netip.AddrPort
 	// Attributes are for the queue pair. They are complete from Requested or Responded on, and for a
 	// datagram service from Established on.
-	Attributes device.Attributes
+	Attributes rdma.Attributes
 	// Agreed says that they are.
 	Agreed bool
 }
@@ -146,7 +145,7 @@ func (ch *Channel) NewID(space mad.Space, transport bth.Transport) (id *ID, err 
 	err = c.m.do(func(clock.Instant) error {
 		switch {
 		case c.ids == nil:
-			return device.ErrClosed
+			return rdma.ErrClosed
 		case c.held() >= MaxIDs:
 			return refuse(syscall.ENOMEM, "the client has its limit of %d connection manager IDs: close some", MaxIDs)
 		}
@@ -176,7 +175,7 @@ func inOrder(ids map[*ID]struct{}) []*ID {
 func (id *ID) do(f func(now clock.Instant) error) error {
 	return id.m.do(func(now clock.Instant) error {
 		if id.channel == nil {
-			return device.ErrClosed
+			return rdma.ErrClosed
 		}
 		return f(now)
 	})
@@ -230,7 +229,7 @@ func (id *ID) Describe() (d Description, err error) {
 			a.Timeout = id.settings.AckTimeout
 		}
 		if id.agreed && id.transport != bth.UD {
-			if a.Access = mr.RemoteWrite; a.ServeDepth > 0 {
+			if a.Access = mr.RemoteWrite; a.MaxDestRdAtomic > 0 {
 				a.Access |= mr.RemoteRead | mr.RemoteAtomic
 			}
 		}

@@ -117,10 +117,10 @@ func TestParamsAreBounded(t *testing.T) {
 		w.b.listen(transport, 0)
 		id := w.a.newID(transport)
 		check(t, id.Resolve(t.Context(), netip.AddrPort{}, netip.AddrPortFrom(w.b.address, port)))
-		for _, p := range []ibcm.Params{{Private: make([]byte, room[0]+1)}, {ReadDepth: 17}, {ServeDepth: 17}, {QPN: 1 << 24}} {
+		for _, p := range []ibcm.Params{{Private: make([]byte, room[0]+1)}, {MaxRdAtomic: 17}, {MaxDestRdAtomic: 17}, {QPN: 1 << 24}} {
 			wantErrno(t, "connect", id.Connect(p), syscall.EINVAL)
 		}
-		check(t, id.Connect(ibcm.Params{Private: make([]byte, room[0]), ReadDepth: 16, ServeDepth: 16}))
+		check(t, id.Connect(ibcm.Params{Private: make([]byte, room[0]), MaxRdAtomic: 16, MaxDestRdAtomic: 16}))
 		w.a.dial(w.b, transport, ibcm.Params{QPN: 2})
 		w.flush()
 		first, second := must(w.b.channel.Take()).ID, must(w.b.channel.Take()).ID

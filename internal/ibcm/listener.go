@@ -44,7 +44,7 @@ func (l *Listener) Close() error { return l.endpoint.Close() }
 // Request is a peer's wish to connect. It must be accepted or rejected.
 type Request struct {
 	Description
-	// Params are the peer's, turned round: ReadDepth is how many READs it serves.
+	// Params are the peer's, turned round: MaxRdAtomic is how many READs it serves.
 	Params
 
 	endpoint  Endpoint
@@ -77,8 +77,8 @@ func (r *Request) Accept(ctx context.Context, q QP, o Options) (_ *Conn, err err
 	c := &Conn{Description: r.Description, Private: r.Private, endpoint: e, qp: q}
 	a := &c.Attributes
 	o.Transport, o.QPN = r.transport, q.Number()
-	o.ReadDepth, o.ServeDepth = min(o.ReadDepth, a.ReadDepth), min(o.ServeDepth, a.ServeDepth)
-	if a.ReadDepth, a.ServeDepth = o.ReadDepth, o.ServeDepth; o.HasAckTimeout {
+	o.MaxRdAtomic, o.MaxDestRdAtomic = min(o.MaxRdAtomic, a.MaxRdAtomic), min(o.MaxDestRdAtomic, a.MaxDestRdAtomic)
+	if a.MaxRdAtomic, a.MaxDestRdAtomic = o.MaxRdAtomic, o.MaxDestRdAtomic; o.HasAckTimeout {
 		a.Timeout = o.AckTimeout
 	}
 	if o.QKey != 0 {

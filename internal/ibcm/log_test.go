@@ -18,7 +18,7 @@ import (
 func tooLargeREQ(t *testing.T, ours, theirs bth.MTU, log *zap.Logger) (*world, letter) {
 	t.Helper()
 	w := newWorld(t)
-	w.b.Manager = must(ibcm.NewOn(w.b, log))
+	w.b.Manager = must(ibcm.New(logging{w.b, log}))
 	t.Cleanup(w.b.Close)
 	w.b.channel = must(w.b.NewClient(false)).NewChannel(func() {})
 	w.a.mtu, w.b.mtu = theirs, ours
@@ -57,3 +57,10 @@ func TestAStuckLogDoesNotHoldTheLoop(t *testing.T) {
 		w.take(mad.KindREJ)
 	}
 }
+
+type logging struct {
+	*host
+	log *zap.Logger
+}
+
+func (l logging) Log() *zap.Logger { return l.log }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm/mad"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -160,7 +160,7 @@ func (id *ID) Resolve(ctx context.Context, source, destination netip.AddrPort) e
 // BeginResolve is the part of Resolve that does not wait; finish is the rest. With announce, the outcome
 // is an event too.
 func (id *ID) BeginResolve(source, destination netip.AddrPort, announce bool) (finish func(context.Context) error, err error) {
-	to := device.Address{Destination: ownIfLoopback(id.m.port.Port(), destination.Addr().Unmap())}
+	to := rdma.Address{Destination: ownIfLoopback(id.m.port.Port(), destination.Addr().Unmap())}
 	err = id.in(idle, "resolve an address", func(clock.Instant) error {
 		if !to.Destination.IsValid() {
 			return ErrNoDestination

@@ -7,7 +7,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/ibcm/mad"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -132,11 +132,11 @@ func (m *Manager) takeREP(a *arrival, rep *mad.REP) bool {
 	id.meet(rep.GUID, rep.LocalID, rep.QPN)
 	t := &id.attributes
 	t.SendPSN, t.RNRRetry, t.Timeout = bth.PSN(rep.StartingPSN), rep.RNRRetryCount, ackTimeout(id.roundTrip(), rep.AckDelay)
-	t.ReadDepth, t.ServeDepth = min(rep.ResponderResources, qp.MaxReadDepth), min(rep.InitiatorDepth, qp.MaxReadDepth)
+	t.MaxRdAtomic, t.MaxDestRdAtomic = min(rep.ResponderResources, rdma.MaxRdAtomic), min(rep.InitiatorDepth, rdma.MaxRdAtomic)
 	id.unsent = false
 	id.enter(repReceived, clock.Never)
 	id.report(Event{Kind: Responded, Params: Params{
-		QPN: t.RemoteQPN, ReadDepth: rep.ResponderResources, ServeDepth: rep.InitiatorDepth, RNRRetry: rep.RNRRetryCount,
+		QPN: t.RemoteQPN, MaxRdAtomic: rep.ResponderResources, MaxDestRdAtomic: rep.InitiatorDepth, RNRRetry: rep.RNRRetryCount,
 		FlowControl: rep.FlowControl, SRQ: rep.SRQ, Private: bytes.Clone(rep.Private[:]),
 	}})
 	return true

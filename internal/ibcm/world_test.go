@@ -7,14 +7,14 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
 	"pgregory.net/rapid"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ibcm/mad"
-	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -44,7 +44,7 @@ type host struct {
 	address  netip.Addr
 	routes   route.Table
 	random   *rand.Rand
-	agent    nic.Agent
+	agent    rdma.Agent
 	mtu      bth.MTU
 	full     bool // the link
 	mute     bool
@@ -62,13 +62,13 @@ func newWorld(t rapid.TB) *world {
 func (w *world) newHost(number byte) *host {
 	h := &host{w: w, address: netip.AddrFrom4([4]byte{192, 0, 2, number}), random: rand.New(rand.NewPCG(uint64(number), uint64(w.now))), mtu: 1024}
 	h.routes = route.Static(portOf(1500, h.address, netip.AddrFrom4([4]byte{198, 51, 100, number})))
-	h.Manager = must(ibcm.NewOn(h, nil))
+	h.Manager = must(ibcm.New(h))
 	h.client = must(h.NewClient(false))
 	h.channel = h.client.NewChannel(func() {})
 	return h
 }
 
-func (h *host) Attach(agent nic.Agent) error         { h.agent = agent; return nil }
+func (h *host) Attach(agent rdma.Agent) error        { h.agent = agent; return nil }
 func (h *host) Do(f func(clock.Instant) error) error { return f(h.w.now) }
 func (h *host) Stopped() <-chan struct{}             { return nil }
 func (h *host) Port() route.Port                     { return h.routes.Port() }
@@ -78,11 +78,11 @@ func (h *host) Owns(address netip.Addr) bool         { return h.Port().Owns(addr
 func (h *host) PathMTU(route.Hop) bth.MTU            { return h.mtu }
 func (h *host) Received(bth.QPN) uint64              { return h.received }
 
-func (h *host) Resolve(ctx context.Context, address device.Address) (route.Hop, error) {
+func (h *host) Resolve(ctx context.Context, address rdma.Address) (route.Hop, error) {
 	return h.routes.Resolve(ctx, address.Source, address.Destination)
 }
 
-func (h *host) Send(hop route.Hop, _ nic.Marks, payload []byte) bool {
+func (h *host) Send(hop route.Hop, _ rdma.Marks, payload []byte) bool {
 	if !h.full && !h.mute {
 		h.w.wire = append(h.w.wire, letter{*must(mad.Parse(payload)), hop.Source, hop.Destination, h.w.now})
 	}
@@ -209,3 +209,5 @@ func (w *world) wantEmpty() {
 		}
 	}
 }
+
+func (*host) Log() *zap.Logger { return zap.NewNop() }

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/drop"
 )
 
 // backend moves an interface's frames. Its exported methods are as in Link.
@@ -21,7 +22,7 @@ type backend interface {
 	// prepareToSleep gives back what Receive lent. If no frame is known to wait, the sockets that it appends
 	// show the next.
 	prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, idle bool)
-	drops() Drops
+	drops() drop.Link
 	close() error
 }
 
@@ -30,7 +31,7 @@ type packetPath struct {
 	backend
 	poller *poller
 	// earlier are the drops of backends that are no longer in use.
-	earlier Drops
+	earlier drop.Link
 	// successor is offered by another goroutine. Receive takes it once the present backend is empty.
 	successor atomic.Pointer[succession]
 }
@@ -46,7 +47,7 @@ func (p *packetPath) Receive(frames []Frame) int {
 		return n
 	}
 	next := p.successor.Swap(nil)
-	p.earlier = p.earlier.plus(p.drops())
+	p.earlier = p.earlier.Plus(p.drops())
 	p.backend = next.backend
 	close(next.taken)
 	return p.backend.Receive(frames)

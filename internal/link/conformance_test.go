@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/netlab"
 )
@@ -185,7 +186,7 @@ func nothingAllocates(t *testing.T, from, to link.Link) {
 
 func nothingLost(t *testing.T, from, to link.Link) {
 	for _, l := range []link.Link{from, to} {
-		if n := l.Receive(make([]link.Frame, 1)); n != 0 || l.Drops() != (link.Drops{}) {
+		if n := l.Receive(make([]link.Frame, 1)); n != 0 || l.Drops() != (drop.Link{}) {
 			t.Errorf("%d stray frames, drops %+v", n, l.Drops())
 		}
 	}

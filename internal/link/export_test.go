@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/roced/roced/internal/afxdp"
+	"github.com/roced/roced/internal/drop"
 )
 
 // OpenPacketUnprivileged opens a packet link with the socket buffer that a stock net.core.rmem_max allows.
@@ -35,7 +36,7 @@ func OnDevice(device *afxdp.Device) (Link, error) {
 
 func (l *deviceLink) Claim(addresses []netip.Addr) error { return l.device.Claim(addresses) }
 
-func (l *deviceLink) Drops() Drops { return l.drops() }
+func (l *deviceLink) Drops() drop.Link { return l.drops() }
 
 func (l *deviceLink) Info() Info { return l.info }
 

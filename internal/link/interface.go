@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/roced/roced/internal/afxdp"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/link/mode"
 )
 
@@ -75,12 +76,12 @@ func (l *interfaceLink) countMissed() (wronglyPassed uint64) {
 	return wronglyPassed
 }
 
-func (l *interfaceLink) Drops() Drops {
-	drops := l.earlier.plus(Drops{RxMissed: l.missed.Load()})
+func (l *interfaceLink) Drops() drop.Link {
+	drops := l.earlier.Plus(drop.Link{RxMissed: l.missed.Load()})
 	if l.closed {
 		return drops
 	}
-	return drops.plus(l.drops())
+	return drops.Plus(l.drops())
 }
 
 // Close frees the port last, so that it stays locked until the interface is free.
@@ -90,7 +91,7 @@ func (l *interfaceLink) Close() (err error) {
 	}
 	close(l.stop)
 	<-l.stopped
-	l.closed, l.earlier = true, l.earlier.plus(l.drops())
+	l.closed, l.earlier = true, l.earlier.Plus(l.drops())
 	if next := l.successor.Load(); next != nil {
 		err = next.backend.close()
 	}

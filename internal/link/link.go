@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/drop"
 )
 
 // MaxFrame is the longest single frame that any link must carry: a tagged IPv6 packet with the largest
@@ -54,7 +55,7 @@ type Link interface {
 	// Info describes the link, to any goroutine. It changes when the link moves to another backend.
 	Info() Info
 	// Drops returns the frames that the link has lost since it was opened.
-	Drops() Drops
+	Drops() drop.Link
 	// Close releases the link and leaves the interface as it was.
 	Close() error
 }
@@ -79,28 +80,4 @@ type Info struct {
 	Lossless bool
 	// Moved is closed once the link has moved to another backend, which it does at most once. It may be nil.
 	Moved <-chan struct{}
-}
-
-// Drops counts the frames that a link lost.
-type Drops struct {
-	// RxOverflow counts frames that arrived while the receive ring or socket buffer was full.
-	RxOverflow uint64 `json:"rx_overflow"`
-	// RxOversize counts frames that were too long for the link's buffers.
-	RxOversize uint64 `json:"rx_oversize"`
-	// RxMissed counts frames for RoCE's port that reached the host but not the rings of xdp.
-	RxMissed uint64 `json:"rx_missed"`
-	// RxFillRingEmpty counts the times that xdp had no room for the driver. In zero-copy the NIC then drops
-	// frames, which RxOverflow does not show.
-	RxFillRingEmpty uint64 `json:"rx_fill_ring_empty"`
-	// TxRefused counts frames that the kernel would not send.
-	TxRefused uint64 `json:"tx_refused"`
-}
-
-func (d Drops) plus(other Drops) Drops {
-	d.RxOverflow += other.RxOverflow
-	d.RxOversize += other.RxOversize
-	d.RxMissed += other.RxMissed
-	d.RxFillRingEmpty += other.RxFillRingEmpty
-	d.TxRefused += other.TxRefused
-	return d
 }

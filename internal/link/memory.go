@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/drop"
 )
 
 const (
@@ -135,7 +136,7 @@ func (l *memoryLink) Info() Info {
 	}
 }
 
-func (l *memoryLink) Drops() Drops { return Drops{TxRefused: l.refused.Load()} }
+func (l *memoryLink) Drops() drop.Link { return drop.Link{TxRefused: l.refused.Load()} }
 
 func (l *memoryLink) Close() error {
 	l.in.ring.abandoned.Store(true)

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/link/mode"
 )
 
@@ -72,9 +73,9 @@ func (b *packetBackend) prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, 
 	return append(watched, unix.PollFd{Fd: int32(b.packetReceiver.fd), Events: unix.POLLIN}), true
 }
 
-func (b *packetBackend) drops() Drops {
+func (b *packetBackend) drops() drop.Link {
 	b.collectOverflow()
-	return Drops{RxOverflow: b.overflow.Load(), RxOversize: b.oversize.Load(), TxRefused: b.refused.Load()}
+	return drop.Link{RxOverflow: b.overflow.Load(), RxOversize: b.oversize.Load(), TxRefused: b.refused.Load()}
 }
 
 func (b *packetBackend) close() error {

@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/afxdp"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/link/mode"
 )
 
@@ -44,9 +45,9 @@ func (b xdpBackend) prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, idle
 	return b.AppendDescriptors(watched), !waiting
 }
 
-func (b xdpBackend) drops() Drops {
+func (b xdpBackend) drops() drop.Link {
 	stats := b.Stats()
-	return Drops{RxOverflow: stats.RxOverflow, RxOversize: stats.RxOversize, RxFillRingEmpty: stats.RxFillRingEmpty, TxRefused: stats.TxRefused}
+	return drop.Link{RxOverflow: stats.RxOverflow, RxOversize: stats.RxOversize, RxFillRingEmpty: stats.RxFillRingEmpty, TxRefused: stats.TxRefused}
 }
 
 func (b xdpBackend) close() error { return b.Close() }

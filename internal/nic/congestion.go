@@ -4,6 +4,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/dcqcn"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // cnpClass is DSCP 48 with ECT(0), as a ConnectX sends its CNPs.
@@ -43,7 +44,7 @@ func (n *NIC) mayAnswerDatagram(e *Endpoint) bool {
 // notifyDatagramSource sends a CNP back the way that the datagram in hand came.
 func (n *NIC) notifyDatagramSource() (sent bool) {
 	a := &n.arrival
-	n.cnpPath = Path{marks: Marks{HopLimit: defaultTTL, Port: bth.Port}, hop: a.wayBack()}
+	n.cnpPath = Path{marks: rdma.Marks{HopLimit: defaultTTL, Port: bth.Port}, hop: a.wayBack()}
 	return n.notify(a.packet.DETH().SourceQP)
 }
 

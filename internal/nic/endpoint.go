@@ -10,13 +10,11 @@ import (
 	"github.com/roced/roced/internal/dcqcn"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // MaxQPs bounds the queue pairs of a NIC.
 const MaxQPs = queue.Slots
-
-// ErrQPNTaken says that a chosen queue pair number belongs to another queue pair.
-var ErrQPNTaken = errors.New("the queue pair number is in use")
 
 // Endpoint is a queue pair with its place in the NIC.
 type Endpoint struct {
@@ -64,7 +62,7 @@ func (n *NIC) Add(config qp.Config, bell *Bell) (*Endpoint, error) {
 	case config.Number.Reserved():
 		return nil, fmt.Errorf("queue pair number %#x is reserved: use 2 to 0xfffffe", uint32(config.Number))
 	case n.endpoints[config.Number] != nil:
-		return nil, ErrQPNTaken
+		return nil, rdma.ErrQPNTaken
 	}
 	e := &Endpoint{nic: n}
 	config.Wire = (*wire)(e)
@@ -82,7 +80,7 @@ func (n *NIC) Remove(e *Endpoint) error {
 		err = errors.Join(err, n.Leave(e, e.groups[0]))
 	}
 	// RESET has nothing to send, so the endpoint drops out of any queue when its turn comes.
-	err = errors.Join(err, e.Modify(&qp.Attributes{State: queue.Reset}, qp.SetState, 0))
+	err = errors.Join(err, e.Modify(&rdma.Attributes{State: queue.Reset}, rdma.SetState, 0))
 	n.SetPath(e, nil)
 	n.Engine.Timers.Stop(&e.timer)
 	e.Close()

@@ -11,6 +11,7 @@ import (
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // stallLimit is how long a link may stay full before its packets count as lost. The transport's own
@@ -22,7 +23,7 @@ const stallLimit = 100 * time.Millisecond
 type framer struct {
 	link     link.Link
 	info     link.Info
-	counters *Counters
+	counters *rdma.Counters
 	nextID   uint16
 
 	// The open frame.
@@ -41,7 +42,7 @@ type framer struct {
 	stalled   bool
 }
 
-func (f *framer) attach(l link.Link, counters *Counters) {
+func (f *framer) attach(l link.Link, counters *rdma.Counters) {
 	*f = framer{link: l, info: l.Info(), counters: counters, nextID: f.nextID, fullSince: clock.Never}
 }
 

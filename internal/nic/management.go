@@ -5,6 +5,7 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -14,12 +15,9 @@ const (
 	managementQKey uint32  = 0x80010000
 )
 
-// Agent takes a datagram for queue pair 1, with the way back to its sender. It must not keep the payload.
-type Agent func(back route.Hop, payload []byte, now clock.Instant)
-
 // management is queue pair 1. It has no rings: its few datagrams go straight to and from the agent.
 type management struct {
-	agent   Agent
+	agent   rdma.Agent
 	psn     bth.PSN
 	path    Path
 	headers [bth.MaxHeaders]byte
@@ -27,7 +25,7 @@ type management struct {
 }
 
 // SetAgent opens queue pair 1, or closes it with nil.
-func (n *NIC) SetAgent(agent Agent) { n.management.agent = agent }
+func (n *NIC) SetAgent(agent rdma.Agent) { n.management.agent = agent }
 
 // HasAgent reports whether queue pair 1 is open.
 func (n *NIC) HasAgent() bool { return n.management.agent != nil }
@@ -58,7 +56,7 @@ func (n *NIC) receiveUnclaimed() drop.Reason {
 }
 
 // SendManagement sends a datagram from queue pair 1 to another, and reports whether the link had room.
-func (n *NIC) SendManagement(hop route.Hop, marks Marks, payload []byte) bool {
+func (n *NIC) SendManagement(hop route.Hop, marks rdma.Marks, payload []byte) bool {
 	m := &n.management
 	marks.HopLimit, marks.Port = defaultTTL, bth.Port
 	m.path = Path{marks: marks, flow: marks.FlowLabel}

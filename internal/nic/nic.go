@@ -13,6 +13,7 @@ import (
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const (
@@ -26,11 +27,11 @@ const (
 
 // Config sets up a NIC.
 type Config struct {
-	Offload Offload
+	Offload rdma.Offload
 	// NoECN leaves packets unmarked, so that a congested switch drops them instead.
 	NoECN  bool
 	Random *rand.Rand
-	Report func(qp.Event)
+	Report func(rdma.Event)
 	// Silent is told of a path whose peer has stopped answering.
 	Silent func(*Path)
 }
@@ -40,7 +41,7 @@ type NIC struct {
 	Engine qp.Engine
 
 	config   Config
-	counters Counters
+	counters rdma.Counters
 	tap      link.Tap
 	wire     framer
 	loopback framer // made for the first path to one of our own addresses
@@ -163,3 +164,10 @@ func (n *NIC) Transmit(now clock.Instant) bool {
 
 // Deadline returns when an idle NIC must be polled, if no frame arrives and no doorbell rings.
 func (n *NIC) Deadline() clock.Instant { return n.Engine.Timers.Next() }
+
+// Counters returns the present counts.
+func (n *NIC) Counters() rdma.Counters {
+	c := n.counters
+	c.TransportCounters, c.Link = n.Engine.Counters, n.wire.link.Drops()
+	return c
+}

@@ -5,17 +5,8 @@ import (
 	"math"
 
 	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
-)
-
-// Offload says when packets leave in trains, on a link that can send them.
-type Offload string
-
-// The settings. The zero value is OffloadAuto.
-const (
-	OffloadAuto Offload = "auto" // to peers that have shown that they take trains
-	OffloadOn   Offload = "on"
-	OffloadOff  Offload = "off"
 )
 
 const (
@@ -39,9 +30,9 @@ type trains struct {
 
 func (n *NIC) newTrains(hop route.Hop) trains {
 	switch {
-	case n.config.Offload == OffloadOff:
+	case n.config.Offload == rdma.OffloadOff:
 		return trains{trainLimit: 1}
-	case n.config.Offload == OffloadOn, hop.Local, n.wire.info.Backend == "memory":
+	case n.config.Offload == rdma.OffloadOn, hop.Local, n.wire.info.Backend == "memory":
 		return trains{trainLimit: anyLength}
 	}
 	return trains{trainLimit: 1, undecided: true}
@@ -106,7 +97,7 @@ func (n *NIC) judgeTrains(e *Endpoint, news qp.Wants) {
 		if p.strikes == maxStrikes {
 			p.undecided = false
 			n.counters.OffloadRefused++
-			n.config.Report(qp.Event{Kind: qp.OffloadRefused, Number: uint32(e.Number),
+			n.config.Report(rdma.Event{Kind: rdma.OffloadRefused, Number: uint32(e.Number),
 				Err: fmt.Errorf("%v acknowledges single packets but not trains", p.address)})
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -34,24 +35,10 @@ const (
 	ecnMarked  = 3
 )
 
-// Marks are the header fields that a program may choose.
-type Marks struct {
-	// TrafficClass is the DSCP times four, plus the ECN bits. With none of those the NIC sets ECT(0).
-	TrafficClass uint8
-	// HopLimit is the TTL; zero means 64.
-	HopLimit uint8
-	// FlowLabel picks the UDP source port, and goes into an IPv6 header.
-	FlowLabel uint32
-	// Tag is an 802.1Q tag control word. Without a VLAN ID in it, the route's or the peer's is used.
-	Tag uint16
-	// Port is the UDP destination port; zero means 4791.
-	Port uint16
-}
-
 // Path is the way to one destination, as ready-made Ethernet, IP and UDP headers.
 type Path struct {
 	hop   route.Hop
-	marks Marks
+	marks rdma.Marks
 	peer  *peer
 
 	header   [ethernetSize + vlanSize + ipv6Size + udpSize]byte
@@ -67,11 +54,11 @@ type Path struct {
 func (p *Path) Hop() route.Hop { return p.hop }
 
 // Marks returns the path's header fields, with the defaults filled in.
-func (p *Path) Marks() Marks { return p.marks }
+func (p *Path) Marks() rdma.Marks { return p.marks }
 
 // NewPath makes a path. Its UDP source port comes from the flow label, or else from the two queue pair
 // numbers as in Linux, so that routers keep each connection's packets in order.
-func (n *NIC) NewPath(hop route.Hop, marks Marks, local, remote bth.QPN) *Path {
+func (n *NIC) NewPath(hop route.Hop, marks rdma.Marks, local, remote bth.QPN) *Path {
 	if marks.TrafficClass&ecnMask == 0 && !n.config.NoECN {
 		marks.TrafficClass |= ecnCapable
 	}

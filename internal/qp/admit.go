@@ -22,7 +22,7 @@ func (q *QP) admit(p *bth.Packet) *violation {
 		return badOrder
 	case q.attributes.Access&need == 0:
 		return notEnabled
-	case r.unanswered >= q.attributes.ServeDepth:
+	case r.unanswered >= q.attributes.MaxDestRdAtomic:
 		return tooManyReads
 	}
 	a := answer{opcode: p.Opcode(), first: p.PSN(), packets: 1}

@@ -5,6 +5,7 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Arrival is a packet whose ICRC and addresses hold, or a run that begins with it.
@@ -65,7 +66,7 @@ func (q *QP) take(a *Arrival, now clock.Instant) drop.Reason {
 	}
 	if q.state == queue.ReadyToReceive && !q.established {
 		q.established = true
-		q.report(Established, nil)
+		q.report(rdma.Established, nil)
 	}
 	if q.Transport == bth.RC {
 		return q.takeReliable(a)

@@ -1,15 +1,12 @@
 package qp
 
 import (
-	"errors"
 	"time"
 
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
-
-// ErrCQOverflow fails every queue pair that completes work on a full completion queue.
-var ErrCQOverflow = errors.New("the completion queue overflowed: poll it sooner, or make it deeper")
 
 // CQ is the engine's side of a completion queue.
 type CQ struct {
@@ -55,7 +52,7 @@ func (cq *CQ) push(c *queue.Completion, solicited bool) bool {
 	if !cq.Queue.Push(c) {
 		cq.overflowed = true
 		cq.engine.Counters.CQOverflow++
-		cq.engine.Report(Event{Kind: CQError, Number: cq.number, Err: ErrCQOverflow})
+		cq.engine.Report(rdma.Event{Kind: rdma.CQError, Number: cq.number, Err: rdma.ErrCQOverflow})
 		cq.notify(true)
 		return false
 	}
@@ -91,6 +88,6 @@ func (cq *CQ) raise() {
 // checkCQs runs at the end of each entry point, since failing in mid-completion would recurse.
 func (q *QP) checkCQs() {
 	if q.lostCQ && q.state != queue.Error {
-		q.Fail(ErrCQOverflow)
+		q.Fail(rdma.ErrCQOverflow)
 	}
 }

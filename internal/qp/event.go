@@ -1,77 +1,18 @@
 package qp
 
 import (
-	"fmt"
-
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/rdma"
 )
 
-// EventKind is what happened. The values below 128 are libibverbs'.
-type EventKind uint8
-
-// The kinds.
-const (
-	CQError        EventKind = 0 // a completion queue overflowed
-	Fatal          EventKind = 1 // a queue pair failed for a local reason
-	RequestError   EventKind = 2 // the peer sent an invalid request
-	AccessError    EventKind = 3 // the peer broke a key, bound or right
-	Established    EventKind = 4 // the first packet arrived in RTR
-	Drained        EventKind = 5
-	DeviceFatal    EventKind = 8 // a client has lost its daemon
-	PortActive     EventKind = 9
-	PortDown       EventKind = 10
-	SRQLimit       EventKind = 15
-	LastReceive    EventKind = 16 // a failed queue pair takes no more from its shared receive queue
-	AddressChange  EventKind = 18
-	MTUMismatch    EventKind = 128 // Err is an MTUError
-	OffloadRefused EventKind = 129 // a peer takes single packets but not trains
-)
-
-var eventNames = map[EventKind]string{
-	CQError:        "completion queue overflow",
-	Fatal:          "queue pair failed",
-	RequestError:   "invalid request from the peer",
-	AccessError:    "access violation by the peer",
-	Established:    "communication established",
-	Drained:        "send queue drained",
-	DeviceFatal:    "device failed",
-	PortActive:     "port active",
-	PortDown:       "port down",
-	SRQLimit:       "shared receive queue below its limit",
-	LastReceive:    "last receive reached",
-	AddressChange:  "addresses changed",
-	MTUMismatch:    "path MTU mismatch",
-	OffloadRefused: "segmentation offload turned off for a peer",
-}
-
-func (k EventKind) String() string { return eventNames[k] }
-
-// Event is something that no completion reports.
-type Event struct {
-	Kind EventKind
-	// Number is the QPN, or the number of the completion queue or shared receive queue.
-	Number uint32
-	Err    error
-}
-
-func (q *QP) report(kind EventKind, err error) {
-	q.engine.Report(Event{Kind: kind, Number: uint32(q.Number), Err: err})
-}
-
-// MTUError says that the two ends of a connection disagree about the path MTU.
-type MTUError struct {
-	Ours bth.MTU
-	Fits bth.MTU // the path MTU that the peer's packet points to
-}
-
-func (e MTUError) Error() string {
-	return fmt.Sprintf("the peer's packets fit path MTU %d, not %d: use %d on both ends", e.Fits, e.Ours, e.Fits)
+func (q *QP) report(kind rdma.EventKind, err error) {
+	q.engine.Report(rdma.Event{Kind: kind, Number: uint32(q.Number), Err: err})
 }
 
 // mtuMismatch reports a payload that only another path MTU explains, and returns nil for any other.
 func (q *QP) mtuMismatch(p *bth.Packet) error {
 	size := bth.MTU(len(p.Payload))
-	mismatch := MTUError{Ours: q.attributes.MTU, Fits: bth.MTUHolding(len(p.Payload))}
+	mismatch := rdma.MTUError{Ours: q.attributes.MTU, Fits: bth.MTUHolding(len(p.Payload))}
 	tooLong := size > mismatch.Ours && mismatch.Fits != 0
 	tooShort := size < mismatch.Ours && size.Valid() && !p.Traits.Any(bth.Ends)
 	if !tooLong && !tooShort {
@@ -80,7 +21,7 @@ func (q *QP) mtuMismatch(p *bth.Packet) error {
 	q.engine.Counters.MTUMismatch++
 	if !q.resp.toldMTU {
 		q.resp.toldMTU = true
-		q.report(MTUMismatch, mismatch)
+		q.report(rdma.MTUMismatch, mismatch)
 	}
 	return mismatch
 }

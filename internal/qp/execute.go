@@ -4,6 +4,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // execute checks and places a SEND or WRITE packet, or a run. After a violation the message stands as it was.
@@ -139,7 +140,7 @@ func (q *QP) holdReceive() bool {
 	r.receiveID, r.segments, r.holding = from.Queue.Take(r.segments[:0])
 	if r.holding && from.Limit > 0 && from.Queue.Len() < from.Limit {
 		from.Limit = 0
-		q.engine.Report(Event{Kind: SRQLimit, Number: from.Shared})
+		q.engine.Report(rdma.Event{Kind: rdma.SRQLimit, Number: from.Shared})
 	}
 	return r.holding
 }

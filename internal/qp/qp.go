@@ -10,6 +10,7 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Wire frames the packets of one queue pair.
@@ -31,9 +32,9 @@ var (
 // Engine is what the queue pairs of a device share.
 type Engine struct {
 	Keys     *mr.Table
-	Report   func(Event)
+	Report   func(rdma.Event)
 	Timers   clock.Timers
-	Counters Counters
+	Counters rdma.TransportCounters
 
 	headers [bth.MaxHeaders + 8]byte // with room for an ATOMIC WRITE's value
 	spans   [queue.MaxSegments]mr.Span
@@ -41,16 +42,15 @@ type Engine struct {
 
 // Config is fixed when a queue pair is made.
 type Config struct {
-	Number    bth.QPN
-	Transport bth.Transport
-	Domain    *mr.Domain
-	Wire      Wire
-	Sends     *queue.SendQueue
-	Receives  *Receives
+	rdma.QPConfig
+
+	Domain   *mr.Domain
+	Wire     Wire
+	Sends    *queue.SendQueue
+	Receives *Receives
+	// SendCQ and ReceiveCQ are the engine's ends of the queues that QPConfig names.
 	SendCQ    *CQ
 	ReceiveCQ *CQ
-	SignalAll bool
-	AdoptMTU  bool // a First packet of a smaller path MTU lowers ours
 }
 
 // Receives is a queue pair's own receive queue, or a shared one.
@@ -66,10 +66,10 @@ type Receives struct {
 // QP is a queue pair.
 type QP struct {
 	Config
-	Stats Stats
+	Stats rdma.Stats
 
 	engine       *Engine
-	attributes   Attributes
+	attributes   rdma.Attributes
 	state        queue.State
 	failure      error
 	lostCQ       bool // a completion found its queue full

@@ -6,6 +6,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // answer is the response to one READ, atomic or FLUSH: what is left to send, and what a duplicate needs.
@@ -30,7 +31,7 @@ const lostAnswerRepeats = 4
 
 // replies is what a responder owes. Answers leave in PSN order, and then the one merged ACK or NAK.
 type replies struct {
-	answers    *[MaxReadDepth]answer // a ring of the latest; made on first use
+	answers    *[rdma.MaxRdAtomic]answer // a ring of the latest; made on first use
 	admitted   uint32
 	dueCount   uint8
 	unanswered uint8 // duplicates never count here
@@ -50,9 +51,9 @@ func (r *responder) silence() {
 
 func (r *replies) remember(a answer) {
 	if r.answers == nil {
-		r.answers = new([MaxReadDepth]answer)
+		r.answers = new([rdma.MaxRdAtomic]answer)
 	}
-	slot := &r.answers[r.admitted%MaxReadDepth]
+	slot := &r.answers[r.admitted%rdma.MaxRdAtomic]
 	if !slot.due {
 		r.dueCount++
 	}
@@ -66,8 +67,8 @@ func (r *replies) remember(a answer) {
 // replay makes a remembered answer due again, from the duplicate's PSN on.
 func (q *QP) replay(p *bth.Packet) bool {
 	r := &q.resp
-	for age := uint32(1); r.answers != nil && age <= MaxReadDepth; age++ {
-		a := &r.answers[(r.admitted-age)%MaxReadDepth]
+	for age := uint32(1); r.answers != nil && age <= rdma.MaxRdAtomic; age++ {
+		a := &r.answers[(r.admitted-age)%rdma.MaxRdAtomic]
 		skipped := p.PSN().Since(a.first)
 		if skipped >= a.packets || a.opcode != p.Opcode() {
 			continue
@@ -99,8 +100,8 @@ func (q *QP) replay(p *bth.Packet) bool {
 func (q *QP) Answer(budget int) (sent int, wants Wants) {
 	r := &q.resp
 	var err error
-	for age := uint32(MaxReadDepth); age > 0 && r.dueCount > 0 && sent < budget && err == nil; age-- {
-		a := &r.answers[(r.admitted-age)%MaxReadDepth]
+	for age := uint32(rdma.MaxRdAtomic); age > 0 && r.dueCount > 0 && sent < budget && err == nil; age-- {
+		a := &r.answers[(r.admitted-age)%rdma.MaxRdAtomic]
 		for a.due && sent < budget && err == nil {
 			if run := q.answerRun(a, budget-sent); run > 0 {
 				sent += run

@@ -8,6 +8,7 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/recovery"
 )
 
@@ -41,10 +42,10 @@ func psnOf(sequence uint64) bth.PSN { return bth.PSN(sequence) & bth.MaxPSN }
 
 func (r *requester) at(index uint32) *wqe { return &r.wqes[index&uint32(len(r.wqes)-1)] }
 
-func (r *requester) start(a *Attributes) {
+func (r *requester) start(a *rdma.Attributes) {
 	first := uint64(a.SendPSN)
 	r.Unacked, r.Next, r.Highest, r.assigned, r.posted = first, first, first, first, r.fetched
-	r.recovery = recovery.NewGoBackN(a.limits())
+	r.recovery = recovery.NewGoBackN(limitsOf(a))
 }
 
 // abandon forgets all packets in flight, once their requests are flushed.
@@ -143,7 +144,7 @@ func (q *QP) mayGo() bool {
 	case fresh && w.Flags&queue.Fence != 0 && r.awaiting > 0:
 		return false
 	case fresh && w.class() == answeredOp:
-		return r.awaiting < q.attributes.ReadDepth && (w.end()-r.Unacked <= maxOutstanding || r.askAgain())
+		return r.awaiting < q.attributes.MaxRdAtomic && (w.end()-r.Unacked <= maxOutstanding || r.askAgain())
 	}
 	return true
 }

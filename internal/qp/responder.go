@@ -4,6 +4,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // responder executes the peer's requests in PSN order.
@@ -145,9 +146,6 @@ func (q *QP) dropMessage(v *violation) drop.Reason {
 	return v.reason()
 }
 
-// GRHSize is the room for the network header at the start of a UD receive.
-const GRHSize = 40
-
 func (q *QP) takeDatagram(a *Arrival) drop.Reason {
 	deth := a.DETH()
 	if deth.QKey != q.attributes.QKey {
@@ -159,8 +157,8 @@ func (q *QP) takeDatagram(a *Arrival) drop.Reason {
 	q.engine.Counters.RxSendRequests++
 	q.Stats.ReceivedBytes += uint64(len(a.Payload))
 	c := queue.Completion{
-		Kind: queue.KindReceive, Flags: queue.WithGRH, Length: uint32(GRHSize + len(a.Payload)),
-		SourceQPN: uint32(deth.SourceQP), OverIPv6: len(a.IPHeader) == GRHSize,
+		Kind: queue.KindReceive, Flags: queue.WithGRH, Length: uint32(rdma.GRHSize + len(a.Payload)),
+		SourceQPN: uint32(deth.SourceQP), OverIPv6: len(a.IPHeader) == rdma.GRHSize,
 	}
 	q.deliver(&c, &a.Packet)
 	return drop.None
@@ -172,17 +170,17 @@ func (q *QP) placeDatagram(a *Arrival) *violation {
 		return badLength
 	case !q.holdReceive():
 		return notReady
-	case uint64(GRHSize+len(a.Payload)) > totalLength(q.resp.segments):
+	case uint64(rdma.GRHSize+len(a.Payload)) > totalLength(q.resp.segments):
 		return receiveTooSmall
 	}
-	grh := Arrival{Packet: bth.Packet{Payload: q.engine.headers[:GRHSize]}, Count: 1}
+	grh := Arrival{Packet: bth.Packet{Payload: q.engine.headers[:rdma.GRHSize]}, Count: 1}
 	if len(a.Payload) == 0 {
 		grh.Traits = bth.Ends
 	}
 	clear(grh.Payload)
-	copy(grh.Payload[GRHSize-len(a.IPHeader):], a.IPHeader) // an IPv4 header takes the second half
+	copy(grh.Payload[rdma.GRHSize-len(a.IPHeader):], a.IPHeader) // an IPv4 header takes the second half
 	if v := q.fill(0, &grh); v != nil {
 		return v
 	}
-	return q.fill(GRHSize, a)
+	return q.fill(rdma.GRHSize, a)
 }

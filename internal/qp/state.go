@@ -2,76 +2,29 @@ package qp
 
 import (
 	"errors"
-	"fmt"
+	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/recovery"
 )
 
 var errMovedToError = errors.New("the queue pair was moved to ERR")
 
-type transition struct{ from, to queue.State }
-
-// rule lists a transition's attributes for RC; the other transports have subsets.
-type rule struct{ required, optional Mask }
-
-const (
-	whileSending  = SetAccess | SetQKey | SetRNRTimer
-	requesterMask = SetTimeout | SetRetry | SetRNRRetry | SetReadDepth
-)
-
-var rules = map[transition]rule{
-	{queue.Reset, queue.Init}: {required: SetAccess | SetQKey},
-	{queue.Init, queue.Init}:  {optional: SetAccess | SetQKey},
-	{queue.Init, queue.ReadyToReceive}: {
-		required: SetAddress | SetMTU | SetRemoteQPN | SetReceivePSN | SetServeDepth | SetRNRTimer,
-		optional: SetAccess | SetQKey,
-	},
-	{queue.ReadyToReceive, queue.ReadyToSend}: {required: SetSendPSN | requesterMask, optional: whileSending},
-	{queue.ReadyToSend, queue.ReadyToSend}:    {optional: whileSending},
-	{queue.ReadyToSend, queue.SendDrained}:    {optional: SetNotifyDrain},
-	{queue.SendDrained, queue.SendDrained}:    {optional: whileSending | requesterMask | SetAddress | SetServeDepth},
-	{queue.SendDrained, queue.ReadyToSend}:    {optional: whileSending},
-	{queue.SendError, queue.ReadyToSend}:      {optional: SetAccess | SetQKey},
-}
-
-func attributesOf(t bth.Transport) Mask {
-	switch t {
-	case bth.UD:
-		return SetQKey | SetSendPSN | SetNotifyDrain
-	case bth.UC:
-		return SetAccess | SetAddress | SetMTU | SetRemoteQPN | SetReceivePSN | SetSendPSN | SetNotifyDrain
-	default:
-		return ^SetQKey
-	}
-}
-
-// Required returns the attributes that a transport needs to go from one state to another.
-func Required(t bth.Transport, from, to queue.State) Mask {
-	return SetState | rules[transition{from, to}].required&attributesOf(t)
-}
-
 // Modify changes attributes and state together, or nothing. A UD queue pair takes the port's path MTU.
-func (q *QP) Modify(changes *Attributes, mask Mask, portMTU bth.MTU) error {
+func (q *QP) Modify(changes *rdma.Attributes, mask rdma.Mask, portMTU bth.MTU) error {
 	to := q.state
-	if mask&SetState != 0 {
+	if mask&rdma.SetState != 0 {
 		to = changes.State
 	}
-	r, allowed := rules[transition{q.state, to}]
-	if !allowed && to != queue.Reset && to != queue.Error {
-		return fmt.Errorf("a queue pair cannot go from %v to %v", q.state, to)
-	}
-	known := attributesOf(q.Transport)
-	if missing := r.required & known &^ mask; missing != 0 {
-		return fmt.Errorf("going from %v to %v needs: %v", q.state, to, missing)
-	}
-	if extra := mask &^ SetState &^ ((r.required | r.optional) & known); extra != 0 {
-		return fmt.Errorf("going from %v to %v on %v cannot set: %v", q.state, to, q.Transport, extra)
+	if err := rdma.CheckTransition(q.Transport, q.state, to, mask); err != nil {
+		return err
 	}
 	if q.state == queue.SendDrained && to == queue.SendDrained && !q.req.drained() {
 		return errors.New("the send queue is still draining: wait for the drained event")
 	}
-	merged, err := q.attributes.merged(changes, mask)
+	merged, err := q.attributes.Merged(changes, mask)
 	if err != nil {
 		return err
 	}
@@ -84,7 +37,7 @@ func (q *QP) Modify(changes *Attributes, mask Mask, portMTU bth.MTU) error {
 }
 
 // Attributes returns the settings, with the next PSN to send and the next one expected.
-func (q *QP) Attributes() Attributes {
+func (q *QP) Attributes() rdma.Attributes {
 	a := q.attributes
 	a.State, a.SendPSN, a.ReceivePSN = q.state, psnOf(q.req.Highest), q.resp.expected
 	return a
@@ -92,6 +45,17 @@ func (q *QP) Attributes() Attributes {
 
 // MTU returns the path MTU.
 func (q *QP) MTU() bth.MTU { return q.attributes.MTU }
+
+func limitsOf(a *rdma.Attributes) recovery.Limits {
+	limits := recovery.Limits{Retries: a.Retry, RNRRetries: int8(a.RNRRetry)}
+	if a.Timeout != 0 {
+		limits.AckTimeout = 4096 * time.Nanosecond << a.Timeout
+	}
+	if a.RNRRetry == rdma.RetryForever {
+		limits.RNRRetries = -1
+	}
+	return limits
+}
 
 func (q *QP) setState(s queue.State) {
 	q.state = s
@@ -117,7 +81,7 @@ func (q *QP) enter(to queue.State) {
 		q.flushSends()
 		q.failure = nil
 	case to == queue.SendDrained && from == queue.SendDrained:
-		q.req.recovery.SetLimits(q.attributes.limits())
+		q.req.recovery.SetLimits(limitsOf(&q.attributes))
 	}
 	q.setState(to)
 	q.checkDrained()
@@ -126,7 +90,7 @@ func (q *QP) enter(to queue.State) {
 func (q *QP) checkDrained() {
 	if q.state == queue.SendDrained && q.attributes.NotifyDrain && q.req.drained() {
 		q.attributes.NotifyDrain = false
-		q.report(Drained, nil)
+		q.report(rdma.Drained, nil)
 	}
 }
 
@@ -142,7 +106,7 @@ func (q *QP) reset() {
 	}
 	q.engine.Keys.Abandon(uint32(q.Number))
 	q.resp = responder{}
-	q.attributes, q.failure, q.lostCQ, q.established, q.news = Attributes{}, nil, false, false, 0
+	q.attributes, q.failure, q.lostCQ, q.established, q.news = rdma.Attributes{}, nil, false, false, 0
 }
 
 // Fail moves the queue pair to ERR for a reason outside the transport, such as a lost address. The
@@ -152,7 +116,7 @@ func (q *QP) Fail(cause error) {
 		return
 	}
 	q.failure = cause
-	q.report(Fatal, cause)
+	q.report(rdma.Fatal, cause)
 	q.setState(queue.Error)
 	if r := &q.req; r.oldest != r.fetched || q.fetch() {
 		q.completeOldest(queue.GeneralError)
@@ -177,7 +141,7 @@ func (q *QP) stop() {
 	q.flushSends()
 	q.flushReceives()
 	if q.Receives.Shared != 0 {
-		q.report(LastReceive, nil)
+		q.report(rdma.LastReceive, nil)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // violation is a responder's reason not to execute a request. They are sentinels, because a bad packet
@@ -54,14 +55,14 @@ func (v *violation) Error() string {
 
 func (v *violation) Unwrap() error { return v.cause }
 
-func (v *violation) event() EventKind {
+func (v *violation) event() rdma.EventKind {
 	switch v.nak {
 	case bth.NakInvalidRequest:
-		return RequestError
+		return rdma.RequestError
 	case bth.NakRemoteAccess:
-		return AccessError
+		return rdma.AccessError
 	default:
-		return Fatal
+		return rdma.Fatal
 	}
 }
 

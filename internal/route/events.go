@@ -33,7 +33,7 @@ func (t *kernelTable) handle(message syscall.NetlinkMessage) {
 	if kind := message.Header.Type; kind != unix.RTM_NEWNEIGH && kind != unix.RTM_DELNEIGH && kind != unix.RTM_GETNEIGH {
 		signal(t.stale)
 	} else if entry, err := netlink.NeighDeserialize(message.Data); err == nil {
-		// After a failed read, the entry's next event or a doubt puts it right.
+		// After a failed read, the entry's next event or a reprobe puts it right.
 		_ = t.whileOpen(func() error { return t.readNeighbour(nextHop{entry.LinkIndex, addrOf(entry.IP)}) })
 	}
 }

@@ -18,16 +18,16 @@ import (
 // kernelTable caches the kernel's answers. An event is only a hint to ask again, so one that comes late
 // or out of order does no harm.
 type kernelTable struct {
-	index   int
-	port    atomic.Pointer[Port]
-	events  *nl.NetlinkSocket
-	changes chan struct{}
-	stale   chan struct{}
-	doubts  doubtSet
-	closed  chan struct{}
-	workers sync.WaitGroup
+	index    int
+	port     atomic.Pointer[Port]
+	events   *nl.NetlinkSocket
+	changes  chan struct{}
+	stale    chan struct{}
+	reprobes reprobeSet
+	closed   chan struct{}
+	workers  sync.WaitGroup
 
-	// mu covers each request together with the recording of its answer. Port and Doubt never take it,
+	// mu covers each request together with the recording of its answer. Port and Reprobe never take it,
 	// because the kernel can sit on a request for as long as a driver takes to reset.
 	mu      sync.Mutex
 	netlink *netlink.Handle
@@ -46,7 +46,7 @@ func Open(name string) (Table, error) {
 	t := &kernelTable{
 		changes:    make(chan struct{}, 1),
 		stale:      make(chan struct{}, 1),
-		doubts:     doubtSet{hops: map[ends]struct{}{}, added: make(chan struct{}, 1)},
+		reprobes:   reprobeSet{hops: map[ends]struct{}{}, added: make(chan struct{}, 1)},
 		closed:     make(chan struct{}),
 		paths:      map[ends]path{},
 		neighbours: map[nextHop]*neighbour{},
@@ -63,7 +63,7 @@ func Open(name string) (Table, error) {
 	}
 	t.workers.Go(t.readEvents)
 	t.workers.Go(t.refreshWhenStale)
-	t.workers.Go(t.checkDoubts)
+	t.workers.Go(t.checkReprobes)
 	return t, nil
 }
 

@@ -139,7 +139,7 @@ func TestCancelAndCloseEndTheWait(t *testing.T) {
 	resolution{destination: "192.0.2.4", wantErr: net.ErrClosed}.check(t, l)
 }
 
-func TestDoubtFindsAChangedMAC(t *testing.T) {
+func TestReprobeFindsAChangedMAC(t *testing.T) {
 	for _, destination := range []string{"192.0.2.2", "2001:db8::2", "203.0.113.1"} {
 		t.Run(destination, func(t *testing.T) {
 			t.Parallel()
@@ -148,20 +148,20 @@ func TestDoubtFindsAChangedMAC(t *testing.T) {
 			hop, err := l.resolve(destination)
 			l.must(err)
 			l.must(l.peer.LinkSetHardwareAddr(l.peersEnd, hardware(otherMAC)))
-			l.Doubt(hop)
+			l.Reprobe(hop)
 			l.await("the new MAC", l.reaches(destination, otherMAC))
 		})
 	}
 }
 
-func TestDoubtFindsADeadNeighbour(t *testing.T) {
+func TestReprobeFindsADeadNeighbour(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	l.must(l.host.Sysctl("ipv4/neigh/our0/retrans_time_ms", "50"))
 	hop, err := l.resolve("192.0.2.2")
 	l.must(err)
 	l.must(l.peer.AddrDel(l.peersEnd, &netlink.Addr{IPNet: ipNet("192.0.2.2/24")}))
-	l.Doubt(hop)
+	l.Reprobe(hop)
 	l.await("the loss", func() bool {
 		_, err := l.resolve("192.0.2.2")
 		return errors.Is(err, ErrNoNeighbour)
@@ -172,7 +172,7 @@ func TestPermanentNeighbourIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
 	l.setNeighbour("192.0.2.2", unix.NUD_PERMANENT)
-	l.Doubt(resolution{"", "192.0.2.2", "192.0.2.1", otherMAC, nil}.check(t, l))
+	l.Reprobe(resolution{"", "192.0.2.2", "192.0.2.1", otherMAC, nil}.check(t, l))
 	l.expectSilence()
 	entries, err := l.us.NeighList(l.index, unix.AF_INET)
 	if err != nil || len(entries) != 1 || entries[0].State != unix.NUD_PERMANENT {
@@ -183,7 +183,7 @@ func TestPermanentNeighbourIsLeftAlone(t *testing.T) {
 func TestIrrelevantEventsAreSilent(t *testing.T) {
 	t.Parallel()
 	l := newLab(t)
-	l.Doubt(resolution{"", "192.0.2.2", "192.0.2.1", peerMAC, nil}.check(t, l))
+	l.Reprobe(resolution{"", "192.0.2.2", "192.0.2.1", peerMAC, nil}.check(t, l))
 	l.must(l.us.LinkSetMTU(l.side, 1400))
 	l.must(l.us.SetPromiscOn(l.our))
 	l.must(l.us.AddrAdd(l.side, &netlink.Addr{IPNet: ipNet("198.51.100.9/24")}))

@@ -40,8 +40,8 @@ type neighbour struct {
 	mac   MAC
 	known bool
 	// reported says that a Resolve has ended on this entry, so that a change is worth a signal.
-	reported       bool
-	asked, doubted time.Time
+	reported        bool
+	asked, reprobed time.Time
 	// news is closed and replaced when mac or known changes.
 	news chan struct{}
 }
@@ -112,7 +112,7 @@ func (t *kernelTable) readNeighbour(next nextHop) error {
 	return nil
 }
 
-// record keeps the last MAC while the kernel is still asking, so that a doubt interrupts nobody.
+// record keeps the last MAC while the kernel is still asking, so that a reprobe interrupts nobody.
 func (t *kernelTable) record(n *neighbour, entry *netlink.Neigh) {
 	switch {
 	case usable(entry) && (!n.known || n.mac != MAC(entry.HardwareAddr)):

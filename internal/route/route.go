@@ -51,10 +51,10 @@ type Table interface {
 	// Resolve finds the next hop, waiting a bounded time for the neighbour to answer. With the zero
 	// source it takes the one that the kernel would.
 	Resolve(ctx context.Context, source, destination netip.Addr) (Hop, error)
-	// Doubt says that a hop has stopped answering, so that the kernel checks the neighbour again: it
+	// Reprobe says that a hop has stopped answering, so that the kernel checks the neighbour again: it
 	// sees none of our traffic and would not notice by itself. A new answer shows on Changes.
-	// Doubt does not block, and acts at most once a second for each neighbour.
-	Doubt(hop Hop)
+	// Reprobe does not block, and acts at most once a second for each neighbour.
+	Reprobe(hop Hop)
 	// Changes signals that Port or an earlier Resolve may now answer differently. Signals merge, and
 	// each reaches one receiver.
 	Changes() <-chan struct{}

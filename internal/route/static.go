@@ -38,7 +38,7 @@ func (s static) Resolve(_ context.Context, source, destination netip.Addr) (Hop,
 	return hop, nil
 }
 
-func (static) Doubt(Hop) {}
+func (static) Reprobe(Hop) {}
 
 func (static) Changes() <-chan struct{} { return nil }
 

@@ -65,7 +65,7 @@ static int register_region(struct ibv_pd *pd, void *address, size_t length, uint
 		return EINVAL;
 	if (!populate(address, length, access))
 		return EFAULT;
-	if ((error = session_lend_memory(context_of(pd->context))) || (error = ASK(pd->context, ROCED_CALL_REGISTER, &request, &reply)))
+	if ((error = session_grant_memory(context_of(pd->context))) || (error = ASK(pd->context, ROCED_CALL_REGISTER, &request, &reply)))
 		return error;
 	*region = (struct region){ { pd->context, pd, address, length, reply.object.number, reply.key, reply.key }, access, start };
 	return 0;
@@ -104,9 +104,9 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
 				    moves ? length : mr->length, moves ? (uintptr_t)address : old->start,
 				    flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : old->access, &new);
 	if (!error) {
-		struct roced_succession request = { mr->handle, new.verbs.handle };
+		struct roced_reregister request = { mr->handle, new.verbs.handle };
 
-		if ((error = TELL(mr->context, ROCED_CALL_SUPERSEDE, &request)))
+		if ((error = TELL(mr->context, ROCED_CALL_REREGISTER, &request)))
 			close_object(mr->context, ROCED_KIND_REGION, new.verbs.handle);
 	}
 	if (error) {

@@ -24,7 +24,7 @@ struct context {
 	int ring_fd;
 	struct doorbell *doorbell;
 	int distrusted_user; /* the daemon's, or -1 if it may have our memory */
-	bool memory_lent;    /* under verbs.context.mutex */
+	bool memory_granted;    /* under verbs.context.mutex */
 	bool inherited;	     /* over fork: the session is the parent's */
 	atomic_bool gone;    /* the session has ended, or is inherited */
 	LIST_ENTRY(context) siblings;
@@ -113,7 +113,7 @@ static inline void *abandon(void *object, int error)
 #define TELL(context, call, request) roced_call(context, call, request, sizeof(*(request)), NULL, 0, NULL)
 int session_open(struct context *context);
 void session_close(struct context *context);
-int session_lend_memory(struct context *context);
+int session_grant_memory(struct context *context);
 bool session_ended(struct context *context);
 int close_object(struct ibv_context *context, uint32_t kind, uint32_t number);
 int ring_map(struct ibv_context *context, struct ring *ring, struct roced_ring place);

@@ -54,8 +54,8 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 		.rnr_retry = attr->rnr_retry,
 		.rnr_timer = attr->min_rnr_timer,
 		/* perftest passes what the peer can serve, and asking for less than that is safe. */
-		.read_depth = MIN(attr->max_rd_atomic, ROCED_MAX_READ_DEPTH),
-		.serve_depth = attr->max_dest_rd_atomic,
+		.max_rd_atomic = MIN(attr->max_rd_atomic, ROCED_MAX_RD_ATOMIC),
+		.max_dest_rd_atomic = attr->max_dest_rd_atomic,
 	} };
 	int error = check(qp, attr, mask);
 
@@ -92,8 +92,8 @@ int ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, UNUSED int mask
 		.cap = qp->cap,
 		.en_sqd_async_notify = reply.notify_drain,
 		.sq_draining = reply.state == IBV_QPS_SQD && reply.notify_drain,
-		.max_rd_atomic = reply.read_depth,
-		.max_dest_rd_atomic = reply.serve_depth,
+		.max_rd_atomic = reply.max_rd_atomic,
+		.max_dest_rd_atomic = reply.max_dest_rd_atomic,
 		.min_rnr_timer = reply.rnr_timer,
 		.port_num = PORT,
 		.timeout = reply.timeout,

@@ -130,7 +130,7 @@ int close_object(struct ibv_context *context, uint32_t kind, uint32_t number)
 	return error == EIO || error == ENODEV ? 0 : error;
 }
 
-static int lend_memory(struct context *context)
+static int grant_memory(struct context *context)
 {
 	if (context->distrusted_user != -1) {
 		complain("the daemon belongs to user %u, who could read and write all of this program's memory: "
@@ -143,20 +143,20 @@ static int lend_memory(struct context *context)
 			 errno == EACCES ? " (a program that has changed its user must call prctl(PR_SET_DUMPABLE, 1) first)" : "");
 		return errno;
 	}
-	int error = exchange(context, &(struct exchange){ .call = ROCED_CALL_LEND_MEMORY, .passed = &fd });
+	int error = exchange(context, &(struct exchange){ .call = ROCED_CALL_GRANT_MEMORY, .passed = &fd });
 	close(fd);
 	return error;
 }
 
-int session_lend_memory(struct context *context)
+int session_grant_memory(struct context *context)
 {
 	int error = 0;
 
 	if (context->gone)
 		return EIO;
 	pthread_mutex_lock(&context->verbs.context.mutex);
-	if (!context->memory_lent)
-		context->memory_lent = !(error = lend_memory(context));
+	if (!context->memory_granted)
+		context->memory_granted = !(error = grant_memory(context));
 	pthread_mutex_unlock(&context->verbs.context.mutex);
 	return error;
 }

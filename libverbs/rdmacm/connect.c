@@ -13,7 +13,7 @@ static int add_private(struct roced_cm_params *params, const void *data, uint8_t
 }
 
 /* The depths stand where the program gives none, or asks for the most. */
-static int make_offer(struct id *id, const struct rdma_conn_param *given, uint8_t read_depth, uint8_t serve_depth, struct roced_cm_offer *offer)
+static int make_offer(struct id *id, const struct rdma_conn_param *given, uint8_t max_rd_atomic, uint8_t max_dest_rd_atomic, struct roced_cm_offer *offer)
 {
 	static const struct rdma_conn_param defaults = {
 		.responder_resources = RDMA_MAX_RESP_RES, .initiator_depth = RDMA_MAX_INIT_DEPTH,
@@ -24,8 +24,8 @@ static int make_offer(struct id *id, const struct rdma_conn_param *given, uint8_
 
 	*offer = (struct roced_cm_offer){ id->name.number, { .qpn = qp ? qp->qp_num : p->qp_num, .srq = qp ? qp->srq != NULL : p->srq != 0 } };
 	if (id->public.qp_type != IBV_QPT_UD) {
-		offer->params.read_depth = p->initiator_depth == RDMA_MAX_INIT_DEPTH ? read_depth : p->initiator_depth;
-		offer->params.serve_depth = p->responder_resources == RDMA_MAX_RESP_RES ? serve_depth : p->responder_resources;
+		offer->params.max_rd_atomic = p->initiator_depth == RDMA_MAX_INIT_DEPTH ? max_rd_atomic : p->initiator_depth;
+		offer->params.max_dest_rd_atomic = p->responder_resources == RDMA_MAX_RESP_RES ? max_dest_rd_atomic : p->responder_resources;
 		offer->params.retry = p->retry_count;
 		offer->params.rnr_retry = p->rnr_retry_count;
 		offer->params.flow_control = p->flow_control != 0;
@@ -38,7 +38,7 @@ int rdma_connect(struct rdma_cm_id *public, struct rdma_conn_param *param)
 	struct id *id = id_of(public);
 	struct roced_cm_offer offer;
 
-	return result(make_offer(id, param, ROCED_MAX_READ_DEPTH, ROCED_MAX_READ_DEPTH, &offer) ?:
+	return result(make_offer(id, param, ROCED_MAX_RD_ATOMIC, ROCED_MAX_RD_ATOMIC, &offer) ?:
 		      call_and_await(id, ROCED_CALL_CM_CONNECT, &offer, sizeof(offer)));
 }
 
@@ -47,12 +47,12 @@ static int ready_for_offer(struct id *id, const struct roced_cm_params *params)
 {
 	struct roced_cm_description description;
 
-	if (params->read_depth > ROCED_MAX_READ_DEPTH || params->serve_depth > ROCED_MAX_READ_DEPTH || params->private_length > MAX_ACCEPT_DATA)
+	if (params->max_rd_atomic > ROCED_MAX_RD_ATOMIC || params->max_dest_rd_atomic > ROCED_MAX_RD_ATOMIC || params->private_length > MAX_ACCEPT_DATA)
 		return EINVAL;
 	if (id_describe(id, &description))
 		return errno;
-	description.attributes.read_depth = params->read_depth;
-	description.attributes.serve_depth = params->serve_depth;
+	description.attributes.max_rd_atomic = params->max_rd_atomic;
+	description.attributes.max_dest_rd_atomic = params->max_dest_rd_atomic;
 	return description.agreed ? qp_make_ready(id, &description.attributes) : EINVAL;
 }
 
@@ -60,7 +60,7 @@ int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *param)
 {
 	struct id *id = id_of(public);
 	struct roced_cm_offer offer;
-	int error = make_offer(id, param, id->read_depth, id->serve_depth, &offer);
+	int error = make_offer(id, param, id->max_rd_atomic, id->max_dest_rd_atomic, &offer);
 
 	if (error)
 		return result(error);

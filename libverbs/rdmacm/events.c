@@ -30,7 +30,7 @@ static void describe_offer(struct event *event, struct id *id)
 	}
 	event->public.param.conn = (struct rdma_conn_param){
 		.private_data = private, .private_data_len = p->private_length,
-		.responder_resources = p->serve_depth, .initiator_depth = p->read_depth, .flow_control = p->flow_control,
+		.responder_resources = p->max_dest_rd_atomic, .initiator_depth = p->max_rd_atomic, .flow_control = p->flow_control,
 		.retry_count = p->retry, .rnr_retry_count = p->rnr_retry, .srq = p->srq, .qp_num = p->qpn,
 	};
 }
@@ -45,8 +45,8 @@ static struct id *adopt_request(struct channel *channel, struct event *event, st
 	id->passive = true;
 	id->settings = listener->settings;
 	id->settings.number = taken->number;
-	id->read_depth = taken->description.attributes.read_depth;
-	id->serve_depth = taken->description.attributes.serve_depth;
+	id->max_rd_atomic = taken->description.attributes.max_rd_atomic;
+	id->max_dest_rd_atomic = taken->description.attributes.max_dest_rd_atomic;
 	event->public.listen_id = &listener->public;
 	return id;
 }

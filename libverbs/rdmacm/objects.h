@@ -56,7 +56,7 @@ struct id {
 	struct roced_cm_settings settings;
 	struct ibv_sa_path_rec path;
 	/* What a request offers, for an accept that gives no depths. */
-	uint8_t read_depth, serve_depth;
+	uint8_t max_rd_atomic, max_dest_rd_atomic;
 	/* A passive endpoint's pattern for its requests' queue pairs. */
 	struct ibv_qp_init_attr *qp_pattern;
 	LIST_HEAD(, membership) groups;

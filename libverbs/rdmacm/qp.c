@@ -25,7 +25,7 @@ static struct ibv_qp_attr attr_from(const struct roced_attributes *a)
 	return (struct ibv_qp_attr){
 		.port_num = PORT, .qp_access_flags = a->access, .qkey = a->qkey, .path_mtu = mtu_code(a->mtu),
 		.dest_qp_num = a->remote_qpn, .rq_psn = a->receive_psn, .sq_psn = a->send_psn,
-		.max_rd_atomic = a->read_depth, .max_dest_rd_atomic = a->serve_depth, .min_rnr_timer = a->rnr_timer,
+		.max_rd_atomic = a->max_rd_atomic, .max_dest_rd_atomic = a->max_dest_rd_atomic, .min_rnr_timer = a->rnr_timer,
 		.timeout = a->timeout, .retry_cnt = a->retry, .rnr_retry = a->rnr_retry,
 	};
 }

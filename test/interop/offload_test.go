@@ -10,13 +10,13 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/test/testbed"
 )
 
 // The test network has veth's offloads off, so the kernel cuts each train up as it would for a cable.
 func TestEachBackendsPacketsAreExactlyValid(t *testing.T) {
-	for _, config := range []device.Config{{Backend: "xdp"}, {Backend: "packet", Offload: nic.OffloadOff}, {Backend: "packet", Offload: nic.OffloadOn}} {
+	for _, config := range []device.Config{{Backend: "xdp"}, {Backend: "packet", Offload: rdma.OffloadOff}, {Backend: "packet", Offload: rdma.OffloadOn}} {
 		t.Run(config.Backend+" "+string(config.Offload), func(t *testing.T) {
 			t.Parallel()
 			n := testbed.New(t, testbed.Options{})
@@ -27,7 +27,7 @@ func TestEachBackendsPacketsAreExactlyValid(t *testing.T) {
 				p.request(testbed.Send, length)
 				p.serve(testbed.Read, length)
 			}
-			theirs, ours, trains := p.rxe.Close(), p.nic.Counters(), config.Offload == nic.OffloadOn
+			theirs, ours, trains := p.rxe.Close(), p.nic.Counters(), config.Offload == rdma.OffloadOn
 			equal(t, "rxe's ICRC and UDP errors", theirs.ICRCErrors+theirs.UDPErrors, 0)
 			equal(t, "the use of trains", ours.TxTrains > 0, trains)
 
@@ -54,7 +54,7 @@ func TestEachBackendsPacketsAreExactlyValid(t *testing.T) {
 }
 
 func TestTrainsOverIPv6ReachSoftRoCE(t *testing.T) {
-	p := connect(t, testbed.New(t, testbed.Options{MTU: 4200}), device.Config{Backend: "packet", Offload: nic.OffloadOn}, bth.RC, true)
+	p := connect(t, testbed.New(t, testbed.Options{MTU: 4200}), device.Config{Backend: "packet", Offload: rdma.OffloadOn}, bth.RC, true)
 	p.request(testbed.Write, 1<<20)
 	p.serve(testbed.Read, 1<<20)
 	theirs := p.rxe.Close()

@@ -14,8 +14,8 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
@@ -31,7 +31,7 @@ type pair struct {
 	t *testing.T
 	*testbed.Network
 	nic       *testbed.NIC
-	qp        *device.QP
+	qp        *rdma.QP
 	rxe       *testbed.Endpoint
 	transport bth.Transport
 	handle    uint32
@@ -47,14 +47,14 @@ func connect(t *testing.T, n *testbed.Network, config device.Config, transport b
 func connectNIC(t *testing.T, n *testbed.Network, nic *testbed.NIC, transport bth.Transport, ipv6 bool, rxeSettings ...string) *pair {
 	t.Helper()
 	p := &pair{t: t, Network: n, nic: nic, transport: transport, ipv6: ipv6}
-	p.qp = p.nic.NewQP(device.QPConfig{Transport: transport, Segments: 3, Inline: 64})
+	p.qp = p.nic.NewQP(rdma.QPConfig{Transport: transport, Segments: 3, Inline: 64})
 	kind := map[bth.Transport]string{bth.RC: "rc", bth.UC: "uc", bth.UD: "ud"}[transport]
 	p.rxe = n.B.StartEndpoint(testbed.EndpointOptions{Size: regionSize, Type: kind, IPv6: ipv6})
 	p.rxe.Connect(testbed.Peer{
 		IP: n.A.IP(ipv6), QPN: uint32(p.qp.Number()), SendPSN: firstPSN, ReceivePSN: firstPSN,
 		MTU: int(p.nic.MTU()), Settings: rxeSettings,
 	})
-	a := device.Defaults()
+	a := rdma.Defaults()
 	a.Address.Destination, a.RemoteQPN, a.QKey = n.B.IP(ipv6), bth.QPN(p.rxe.QPN), qKey
 	a.SendPSN, a.ReceivePSN = firstPSN, firstPSN
 	must(t, p.qp.Connect(t.Context(), a))
@@ -85,7 +85,7 @@ func (p *pair) expectMemory(what string, ours, theirs []byte) {
 // header is what a UD receive holds before its data.
 func (p *pair) header() int {
 	if p.transport == bth.UD {
-		return qp.GRHSize
+		return rdma.GRHSize
 	}
 	return 0
 }
@@ -144,7 +144,7 @@ func (p *pair) request(op testbed.Operation, length int) {
 		equal(t, what+": the invalidation", c.Invalidated != nil && *c.Invalidated == request.Immediate, op == testbed.SendInvalidate)
 		if p.transport == bth.UD {
 			equal(t, what+": the source", c.SourceQPN, uint32(p.qp.Number()))
-			copy(theirs[guard-qp.GRHSize:], p.rxe.Get(guard-qp.GRHSize, qp.GRHSize))
+			copy(theirs[guard-rdma.GRHSize:], p.rxe.Get(guard-rdma.GRHSize, rdma.GRHSize))
 		}
 	case p.transport == bth.UC:
 		testenv.Eventually(t, what, func() bool { return bytes.Equal(p.rxe.Get(0, len(theirs)), theirs) })
@@ -202,10 +202,10 @@ func (p *pair) serve(op testbed.Operation, length int) {
 		equal(t, what+": the completion", p.nic.Complete(), want)
 	}
 	if p.transport == bth.UD {
-		grh := p.nic.Memory[guard-qp.GRHSize : guard]
+		grh := p.nic.Memory[guard-rdma.GRHSize : guard]
 		addresses := slices.Concat(p.B.IP(p.ipv6).AsSlice(), p.A.IP(p.ipv6).AsSlice())
-		testenv.SameBytes(t, what+": the GRH's addresses", grh[qp.GRHSize-len(addresses):], addresses)
-		copy(ours[guard-qp.GRHSize:], grh)
+		testenv.SameBytes(t, what+": the GRH's addresses", grh[rdma.GRHSize-len(addresses):], addresses)
+		copy(ours[guard-rdma.GRHSize:], grh)
 	}
 	p.expectMemory(what, ours, theirs)
 }
@@ -380,7 +380,7 @@ func TestAPeerBehindARouterWithASmallerMTU(t *testing.T) {
 	p := connect(t, n, device.Config{MTU: 1024}, bth.RC, false)
 	p.request(testbed.Write, 1<<20)
 	p.serve(testbed.Read, 1<<20)
-	hop, err := p.nic.Resolve(t.Context(), device.Address{Destination: n.B.IPv4})
+	hop, err := p.nic.Resolve(t.Context(), rdma.Address{Destination: n.B.IPv4})
 	must(t, err)
 	gateway, err := n.Router.Netlink().LinkByName("toA")
 	must(t, err)

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
 )
@@ -28,7 +28,7 @@ type match struct {
 type row struct {
 	perftest.Setup
 	perftest.Result
-	Counters nic.Counters
+	Counters rdma.Counters
 }
 
 func (m match) start(t *testing.T, rocedServes bool) (*testbed.Process, *testbed.RxeProcess) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
@@ -23,7 +24,7 @@ func contend(t *testing.T, ecn bool) (share, loss float64) {
 		}
 	}`)
 	receiver := hosts[2].OpenNIC(device.Config{Backend: "packet"}, size)
-	var senders [2]*device.QP
+	var senders [2]*rdma.QP
 	var nics [2]*testbed.NIC
 	for i := range senders {
 		nics[i] = hosts[i].OpenNIC(device.Config{Backend: "packet", NoECN: !ecn}, size)

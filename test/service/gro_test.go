@@ -8,6 +8,7 @@ import (
 	base "github.com/google/gopacket/layers"
 
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/layers"
 	"github.com/roced/roced/test/testbed"
@@ -48,7 +49,7 @@ func TestPacketsThatGROMergedKeepTheirICRCs(t *testing.T) {
 			n, data := testbed.New(t, testbed.Options{}), testenv.Noise(1, packets*mtu)
 			mergeByGRO(t, n.B, n.A)
 			card, peer := n.A.OpenNIC(device.Config{Backend: "packet"}, len(data)), openRawPeer(t, n.B, n.A)
-			q, attributes := card.NewQP(device.QPConfig{}), device.Defaults()
+			q, attributes := card.NewQP(rdma.QPConfig{}), rdma.Defaults()
 			attributes.Address.Destination, attributes.RemoteQPN, attributes.MTU = n.B.IPv4, 17, mtu
 			must(t, q.Connect(t.Context(), attributes))
 			must(t, q.PostRecv(0, card.Region.Segment(0, len(data))))

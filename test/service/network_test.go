@@ -11,8 +11,8 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
@@ -65,19 +65,19 @@ func TestAChangeInMidTransferEndsInRecoveryOrAClearError(t *testing.T) {
 	}
 }
 
-func connect(t *testing.T, a, b *testbed.NIC, from, to netip.Addr) *device.QP {
+func connect(t *testing.T, a, b *testbed.NIC, from, to netip.Addr) *rdma.QP {
 	t.Helper()
-	ours, theirs := a.NewQP(device.QPConfig{}), b.NewQP(device.QPConfig{})
-	attributes := device.Defaults()
+	ours, theirs := a.NewQP(rdma.QPConfig{}), b.NewQP(rdma.QPConfig{})
+	attributes := rdma.Defaults()
 	attributes.Timeout = 16
-	attributes.Address, attributes.RemoteQPN = device.Address{Source: from, Destination: to}, theirs.Number()
+	attributes.Address, attributes.RemoteQPN = rdma.Address{Source: from, Destination: to}, theirs.Number()
 	must(t, ours.Connect(t.Context(), attributes))
-	attributes.Address, attributes.RemoteQPN = device.Address{Source: to, Destination: from}, ours.Number()
+	attributes.Address, attributes.RemoteQPN = rdma.Address{Source: to, Destination: from}, ours.Number()
 	must(t, theirs.Connect(t.Context(), attributes))
 	return ours
 }
 
-func write(q *device.QP, from, to *testbed.NIC, offset, length int) error {
+func write(q *rdma.QP, from, to *testbed.NIC, offset, length int) error {
 	return q.PostSend(&queue.Send{Op: queue.OpWrite, RemoteAddr: to.Region.Addr + uint64(offset), RKey: to.Region.Key}, from.Region.Segment(offset, length))
 }
 
@@ -105,22 +105,22 @@ func TestAMulticastReachesEachHostThatJoined(t *testing.T) {
 		_, hosts := testbed.NewSwitch(t, 3)
 		group, data := netip.MustParseAddr("239.7.7.7"), testenv.Noise(1, 500)
 		var nics []*testbed.NIC
-		var sender *device.QP
+		var sender *rdma.QP
 		for _, host := range hosts {
 			nic := host.OpenNIC(device.Config{Backend: backend}, 2000)
-			sender = nic.NewQP(device.QPConfig{Transport: bth.UD, Inline: len(data)})
-			must(t, sender.Connect(t.Context(), device.Attributes{Attributes: qp.Attributes{QKey: 5}}))
+			sender = nic.NewQP(rdma.QPConfig{Transport: bth.UD, Inline: len(data)})
+			must(t, sender.Connect(t.Context(), rdma.Attributes{QKey: 5}))
 			must(t, sender.Join(group))
 			must(t, sender.PostRecv(1, nic.Region.Segment(0, 2000)))
 			nics = append(nics, nic)
 		}
-		handle, err := nics[2].Domain.CreateAddressHandle(t.Context(), device.Address{Destination: group})
+		handle, err := nics[2].Domain.CreateAddressHandle(t.Context(), rdma.Address{Destination: group})
 		must(t, err)
 		must(t, sender.PostInline(&queue.Send{Op: queue.OpSend, AddressHandle: handle.Number, RemoteQPN: uint32(bth.MulticastQPN), QKey: 5}, data))
 		nics[2].Complete()
 		for _, nic := range nics {
 			equal(t, "the source", nic.Complete().SourceQPN, uint32(sender.Number()))
-			testenv.SameBytes(t, "the datagram", nic.Memory[qp.GRHSize:][:len(data)], data)
+			testenv.SameBytes(t, "the datagram", nic.Memory[rdma.GRHSize:][:len(data)], data)
 		}
 	})
 }

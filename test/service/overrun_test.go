@@ -8,6 +8,7 @@ import (
 
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/layers"
 	"github.com/roced/roced/test/testbed"
@@ -18,7 +19,7 @@ func TestAFillingReceiveRingEarnsItsSenderCNPs(t *testing.T) {
 	eachBackend(t, func(t *testing.T, backend string) {
 		n := testbed.New(t, testbed.Options{})
 		card, peer := n.A.OpenNIC(device.Config{Backend: backend}, 100), openRawPeer(t, n.B, n.A)
-		q, attributes := card.NewQP(device.QPConfig{}), device.Defaults()
+		q, attributes := card.NewQP(rdma.QPConfig{}), rdma.Defaults()
 		attributes.Address.Destination, attributes.RemoteQPN = n.B.IPv4, peerQPN
 		must(t, q.Connect(t.Context(), attributes))
 		frame, err := layers.Serialize(

@@ -5,8 +5,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
@@ -15,14 +15,14 @@ import (
 type writers struct {
 	t        *testing.T
 	from, to *testbed.NIC
-	qps      []*device.QP
+	qps      []*rdma.QP
 	rounds   int
 }
 
-func connectWriters(t *testing.T, n *testbed.Network, from, to *testbed.NIC, count int, attributes device.Attributes) *writers {
+func connectWriters(t *testing.T, n *testbed.Network, from, to *testbed.NIC, count int, attributes rdma.Attributes) *writers {
 	w := &writers{t: t, from: from, to: to}
 	for range count {
-		ours, theirs := from.NewQP(device.QPConfig{Transport: bth.RC}), to.NewQP(device.QPConfig{Transport: bth.RC})
+		ours, theirs := from.NewQP(rdma.QPConfig{Transport: bth.RC}), to.NewQP(rdma.QPConfig{Transport: bth.RC})
 		attributes.Address.Destination, attributes.RemoteQPN = n.B.IPv4, theirs.Number()
 		must(t, ours.Connect(t.Context(), attributes))
 		attributes.Address.Destination, attributes.RemoteQPN = n.A.IPv4, ours.Number()
@@ -61,9 +61,9 @@ func TestQueuesThatAreAddedUnderTrafficAreServed(t *testing.T) {
 	}
 	setQueues("1", "tx", "rx")
 	// The limit keeps the first round going while the queues change.
-	from := n.A.OpenNIC(device.Config{Backend: "packet", Offload: nic.OffloadOff, RateLimit: 10e6}, size)
+	from := n.A.OpenNIC(device.Config{Backend: "packet", Offload: rdma.OffloadOff, RateLimit: 10e6}, size)
 	to := n.B.OpenNIC(device.Config{Backend: "xdp"}, size)
-	w := connectWriters(t, n, from, to, 32, device.Defaults())
+	w := connectWriters(t, n, from, to, 32, rdma.Defaults())
 	w.round(func() { setQueues("4", "rx", "tx") })
 	w.round(func() {})
 	status, err := to.Status()
@@ -79,7 +79,7 @@ func TestTwoSlowTransmitQueuesCauseNoRetransmission(t *testing.T) {
 	must(t, n.A.ShapeQueuesByCPU(testbed.Interface, "100mbit"))
 	must(t, n.B.ReceiveInOrder(testbed.Interface))
 	from, to := n.A.OpenNIC(device.Config{Backend: "packet"}, size), n.B.OpenNIC(device.Config{Backend: "packet"}, size)
-	patient := device.Defaults()
+	patient := rdma.Defaults()
 	patient.Timeout = 0 // with no timers, only the order of packets can cause a repeat
 	w := connectWriters(t, n, from, to, 1, patient)
 	for range 2 {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/layers"
 	"github.com/roced/roced/test/testbed"
@@ -70,7 +71,7 @@ func TestAVLANPeerIsAnsweredWithItsTag(t *testing.T) {
 			eachBackend(t, func(t *testing.T, backend string) {
 				a, b := network(t)
 				card, peer := a.OpenNIC(device.Config{Backend: backend}, 100), openRawPeer(t, b, a)
-				q, attributes := card.NewQP(device.QPConfig{}), device.Defaults()
+				q, attributes := card.NewQP(rdma.QPConfig{}), rdma.Defaults()
 				attributes.Address.Destination, attributes.RemoteQPN = b.IPv4, 17
 				must(t, q.Connect(t.Context(), attributes))
 				must(t, q.PostRecv(0, card.Region.Segment(0, 100)))

@@ -14,6 +14,7 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
@@ -77,13 +78,13 @@ func TestEachClientOfTheTargetGetsZerosAndKeysOfItsOwn(t *testing.T) {
 	n := testbed.New(t, testbed.Options{MTU: 4200})
 	daemon, card := n.A.StartDaemon("--perftest"), n.B.OpenNIC(device.Config{}, span)
 	join := func() (c oldClient, k targetKeys, do func(queue.Op, targetKeys) queue.Status) {
-		c, q := dialTarget(t, n).greet(), card.NewQP(device.QPConfig{})
+		c, q := dialTarget(t, n).greet(), card.NewQP(rdma.QPConfig{})
 		for range 3 {
 			var err error
 			k, err = c.swapKeys(q.Number(), n.B.IPv4)
 			must(t, err)
 		}
-		a := device.Defaults()
+		a := rdma.Defaults()
 		a.Address.Destination, a.RemoteQPN, a.ReceivePSN, a.MTU = n.A.IPv4, k.qpn, k.psn, 1024
 		must(t, q.Connect(t.Context(), a))
 		return c, k, func(op queue.Op, k targetKeys) queue.Status {

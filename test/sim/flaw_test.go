@@ -3,8 +3,8 @@ package sim
 import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // fate is what the transport's rules say becomes of a flawed request. The zero value is a sound one's.
@@ -16,7 +16,7 @@ type fate struct {
 
 	// How an RC responder tells its own program: by the receive in use, or else by an event.
 	receive queue.Status
-	event   qp.EventKind
+	event   rdma.EventKind
 
 	shortReceive bool
 	partly       bool // packets before the last may be executed
@@ -26,8 +26,8 @@ var (
 	localProtection = fate{status: queue.LocalProtectionError, local: true}
 	localLength     = fate{status: queue.LocalLengthError, local: true}
 	localOperation  = fate{status: queue.LocalOperationError, local: true}
-	remoteAccess    = fate{status: queue.RemoteAccessError, event: qp.AccessError}
-	invalidRequest  = fate{status: queue.RemoteInvalidRequest, event: qp.RequestError}
+	remoteAccess    = fate{status: queue.RemoteAccessError, event: rdma.AccessError}
+	invalidRequest  = fate{status: queue.RemoteInvalidRequest, event: rdma.RequestError}
 )
 
 func (r *request) usesLocalKey() bool { return r.length > 0 && !r.inline }

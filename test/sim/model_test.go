@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/recovery"
 )
 
@@ -194,7 +194,7 @@ type responderModel struct {
 	received []queue.Completion // yet to be explained
 	next     uint64             // the least ID that the next receive can have
 	reads    []*request         // they may see later changes, since no fence has followed them
-	events   []qp.EventKind
+	events   []rdma.EventKind
 }
 
 func (m *responderModel) execute(r *request, succeeded bool) {
@@ -316,7 +316,7 @@ func (m *responderModel) finish() {
 	f := m.flow
 	if f.back.qp.State() == queue.Error {
 		if f.usesSRQ() {
-			m.events = append(m.events, qp.LastReceive)
+			m.events = append(m.events, rdma.LastReceive)
 		}
 		for i := m.next; !f.usesSRQ() && i < uint64(len(f.receives.receives)); i++ {
 			m.takeReceive(queue.Completion{Status: queue.Flushed})
@@ -370,7 +370,7 @@ func (m *responderModel) place(r *request, d delivery) bool {
 	}
 	want := f.receiveCompletion(r)
 	if f.transport == bth.UD {
-		offset, want.Length = qp.GRHSize, want.Length+qp.GRHSize
+		offset, want.Length = rdma.GRHSize, want.Length+rdma.GRHSize
 		want.Flags, want.SourceQPN, want.OverIPv6 = want.Flags|queue.WithGRH, uint32(f.qp.Number()), f.to.addr.Is6()
 	}
 	if r.isWrite() {
@@ -394,7 +394,7 @@ func (m *responderModel) place(r *request, d delivery) bool {
 // acceptNetworkHeader takes the 40 bytes as they are, if they end in the two addresses.
 func (m *responderModel) acceptNetworkHeader(into *receive) {
 	f := m.flow
-	area := gather(f.to.memory, into.extents)[:qp.GRHSize]
+	area := gather(f.to.memory, into.extents)[:rdma.GRHSize]
 	if bytes.HasSuffix(area, append(f.from.addr.AsSlice(), f.to.addr.AsSlice()...)) {
 		f.to.scatter(into.extents, 0, area)
 	}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // view is memory as a key shows it.
@@ -89,7 +89,7 @@ func (w *world) plan(a, b *flow) {
 		if len(f.requests) > 0 {
 			f.requests[len(f.requests)-1].Flags |= queue.Signaled
 		}
-		w.addReceive(f, f.mtu+qp.GRHSize, f.to.writable) // for a message that arrives once too often
+		w.addReceive(f, f.mtu+rdma.GRHSize, f.to.writable) // for a message that arrives once too often
 		if f.firstPSN.Add(uint32(f.packets)) < f.firstPSN {
 			w.tally["PSN wrap"]++
 		}
@@ -113,7 +113,7 @@ func (w *world) add(f *flow, r *request) {
 			size = pick(w, 0, 16)
 		}
 		if f.transport == bth.UD {
-			size += qp.GRHSize
+			size += rdma.GRHSize
 		}
 		w.addReceive(f, size, key)
 	}

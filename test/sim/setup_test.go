@@ -12,9 +12,8 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/recovery"
 	"github.com/roced/roced/internal/route"
 )
@@ -42,9 +41,9 @@ type host struct {
 	addr   netip.Addr
 	port   *port
 	device *device.Device
-	pd     *device.Domain
-	cq     *device.CQ
-	srq    *device.SRQ
+	pd     rdma.Domain
+	cq     rdma.CQ
+	srq    rdma.SRQ
 	shared *receiveQueue
 	flows  []*flow // those that it is the requester of
 
@@ -58,7 +57,7 @@ type host struct {
 type flow struct {
 	from, to  *host
 	back      *flow
-	qp        *device.QP // the requester
+	qp        *rdma.QP // the requester
 	transport bth.Transport
 	mtu       int
 	firstPSN  bth.PSN
@@ -91,7 +90,7 @@ type flow struct {
 	deliveries    []delivery
 	completed     []queue.Completion
 	received      []queue.Completion
-	events        []qp.EventKind // the responder's
+	events        []rdma.EventKind // the responder's
 }
 
 func (f *flow) String() string {
@@ -172,9 +171,9 @@ func (w *world) newHost(index int, addr netip.Addr) *host {
 	routes := route.Static(route.Port{
 		Name: "sim", MAC: route.StaticMAC(addr), MTU: 4200, Up: true, Addresses: []netip.Prefix{netip.PrefixFrom(addr, 24)},
 	})
-	config := device.Config{Seed: w.random.Uint64() | 1, Offload: pick(w, nic.OffloadAuto, nic.OffloadOn)}
+	config := device.Config{Seed: w.random.Uint64() | 1, Offload: pick(w, rdma.OffloadAuto, rdma.OffloadOn)}
 	h.device = must(device.NewStepped(h.port, routes, config))
-	h.pd, h.cq = h.device.NewDomain(), must(h.device.CreateCQ(completionDepth))
+	h.pd, h.cq = must(h.device.NewDomain()), must(h.device.CreateCQ(completionDepth))
 	h.writable = must(h.pd.RegisterAt(b.memory[index], localBase, mr.LocalWrite)).Key
 	h.readOnly = must(h.pd.RegisterAt(b.memory[index], localBase, mr.LocalRead)).Key
 	w.allocate(h, 0)
@@ -205,7 +204,7 @@ func (w *world) addConnection() {
 func (w *world) open(f *flow) {
 	h := f.from
 	h.flows = append(h.flows, f)
-	config := device.QPConfig{
+	config := rdma.QPConfig{
 		Transport: f.transport, SendCQ: h.cq, SendDepth: pick(w, 1, 4, 16), ReceiveDepth: 2 * maxRequests,
 		Segments: maxSegments, Inline: maxInline,
 	}
@@ -221,7 +220,7 @@ func (w *world) open(f *flow) {
 		f.back.receives = &receiveQueue{post: f.qp.PostRecv, late: w.oneIn(3)}
 	}
 	if f.transport == bth.UD {
-		f.handle = must(h.pd.CreateAddressHandle(background, device.Address{Destination: f.to.addr})).Number
+		f.handle = must(h.pd.CreateAddressHandle(background, rdma.Address{Destination: f.to.addr})).Number
 	}
 	f.firstPSN = pick(w, bth.PSN(w.random.Uint32())&bth.MaxPSN, bth.MaxPSN-bth.PSN(w.random.IntN(20)))
 	if f.noFlush, f.pauseAt = w.oneIn(4), clock.Never; w.oneIn(4) {
@@ -241,16 +240,16 @@ func (w *world) open(f *flow) {
 }
 
 func (w *world) connect(f *flow, readDepth, serveDepth uint8) {
-	a := device.Defaults()
+	a := rdma.Defaults()
 	a.Address.Destination, a.RemoteQPN, a.QKey = f.to.addr, f.back.qp.Number(), qkey
 	a.MTU, a.SendPSN, a.ReceivePSN = bth.MTU(f.mtu), f.firstPSN, f.back.firstPSN
 	a.Timeout, a.RNRTimer = pick[uint8](w, 8, 10, 14), pick[uint8](w, 4, 7, 10)
-	a.ReadDepth, a.ServeDepth = readDepth, serveDepth
+	a.MaxRdAtomic, a.MaxDestRdAtomic = readDepth, serveDepth
 	if f.back.noFlush {
 		a.Access &^= mr.RemoteFlush
 	}
 	if f.doomed != nil && f.doomed.fate.status == queue.RNRRetryExceeded {
-		a.RNRRetry, f.receives.late = uint8(w.random.IntN(qp.RetryForever)), false
+		a.RNRRetry, f.receives.late = uint8(w.random.IntN(rdma.RetryForever)), false
 	}
 	check(f.qp.Connect(background, a))
 }

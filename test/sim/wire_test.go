@@ -9,6 +9,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/link"
 )
 
@@ -253,5 +254,5 @@ func (*port) Flush() bool              { return false }
 func (*port) Wait(clock.Instant)       {}
 func (*port) Wake()                    {}
 func (*port) Claim([]netip.Addr) error { return nil }
-func (*port) Drops() link.Drops        { return link.Drops{} }
+func (*port) Drops() drop.Link         { return drop.Link{} }
 func (*port) Close() error             { return nil }

@@ -9,9 +9,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // maxSteps is far more than any plan needs; a run that takes more is going in circles.
@@ -161,11 +160,11 @@ func (w *world) step(h *host) bool {
 func (w *world) takeEvents(h *host) (some bool) {
 	for ; len(h.device.Events()) > 0; some = true {
 		event := <-h.device.Events()
-		if event.Kind == qp.OffloadRefused { // loss can fail every trial of trains
+		if event.Kind == rdma.OffloadRefused { // loss can fail every trial of trains
 			continue
 		}
 		f := h.flowFrom(event.Number)
-		if event.Kind == qp.Drained && f.pause == draining {
+		if event.Kind == rdma.Drained && f.pause == draining {
 			f.pause, f.pauseAt = drained, w.now.Add(w.upTo(100*time.Microsecond))
 			w.tally["drained and resumed"]++
 			continue
@@ -222,15 +221,15 @@ func (w *world) pauseOrResume(f *flow) bool {
 		return false
 	}
 	f.pauseAt = clock.Never
-	var a device.Attributes
+	var a rdma.Attributes
 	switch f.qp.State() {
 	case queue.ReadyToSend:
 		f.pause, a.State, a.NotifyDrain = draining, queue.SendDrained, true
-		check(f.qp.Modify(background, a, qp.SetState|qp.SetNotifyDrain))
+		check(f.qp.Modify(background, a, rdma.SetState|rdma.SetNotifyDrain))
 		w.takeEvents(f.from)
 	case queue.SendDrained:
 		f.pause, a.State = running, queue.ReadyToSend
-		check(f.qp.Modify(background, a, qp.SetState))
+		check(f.qp.Modify(background, a, rdma.SetState))
 	}
 	w.trace("%v is in %v", f, f.qp.State())
 	return true

@@ -9,13 +9,12 @@ import (
 	"testing"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/connmgr/datagram"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
@@ -56,8 +55,8 @@ func (w *workload) check(what string, got, want []byte) {
 	w.checked += len(want)
 }
 
-func (w *workload) connectPeer(ctx context.Context, to bth.QPN) *device.QP {
-	q, a := w.peer.NewQP(device.QPConfig{}), device.Defaults()
+func (w *workload) connectPeer(ctx context.Context, to bth.QPN) *rdma.QP {
+	q, a := w.peer.NewQP(rdma.QPConfig{}), rdma.Defaults()
 	a.Address.Destination, a.RemoteQPN = w.network.A.IPv4, to
 	must(w.t, q.Connect(ctx, a))
 	w.queuePairs++
@@ -82,9 +81,9 @@ func (w *workload) session(ctx context.Context) {
 	must(t, err)
 	cq, err := d.CreateCQ(4)
 	must(t, err)
-	ours, err := pd.CreateQP(card.QPConfig{SendCQ: cq, SendDepth: 1, SignalAll: true})
+	ours, err := pd.CreateQP(rdma.QPConfig{SendCQ: cq, SendDepth: 1, SignalAll: true})
 	must(t, err)
-	theirs, a := w.connectPeer(ctx, ours.Number()), device.Defaults()
+	theirs, a := w.connectPeer(ctx, ours.Number()), rdma.Defaults()
 	defer theirs.Close()
 	a.Address.Destination, a.RemoteQPN = w.network.B.IPv4, theirs.Number()
 	must(t, ours.Connect(ctx, a))
@@ -139,6 +138,6 @@ func (w *workload) perftest(ctx context.Context) {
 		Test: perftest.Test{Verb: perftest.Write}, Host: w.network.A.IPv4.String(), Port: perftest.DefaultPort,
 		Size: 8192, Iterations: 10, QPs: 4, AckTimeout: perftest.DefaultAckTimeout,
 	}
-	must(w.t, w.network.B.Do(func() error { return perftest.Run(ctx, card.Embed(w.peer.Device), options, perftest.JSON(io.Discard)) }))
+	must(w.t, w.network.B.Do(func() error { return perftest.Run(ctx, w.peer.Device, options, perftest.JSON(io.Discard)) }))
 	w.queuePairs += options.QPs
 }

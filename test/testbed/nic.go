@@ -6,8 +6,8 @@ import (
 
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const queueDepth = 1024
@@ -15,9 +15,9 @@ const queueDepth = 1024
 // NIC is a device in the test's own process, with one region and one completion queue.
 type NIC struct {
 	*device.Device
-	Domain *device.Domain
-	CQ     *device.CQ
-	Region *device.Region
+	Domain rdma.Domain
+	CQ     rdma.CQ
+	Region *rdma.Region
 	// Memory is the region, which has every right and starts as zeros.
 	Memory []byte
 
@@ -39,7 +39,8 @@ func (h *Host) OpenNICWith(open func() (*device.Device, error), size int) *NIC {
 	must(t, h.Do(func() (err error) { n.Device, err = open(); return err }))
 	t.Cleanup(func() { must(t, n.Close()) })
 	var err error
-	n.Domain = n.NewDomain()
+	n.Domain, err = n.NewDomain()
+	must(t, err)
 	n.CQ, err = n.CreateCQ(4 * queueDepth)
 	must(t, err)
 	n.Region, err = n.Domain.Register(n.Memory, mr.LocalWrite|mr.Remote|mr.WindowBind)
@@ -48,7 +49,7 @@ func (h *Host) OpenNICWith(open func() (*device.Device, error), size int) *NIC {
 }
 
 // NewQP makes a queue pair that signals every request on the NIC's completion queue.
-func (n *NIC) NewQP(config device.QPConfig) *device.QP {
+func (n *NIC) NewQP(config rdma.QPConfig) *rdma.QP {
 	n.t.Helper()
 	config.SendCQ, config.SendDepth, config.ReceiveDepth, config.SignalAll = n.CQ, queueDepth, queueDepth, true
 	q, err := n.Domain.CreateQP(config)
@@ -81,7 +82,7 @@ func (n *NIC) Complete() queue.Completion {
 }
 
 // Counters returns the device's counters.
-func (n *NIC) Counters() nic.Counters {
+func (n *NIC) Counters() rdma.Counters {
 	n.t.Helper()
 	status, err := n.Status()
 	must(n.t, err)

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -58,7 +58,7 @@ func share(t *testing.T, markAfter time.Duration) (gbps [2]float64, loss float64
 		a := receiver.setup.Attributes
 		a.Address.Destination = netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + i)})
 		a.RemoteQPN = deviceQPN
-		number := receiver.another(device.QPConfig{}, a).Number()
+		number := receiver.another(rdma.QPConfig{}, a).Number()
 		senders[i] = newPeer(t, large, func(s *setup) {
 			s.Address.Source, s.Address.Destination, s.RemoteQPN = a.Address.Destination, deviceIPv4, number
 		})

@@ -8,8 +8,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/link"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Each test here is one habit of a ConnectX, and what roced does about it. ARP, ping and the naming of GIDs
@@ -98,21 +98,21 @@ func TestAResumedREADMayContinueOrBeginAfresh(t *testing.T) {
 func TestRepeatedREADsDoNotCountAgainstTheDepth(t *testing.T) {
 	p := newPeer(t)
 	var reads, answers []packet
-	for i := range qp.MaxReadDepth + 1 {
+	for i := range rdma.MaxRdAtomic + 1 {
 		reads = append(reads, p.read(uint32(i), i, 8))
 		answers = append(answers, response(uint32(i), p.memory[i:i+8])...)
 	}
-	p.expect(p.send(reads[:qp.MaxReadDepth]...), answers[:qp.MaxReadDepth]...)
+	p.expect(p.send(reads[:rdma.MaxRdAtomic]...), answers[:rdma.MaxRdAtomic]...)
 	// The new one takes the place of the oldest, which the card cannot still be waiting for.
 	p.expect(p.send(reads...), answers[1:]...)
 	p.expectState(queue.ReadyToSend)
 }
 
 func TestReadDepthsAreRoundedUpToAPowerOfTwo(t *testing.T) {
-	p := newPeer(t, func(s *setup) { s.ReadDepth, s.ServeDepth = 3, 9 })
+	p := newPeer(t, func(s *setup) { s.MaxRdAtomic, s.MaxDestRdAtomic = 3, 9 })
 	a, err := p.qp.Query()
 	p.must(err)
-	equal(t, "the depths", fmt.Sprint(a.ReadDepth, a.ServeDepth), "4 16")
+	equal(t, "the depths", fmt.Sprint(a.MaxRdAtomic, a.MaxDestRdAtomic), "4 16")
 	for range 10 {
 		p.enqueue(queue.Send{Op: queue.OpRead}, 0, 8)
 	}

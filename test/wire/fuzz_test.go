@@ -11,9 +11,8 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // script deals out a fuzzer's bytes as choices, and then zeros.
@@ -57,11 +56,11 @@ func (s *script) transport() func(*setup) {
 	return func(u *setup) { u.transport, u.ReceivePSN, u.SendPSN = transport, psn, psn }
 }
 
-func framesDropped(c nic.Counters) uint64 {
+func framesDropped(c rdma.Counters) uint64 {
 	return c.NotRoCE + c.BadIPHeader + c.IPFragment + c.BadUDPLength + c.ForeignAddress
 }
 
-func packetsDropped(c nic.Counters) uint64 {
+func packetsDropped(c rdma.Counters) uint64 {
 	return c.ShortPacket + c.ICRCErrors + c.BadVersion + c.UnknownOpcode + c.WrongPKey + c.UnknownQP + c.WrongPeer +
 		c.WrongTransport + c.WrongState + c.WrongQKey + c.OutOfSequence + c.DuplicateRequest + c.OutOfBuffer +
 		c.RespInvalidRequest + c.RespRemoteAccessErrors + c.RespLocalLengthError + c.RespOperationalErrors +
@@ -159,13 +158,13 @@ func FuzzResponder(f *testing.F) {
 	addScripts(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s := script(data)
-		p := newPeer(t, small, s.transport(), func(u *setup) { u.ServeDepth = pick[uint8](&s, 16, 2, 0) })
+		p := newPeer(t, small, s.transport(), func(u *setup) { u.MaxDestRdAtomic = pick[uint8](&s, 16, 2, 0) })
 
 		// Nothing may change the forbidden memory, and only its first key may read it.
 		forbidden := noise(2, fuzzSize)
 		readable := p.register(forbidden, mr.RemoteRead)
 		secret := bytes.Repeat([]byte("secret! "), fuzzSize/8)
-		foreign, err := p.device.NewDomain().RegisterAt(secret, base, mr.LocalWrite|mr.Remote)
+		foreign, err := p.newDomain().RegisterAt(secret, base, mr.LocalWrite|mr.Remote)
 		p.must(err)
 		closed := p.register(secret, mr.LocalWrite|mr.Remote)
 		p.must(closed.Close())
@@ -222,7 +221,7 @@ func FuzzRequester(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s := script(data)
 		p := newPeer(t, small, func(u *setup) {
-			u.SendPSN, u.ReadDepth = pick(&s, 0, bth.MaxPSN-2), pick[uint8](&s, 16, 1)
+			u.SendPSN, u.MaxRdAtomic = pick(&s, 0, bth.MaxPSN-2), pick[uint8](&s, 16, 1)
 			u.Retry, u.RNRRetry, u.Timeout = pick[uint8](&s, 7, 1, 0), pick[uint8](&s, 7, 1), 8
 		})
 		const landing = fuzzSize / 2 // only what lies from here on is ever a READ's or an atomic's buffer
@@ -243,7 +242,7 @@ func FuzzRequester(f *testing.F) {
 			case 8:
 				a := p.setup.Attributes
 				a.State = pick(&s, queue.SendDrained, queue.ReadyToSend)
-				_ = p.qp.Modify(t.Context(), a, qp.SetState) // the state may refuse
+				_ = p.qp.Modify(t.Context(), a, rdma.SetState) // the state may refuse
 			default:
 				p.respond(&s)
 			}
@@ -252,7 +251,7 @@ func FuzzRequester(f *testing.F) {
 		// With a silent peer every request must end, once and in order, and none succeed after a failure.
 		if p.qp.State() == queue.SendDrained {
 			p.setup.State = queue.ReadyToSend
-			p.must(p.qp.Modify(t.Context(), p.setup.Attributes, qp.SetState))
+			p.must(p.qp.Modify(t.Context(), p.setup.Attributes, rdma.SetState))
 		}
 		p.settle()
 		p.wait(time.Second)
@@ -285,7 +284,7 @@ func (p *peer) respond(s *script) {
 	})
 	after, err := p.qp.Status()
 	p.must(err)
-	if c := p.counters(); c.Counters == counters.Counters && after.AckedPackets == before.AckedPackets {
+	if c := p.counters(); c.TransportCounters == counters.TransportCounters && after.AckedPackets == before.AckedPackets {
 		p.t.Fatalf("a response with opcode %#02x vanished uncounted", op)
 	}
 }

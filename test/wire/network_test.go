@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/link"
-	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func TestEachKindOfBadPacketHasItsOwnCounter(t *testing.T) {
@@ -64,7 +64,7 @@ func TestTheUDPLengthEndsAPacketInAPaddedFrame(t *testing.T) {
 
 func TestTTLAndDSCPAreTheQPsInBothFamilies(t *testing.T) {
 	for _, family := range []func(*setup){func(*setup) {}, overIPv6} {
-		p := newPeer(t, family, func(s *setup) { s.Address.Marks = nic.Marks{TrafficClass: 26 << 2, HopLimit: 9} })
+		p := newPeer(t, family, func(s *setup) { s.Address.Marks = rdma.Marks{TrafficClass: 26 << 2, HopLimit: 9} })
 		for _, k := range append(p.post(queue.Send{Op: queue.OpSend}, 0, 1), p.send(p.write(0, 0, nil)...)[0]) {
 			equal(t, "TOS and TTL", fmt.Sprint(k.tos, k.ttl), "106 9")
 		}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const (
@@ -109,7 +109,7 @@ func newOverrun(t *testing.T, s overrunSetup) *overrun {
 	for i := range s.qps {
 		a := o.peer.setup.Attributes
 		a.RemoteQPN = peerQPN + bth.QPN(i)
-		o.numbers = append(o.numbers, uint32(o.peer.another(device.QPConfig{}, a).Number()))
+		o.numbers = append(o.numbers, uint32(o.peer.another(rdma.QPConfig{}, a).Number()))
 		o.card.qps = append(o.card.qps, &cardQP{index: i, limiter: rateLimiter{cardSettings: s.dcqcn}})
 	}
 	return o

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 var everyCard = flag.Bool("every-card", false, "report on more queue pairs, and on other readings of a card's DCQCN")
@@ -174,7 +174,7 @@ func TestWhoseBacklogEarnsCNPs(t *testing.T) {
 
 func TestAQueuePairMayCloseDuringAnOverrun(t *testing.T) {
 	p := newPeer(t)
-	other := p.another(device.QPConfig{}, p.setup.Attributes)
+	other := p.another(rdma.QPConfig{}, p.setup.Attributes)
 	for psn := range uint32(ringFrames * 3 / 8) {
 		k := packet{op: writeOnly, psn: psn, envelope: envelope{tos: ect0}}
 		p.arrive(k, to(other, []packet{k})[0])
@@ -203,8 +203,8 @@ func TestAnotherRocedEarnsNoCNPs(t *testing.T) {
 	for i := range bth.QPN(qps) {
 		ours, theirs := sender.setup.Attributes, receiver.setup.Attributes
 		ours.RemoteQPN, theirs.RemoteQPN = 0x100+i, 0x100+i
-		receiver.another(device.QPConfig{Number: 0x100 + i}, theirs)
-		q := sender.another(device.QPConfig{Number: 0x100 + i}, ours)
+		receiver.another(rdma.QPConfig{Number: 0x100 + i}, theirs)
+		q := sender.another(rdma.QPConfig{Number: 0x100 + i}, ours)
 		for range 8 {
 			write := queue.Send{Op: queue.OpWrite, RemoteAddr: base, RKey: receiver.region.Key}
 			sender.must(q.PostSend(&write, sender.region.Segment(0, size)))

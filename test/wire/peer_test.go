@@ -14,11 +14,11 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -75,12 +75,12 @@ func (*tap) Wait(clock.Instant)       {}
 func (*tap) Wake()                    {}
 func (*tap) Claim([]netip.Addr) error { return nil }
 func (*tap) Info() link.Info          { return link.Info{Backend: "tap", MaxFrame: link.MaxFrame} }
-func (*tap) Drops() link.Drops        { return link.Drops{} }
+func (*tap) Drops() drop.Link         { return drop.Link{} }
 func (*tap) Close() error             { return nil }
 
 // setup describes a device and its queue pair. Both sides start at PSN zero unless it says otherwise.
 type setup struct {
-	device.Attributes
+	rdma.Attributes
 	transport bth.Transport
 	number    bth.QPN
 	linkMTU   int
@@ -102,10 +102,10 @@ type peer struct {
 	link   *tap
 	now    clock.Instant
 	device *device.Device
-	domain *device.Domain
-	cq     *device.CQ
-	qp     *device.QP
-	region *device.Region
+	domain rdma.Domain
+	cq     rdma.CQ
+	qp     *rdma.QP
+	region *rdma.Region
 	// memory is the region. It lies in arena between guards, and starts as the same part of pristine.
 	memory, arena, pristine []byte
 	ipID                    uint16
@@ -113,7 +113,7 @@ type peer struct {
 
 func newPeer(t testing.TB, changes ...func(*setup)) *peer {
 	t.Helper()
-	s := setup{Attributes: device.Defaults(), number: deviceQPN, linkMTU: 4200, size: 32 * mtu}
+	s := setup{Attributes: rdma.Defaults(), number: deviceQPN, linkMTU: 4200, size: 32 * mtu}
 	s.MTU, s.RemoteQPN, s.QKey = mtu, peerQPN, qkey
 	s.Address.Source, s.Address.Destination = deviceIPv4, peerIPv4
 	for _, change := range changes {
@@ -126,14 +126,14 @@ func newPeer(t testing.TB, changes ...func(*setup)) *peer {
 	port := route.Port{Name: "tap", MAC: route.StaticMAC(s.Address.Source), MTU: s.linkMTU, Up: true}
 	port.Addresses = []netip.Prefix{netip.PrefixFrom(s.Address.Source, 24), netip.MustParsePrefix("192.0.2.9/24")}
 	var err error
-	p.device, err = device.NewStepped(cmp.Or[link.Link](s.wire, p.link), route.Static(port), device.Config{Seed: 1, Offload: nic.OffloadOff})
+	p.device, err = device.NewStepped(cmp.Or[link.Link](s.wire, p.link), route.Static(port), device.Config{Seed: 1, Offload: rdma.OffloadOff})
 	p.must(err)
 	t.Cleanup(func() { p.must(p.device.Close()) })
-	p.domain = p.device.NewDomain()
+	p.domain = p.newDomain()
 	p.region = p.register(p.memory, mr.LocalWrite|mr.Remote|mr.WindowBind)
 	p.cq, err = p.device.CreateCQ(512)
 	p.must(err)
-	p.qp, err = p.domain.CreateQP(device.QPConfig{
+	p.qp, err = p.domain.CreateQP(rdma.QPConfig{
 		Transport: s.transport, Number: s.number, SendCQ: p.cq, SendDepth: 128, ReceiveDepth: 128, Segments: 2,
 	})
 	p.must(err)
@@ -156,7 +156,7 @@ func (p *peer) must(err error) {
 	}
 }
 
-func (p *peer) register(memory []byte, access mr.Access) *device.Region {
+func (p *peer) register(memory []byte, access mr.Access) *rdma.Region {
 	p.t.Helper()
 	region, err := p.domain.RegisterAt(memory, base, access)
 	p.must(err)
@@ -322,7 +322,7 @@ func (p *peer) expectMemory(offset int, data []byte) {
 	}
 }
 
-func (p *peer) expectEvent(kind qp.EventKind) qp.Event {
+func (p *peer) expectEvent(kind rdma.EventKind) rdma.Event {
 	p.t.Helper()
 	if len(p.device.Events()) == 0 {
 		p.t.Fatalf("no event, want %v", kind)
@@ -337,7 +337,7 @@ func (p *peer) expectState(want queue.State) {
 	equal(p.t, "the state", p.qp.State(), want)
 }
 
-func (p *peer) counters() nic.Counters {
+func (p *peer) counters() rdma.Counters {
 	p.t.Helper()
 	status, err := p.device.Status()
 	p.must(err)
@@ -368,4 +368,12 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 	if got != want {
 		t.Fatalf("%s is %v, want %v", what, got, want)
 	}
+}
+
+func (p *peer) newDomain() rdma.Domain {
+	pd, err := p.device.NewDomain()
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	return pd
 }

@@ -9,19 +9,18 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func (p *peer) move(state queue.State) error {
-	return p.qp.Modify(p.t.Context(), device.Attributes{Attributes: qp.Attributes{State: state}}, qp.SetState)
+	return p.qp.Modify(p.t.Context(), rdma.Attributes{State: state}, rdma.SetState)
 }
 
 // another connects a second queue pair, on the same completion queue unless the configuration has one.
-func (p *peer) another(config device.QPConfig, a device.Attributes) *device.QP {
+func (p *peer) another(config rdma.QPConfig, a rdma.Attributes) *rdma.QP {
 	p.t.Helper()
 	if config.SendDepth, config.ReceiveDepth = 8, 8; config.SendCQ == nil {
 		config.SendCQ = p.cq
@@ -32,7 +31,7 @@ func (p *peer) another(config device.QPConfig, a device.Attributes) *device.QP {
 	return q
 }
 
-func to(q *device.QP, packets []packet) []packet {
+func to(q *rdma.QP, packets []packet) []packet {
 	for i := range packets {
 		packets[i].qpn = uint32(q.Number())
 	}
@@ -44,9 +43,9 @@ func TestEachStateTakesWhatItShould(t *testing.T) {
 	a := p.setup.Attributes
 	for a.State = queue.Reset; a.State <= queue.ReadyToSend; a.State++ {
 		if a.State > queue.Reset {
-			required := qp.Required(bth.RC, a.State-1, a.State)
+			required := rdma.Required(bth.RC, a.State-1, a.State)
 			equal(t, "a move without its attributes failing", p.move(a.State) != nil, true)
-			equal(t, "a move with one too many failing", p.qp.Modify(t.Context(), a, required|qp.SetQKey) != nil, true)
+			equal(t, "a move with one too many failing", p.qp.Modify(t.Context(), a, required|rdma.SetQKey) != nil, true)
 			p.expectState(a.State - 1)
 			p.must(p.qp.Modify(t.Context(), a, required))
 		}
@@ -55,7 +54,7 @@ func TestEachStateTakesWhatItShould(t *testing.T) {
 		equal(t, fmt.Sprint("receive, answer and send in ", a.State), [3]bool{receives, len(answers) == 1, sends},
 			[3]bool{a.State >= queue.Init, a.State >= queue.ReadyToReceive, a.State >= queue.ReadyToSend})
 	}
-	p.expectEvent(qp.Established)
+	p.expectEvent(rdma.Established)
 	equal(t, "going back to INIT failing", p.move(queue.Init) != nil, true)
 
 	p.must(p.move(queue.Error))
@@ -80,12 +79,12 @@ func TestRESETEmptiesTheQueuesWithoutCompletions(t *testing.T) {
 func TestDrainingFinishesWhatHasStartedAndHoldsTheRest(t *testing.T) {
 	p := newPeer(t)
 	p.post(queue.Send{Op: queue.OpSend}, 0, 1)
-	drain := device.Attributes{Attributes: qp.Attributes{State: queue.SendDrained, NotifyDrain: true}}
-	p.must(p.qp.Modify(t.Context(), drain, qp.SetState|qp.SetNotifyDrain))
+	drain := rdma.Attributes{State: queue.SendDrained, NotifyDrain: true}
+	p.must(p.qp.Modify(t.Context(), drain, rdma.SetState|rdma.SetNotifyDrain))
 	p.expect(p.post(queue.Send{Op: queue.OpSend}, 0, 0))
 	equal(t, "the early events", len(p.device.Events()), 0)
 	p.expect(p.send(reply(ack, 0)))
-	p.expectEvent(qp.Drained)
+	p.expectEvent(rdma.Drained)
 	p.must(p.move(queue.ReadyToSend))
 	p.expect(p.settle(), message(1, nil)...)
 }
@@ -130,8 +129,8 @@ func TestResizingKeepsCompletionsAndOverflowFailsTheQP(t *testing.T) {
 		p.postReceive(int(psn), 0)
 		p.send(message(psn, nil)...)
 	}
-	p.expectEvent(qp.CQError)
-	p.expectEvent(qp.Fatal)
+	p.expectEvent(rdma.CQError)
+	p.expectEvent(rdma.Fatal)
 	p.expectState(queue.Error)
 	for i, c := range p.expectCompletions(queue.Success, queue.Success, queue.Success, queue.Success) {
 		equal(t, "the ID", c.ID, uint64(i))
@@ -142,7 +141,7 @@ func TestASharedReceiveQueueServesInOrderAndOutlivesAQP(t *testing.T) {
 	p := newPeer(t)
 	srq, err := p.domain.CreateSRQ(4, 1)
 	p.must(err)
-	a, b := p.another(device.QPConfig{SRQ: srq}, p.setup.Attributes), p.another(device.QPConfig{SRQ: srq}, p.setup.Attributes)
+	a, b := p.another(rdma.QPConfig{SRQ: srq}, p.setup.Attributes), p.another(rdma.QPConfig{SRQ: srq}, p.setup.Attributes)
 	for id := range uint64(3) {
 		p.must(srq.PostRecv(id))
 	}
@@ -150,13 +149,13 @@ func TestASharedReceiveQueueServesInOrderAndOutlivesAQP(t *testing.T) {
 	p.send(to(b, message(0, nil))...)
 	equal(t, "the events at the limit", len(p.device.Events()), 0)
 	p.send(to(a, message(0, nil))...)
-	equal(t, "the queue", p.expectEvent(qp.SRQLimit).Number, srq.Number())
+	equal(t, "the queue", p.expectEvent(rdma.SRQLimit).Number, srq.Number())
 	p.qp = a
 	p.must(p.move(queue.Error))
-	p.expectEvent(qp.LastReceive)
+	p.expectEvent(rdma.LastReceive)
 	p.send(to(b, message(1, nil))...)
 	for i, c := range p.expectCompletions(queue.Success, queue.Success, queue.Success) {
-		equal(t, "the ID and QPN", fmt.Sprint(c.ID, c.QPN), fmt.Sprint(i, []*device.QP{b, a, b}[i].Number()))
+		equal(t, "the ID and QPN", fmt.Sprint(c.ID, c.QPN), fmt.Sprint(i, []*rdma.QP{b, a, b}[i].Number()))
 	}
 }
 
@@ -193,7 +192,7 @@ func TestQPsOfOneDeviceReachEachOtherWithoutTheWire(t *testing.T) {
 	p := newPeer(t, func(s *setup) { s.Address.Destination = deviceIPv4 })
 	a := p.setup.Attributes
 	a.RemoteQPN = deviceQPN
-	p.another(device.QPConfig{Number: peerQPN}, a)
+	p.another(rdma.QPConfig{Number: peerQPN}, a)
 	p.expect(p.post(queue.Send{Op: queue.OpWrite, RemoteAddr: base + 8*mtu, RKey: p.region.Key}, 0, 5000))
 	p.expectCompletions(queue.Success)
 	p.expectMemory(8*mtu, p.memory[:5000])
@@ -201,14 +200,14 @@ func TestQPsOfOneDeviceReachEachOtherWithoutTheWire(t *testing.T) {
 
 func TestWhatIsInUseCannotBeClosed(t *testing.T) {
 	p := newPeer(t)
-	equal(t, "closing the domain and the queue", [2]error{p.domain.Close(), p.cq.Close()}, [2]error{device.ErrInUse, device.ErrInUse})
+	equal(t, "closing the domain and the queue", [2]error{p.domain.Close(), p.cq.Close()}, [2]error{rdma.ErrInUse, rdma.ErrInUse})
 	p.must(errors.Join(p.qp.Close(), p.region.Close(), p.cq.Close(), p.domain.Close()))
-	equal(t, "closing twice", p.qp.Close(), device.ErrClosed)
+	equal(t, "closing twice", p.qp.Close(), rdma.ErrClosed)
 }
 
 func TestEachShapeAtAndPastItsLimit(t *testing.T) {
 	p := newPeer(t)
-	makeQP := func(config device.QPConfig) error {
+	makeQP := func(config rdma.QPConfig) error {
 		config.SendCQ = p.cq
 		_, err := p.domain.CreateQP(config)
 		return err
@@ -217,10 +216,10 @@ func TestEachShapeAtAndPastItsLimit(t *testing.T) {
 		limit int
 		try   func(n int) error
 	}{
-		{queue.MaxDepth, func(n int) error { return makeQP(device.QPConfig{SendDepth: n}) }},
-		{queue.MaxDepth, func(n int) error { return makeQP(device.QPConfig{ReceiveDepth: n}) }},
-		{queue.MaxSegments, func(n int) error { return makeQP(device.QPConfig{Segments: n}) }},
-		{queue.MaxInline, func(n int) error { return makeQP(device.QPConfig{Inline: n}) }},
+		{queue.MaxDepth, func(n int) error { return makeQP(rdma.QPConfig{SendDepth: n}) }},
+		{queue.MaxDepth, func(n int) error { return makeQP(rdma.QPConfig{ReceiveDepth: n}) }},
+		{queue.MaxSegments, func(n int) error { return makeQP(rdma.QPConfig{Segments: n}) }},
+		{queue.MaxInline, func(n int) error { return makeQP(rdma.QPConfig{Inline: n}) }},
 		{queue.MaxDepth, func(n int) error { _, err := p.domain.CreateSRQ(n, 1); return err }},
 		{queue.MaxCompletions, func(n int) error { _, err := p.device.CreateCQ(n); return err }},
 	} {
@@ -240,7 +239,7 @@ func TestEachCountAtAndPastItsLimit(t *testing.T) {
 		limit, taken int
 		add          func(p *peer, i int) error
 	}{
-		{nic.MaxQPs, 1, func(p *peer, _ int) error { _, err := p.domain.CreateQP(device.QPConfig{SendCQ: p.cq}); return err }},
+		{nic.MaxQPs, 1, func(p *peer, _ int) error { _, err := p.domain.CreateQP(rdma.QPConfig{SendCQ: p.cq}); return err }},
 		{mr.MaxRegions, 1, func(p *peer, _ int) error { _, err := p.domain.Register(nil, 0); return err }},
 		{nic.MaxHandles, 0, func(p *peer, _ int) error {
 			_, err := p.domain.CreateAddressHandle(t.Context(), p.setup.Address)
@@ -262,10 +261,10 @@ func TestEachCountAtAndPastItsLimit(t *testing.T) {
 
 func TestOneEventTooManyIsCounted(t *testing.T) {
 	p := newPeer(t)
-	for range device.MaxEvents + 1 {
-		p.send(to(p.another(device.QPConfig{}, p.setup.Attributes), []packet{p.add(0, 1, 0)})...)
+	for range rdma.MaxEvents + 1 {
+		p.send(to(p.another(rdma.QPConfig{}, p.setup.Attributes), []packet{p.add(0, 1, 0)})...)
 	}
 	status, err := p.device.Status()
 	p.must(err)
-	equal(t, "the events kept and lost", fmt.Sprint(len(p.device.Events()), status.LostEvents), fmt.Sprint(device.MaxEvents, 1))
+	equal(t, "the events kept and lost", fmt.Sprint(len(p.device.Events()), status.LostEvents), fmt.Sprint(rdma.MaxEvents, 1))
 }

@@ -8,10 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func TestMessagesOfAwkwardLengthsTouchNothingElse(t *testing.T) {
@@ -53,7 +52,7 @@ func TestAStoppedQueuePairSendsTheACKThatARepeatedREADHeldUp(t *testing.T) {
 	const length = 200 * mtu // more than one step sends
 	moveTo := func(state queue.State) func(*peer) error {
 		return func(p *peer) error {
-			return p.qp.Modify(t.Context(), device.Attributes{Attributes: qp.Attributes{State: state}}, qp.SetState)
+			return p.qp.Modify(t.Context(), rdma.Attributes{State: state}, rdma.SetState)
 		}
 	}
 	for _, stop := range []func(*peer) error{moveTo(queue.Error), moveTo(queue.Reset), func(p *peer) error { return p.qp.Close() }} {
@@ -144,7 +143,7 @@ func TestABadRequestEarnsItsNAKAndPlacesNothing(t *testing.T) {
 		"no read right":      {nakAccess, func(p *peer) packet { return keyed(p, p.read(0, 0, 1), mr.LocalWrite|mr.RemoteWrite) }},
 		"no atomic right":    {nakAccess, func(p *peer) packet { return keyed(p, p.add(0, 0, 1), mr.LocalWrite|mr.RemoteWrite) }},
 		"another domain": {nakAccess, func(p *peer) packet {
-			p.domain = p.device.NewDomain()
+			p.domain = p.newDomain()
 			return keyed(p, write(p, 0, 1), mr.LocalWrite|mr.Remote)
 		}},
 		"misaligned atomic":      {nakInvalid, func(p *peer) packet { return p.add(0, 4, 1) }},
@@ -157,7 +156,7 @@ func TestABadRequestEarnsItsNAKAndPlacesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			p := newPeer(t)
 			p.expect(p.send(c.request(p)), reply(c.nak, 0))
-			p.expectEvent(map[byte]qp.EventKind{nakAccess: qp.AccessError, nakInvalid: qp.RequestError}[c.nak])
+			p.expectEvent(map[byte]rdma.EventKind{nakAccess: rdma.AccessError, nakInvalid: rdma.RequestError}[c.nak])
 			p.expectState(queue.Error)
 			p.expect(p.send(write(p, 0, 1)))
 			p.expectMemory(0, nil)
@@ -171,7 +170,7 @@ func TestAnOperationThatTheQPForbidsIsInvalid(t *testing.T) {
 }
 
 func TestOneREADPastTheDepthIsInvalid(t *testing.T) {
-	p := newPeer(t, func(s *setup) { s.ServeDepth = 2 })
+	p := newPeer(t, func(s *setup) { s.MaxDestRdAtomic = 2 })
 	p.expect(p.send(p.read(0, 0, 0), p.read(1, 0, 0), p.read(2, 0, 0)),
 		slices.Concat(response(0, nil), response(1, nil), []packet{reply(nakInvalid, 2)})...)
 }
@@ -182,8 +181,8 @@ func TestAPeersPathMTUIsNamed(t *testing.T) {
 		k := p.write(0, 0, make([]byte, 8*mtu))[0]
 		k.payload = make([]byte, theirs)
 		p.expect(p.send(k), reply(nakInvalid, 0))
-		var mismatch qp.MTUError
-		errors.As(p.expectEvent(qp.MTUMismatch).Err, &mismatch)
+		var mismatch rdma.MTUError
+		errors.As(p.expectEvent(rdma.MTUMismatch).Err, &mismatch)
 		equal(t, "the path MTU that fits", int(mismatch.Fits), theirs)
 	}
 }

@@ -7,9 +7,8 @@ import (
 	"testing"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func onUC(packets []packet) []packet {
@@ -60,15 +59,15 @@ func TestADatagramLandsAfterItsNetworkHeader(t *testing.T) {
 		p := newPeer(t, overUD, family)
 		k := datagram(noise(1, 99))
 		k.op, k.imm, k.id, k.psn = ud|sendOnlyImm, 7, 1, 0x4242
-		p.postReceive(0, qp.GRHSize+99)
+		p.postReceive(0, rdma.GRHSize+99)
 		p.expect(p.send(k))
 		equal(t, "the completion", p.expectCompletions(queue.Success)[0], queue.Completion{
-			Kind: queue.KindReceive, Flags: queue.WithGRH | queue.WithImmediate, Length: qp.GRHSize + 99, Immediate: 7, QPN: deviceQPN, SourceQPN: peerQPN,
+			Kind: queue.KindReceive, Flags: queue.WithGRH | queue.WithImmediate, Length: rdma.GRHSize + 99, Immediate: 7, QPN: deviceQPN, SourceQPN: peerQPN,
 			OverIPv6: i == 1,
 		})
 		header := p.address(k).network(len(k.transport()) + 4)
 		header = header[:len(header)-8]
-		p.expectMemory(0, slices.Concat(make([]byte, qp.GRHSize-len(header)), header, k.payload))
+		p.expectMemory(0, slices.Concat(make([]byte, rdma.GRHSize-len(header)), header, k.payload))
 	}
 }
 
@@ -78,7 +77,7 @@ func TestADatagramThatCannotLandIsCounted(t *testing.T) {
 	for counter, k := range map[string]packet{"wrong_qkey": wrongKey, "resp_local_length_error": datagram([]byte{1}), "out_of_buffer": datagram(nil)} {
 		p := newPeer(t, overUD)
 		if counter != "out_of_buffer" {
-			p.postReceive(0, qp.GRHSize)
+			p.postReceive(0, rdma.GRHSize)
 		}
 		p.expect(p.send(k))
 		p.expectOnlyCount(counter)
@@ -87,7 +86,7 @@ func TestADatagramThatCannotLandIsCounted(t *testing.T) {
 	}
 }
 
-func (p *peer) handle(address device.Address) *device.AddressHandle {
+func (p *peer) handle(address rdma.Address) *rdma.AddressHandle {
 	p.t.Helper()
 	handle, err := p.domain.CreateAddressHandle(p.t.Context(), address)
 	p.must(err)
@@ -112,13 +111,13 @@ func TestADatagramCarriesItsQKeyUnlessThatIsControlled(t *testing.T) {
 
 func TestEachMemberOfAGroupGetsItsDatagrams(t *testing.T) {
 	p, group := newPeer(t, overUD), netip.MustParseAddr("239.1.2.3")
-	second := p.another(device.QPConfig{Transport: bth.UD}, p.setup.Attributes)
+	second := p.another(rdma.QPConfig{Transport: bth.UD}, p.setup.Attributes)
 	k := datagram(nil)
 	k.to, k.qpn = group, psnMask
-	for _, q := range []*device.QP{p.qp, second} {
+	for _, q := range []*rdma.QP{p.qp, second} {
 		p.must(q.Join(group))
 		for range 2 {
-			p.must(q.PostRecv(0, p.region.Segment(0, qp.GRHSize)))
+			p.must(q.PostRecv(0, p.region.Segment(0, rdma.GRHSize)))
 		}
 	}
 	p.send(k)

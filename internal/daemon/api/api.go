@@ -5,9 +5,9 @@ import (
 	"context"
 
 	"github.com/roced/roced/internal/connmgr"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/tool/perftest"
 )
 
@@ -18,7 +18,7 @@ const StatusCall = "status"
 type Status struct {
 	Version string `json:"version"`
 	PID     int    `json:"pid"`
-	device.Status
+	rdma.Status
 	Control           connmgr.Status        `json:"control"`
 	CM                ibcm.Status           `json:"cm"`
 	Perftest          perftest.TargetStatus `json:"perftest"`
@@ -32,7 +32,7 @@ func HandleStatus(s *admin.Server, snapshot func() (Status, error)) {
 	admin.Handle(s, StatusCall, func(_ context.Context, peer admin.Peer, _ struct{}) (Status, error) {
 		status, err := snapshot()
 		if !peer.Privileged() {
-			status.QPs, status.Control.Transfers = []device.QPStatus{}, []connmgr.Transfer{}
+			status.QPs, status.Control.Transfers = []rdma.QPStatus{}, []connmgr.Transfer{}
 		}
 		return status, err
 	})

@@ -1,4 +1,4 @@
-// Package client is a session with the daemon, as a card.Device.
+// Package client is a session with the daemon, as an rdma.Device.
 package client
 
 import (
@@ -15,28 +15,26 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // ErrGone says that the daemon has stopped, or the session was closed.
-var ErrGone = fmt.Errorf("the session with the daemon has ended: %w", device.ErrClosed)
+var ErrGone = fmt.Errorf("the session with the daemon has ended: %w", rdma.ErrClosed)
 
 // Device is the daemon's device.
 type Device struct {
 	conn     *net.UnixConn
 	calling  sync.Mutex
 	distrust error // why the daemon may not have this process's memory
-	lend     func() error
+	grant    func() error
 
 	rings    []byte
 	doorbell *queue.Doorbell
 	channel  *net.UnixConn
-	events   chan qp.Event
+	events   chan rdma.Event
 	gone     chan struct{}
 	closing  atomic.Bool
 	polled   atomic.Bool // a poll has found completions since Drive last looked
@@ -49,7 +47,7 @@ type Device struct {
 	pinned   map[*region]struct{}
 }
 
-var _ card.Device = (*Device)(nil)
+var _ rdma.Device = (*Device)(nil)
 
 // Dial opens a session with the daemon at path.
 func Dial(ctx context.Context, path string) (*Device, error) {
@@ -73,10 +71,10 @@ func Dial(ctx context.Context, path string) (*Device, error) {
 // Over opens a session on a connection to a daemon that the caller trusts. It takes over the connection.
 func Over(ctx context.Context, conn *net.UnixConn) (*Device, error) {
 	d := &Device{
-		conn: conn, events: make(chan qp.Event, device.MaxEvents), gone: make(chan struct{}),
+		conn: conn, events: make(chan rdma.Event, rdma.MaxEvents), gone: make(chan struct{}),
 		waiters: map[protocol.Event]func(){}, mappings: map[*mapping]struct{}{}, pinned: map[*region]struct{}{},
 	}
-	d.lend = sync.OnceValue(d.lendMemory)
+	d.grant = sync.OnceValue(d.grantMemory)
 	_ = conn.SetDeadline(time.Now().Add(2 * admin.CallTimeout)) // fails only once closed
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	err := d.greet()
@@ -172,7 +170,7 @@ type object struct {
 
 func (o *object) call(call protocol.Call, request, reply any) error {
 	if o.closed.Load() {
-		return device.ErrClosed
+		return rdma.ErrClosed
 	}
 	return o.device.Call(call, request, reply)
 }

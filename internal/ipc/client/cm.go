@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // eventCM keys the waiters of connection manager queues. No message bears it.
@@ -106,7 +106,7 @@ func (d *Device) OpenEndpoint(transport bth.Transport) (ibcm.Endpoint, error) {
 func (e *endpoint) call(call protocol.Call, request, reply any) error {
 	err := e.device.Call(call, request, reply)
 	if errors.Is(err, unix.ENOENT) {
-		return device.ErrClosed
+		return rdma.ErrClosed
 	}
 	if refusal, ok := errors.AsType[*protocol.Error](err); ok {
 		if detail, ok := strings.CutPrefix(refusal.Reason, ibcm.ErrState.Error()); ok {
@@ -121,14 +121,14 @@ func (e *endpoint) Next(ctx context.Context) (ibcm.Event, ibcm.Endpoint, error) 
 		select {
 		case <-e.news:
 		case <-e.closed:
-			return ibcm.Event{}, nil, device.ErrClosed
+			return ibcm.Event{}, nil, rdma.ErrClosed
 		case <-e.device.gone:
 			return ibcm.Event{}, nil, ErrGone
 		case <-ctx.Done():
 			return ibcm.Event{}, nil, context.Cause(ctx)
 		}
 		if taken, request, err := e.take(); err != nil || taken.Number != 0 {
-			return ibcm.Event{Kind: ibcm.EventKind(taken.Kind), Status: taken.Status, Params: taken.Params.Plain()}, request, err
+			return ibcm.Event{Kind: ibcm.EventKind(taken.Kind), Status: taken.Status, Params: taken.Params.Unpack()}, request, err
 		}
 	}
 }
@@ -184,7 +184,7 @@ func (e *endpoint) Resolve(ctx context.Context, source, destination netip.AddrPo
 func (e *endpoint) Describe() (ibcm.Description, error) {
 	var d protocol.CMDescription
 	err := e.call(protocol.CallCMDescribe, e.id, &d)
-	return d.Plain(), err
+	return d.Unpack(), err
 }
 
 func (e *endpoint) offer(call protocol.Call, p ibcm.Params) error {
@@ -204,7 +204,7 @@ func (e *endpoint) Establish() error { return e.call(protocol.CallCMEstablish, e
 func (e *endpoint) Disconnect() error { return e.call(protocol.CallCMDisconnect, e.id, nil) }
 
 func (e *endpoint) Close() error {
-	err := device.ErrClosed
+	err := rdma.ErrClosed
 	e.closing.Do(func() {
 		close(e.closed)
 		e.device.await(eventCM, e.queue.Number, nil)

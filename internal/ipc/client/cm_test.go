@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ibcm/mad"
@@ -24,6 +23,7 @@ import (
 	"github.com/roced/roced/internal/ipc/session"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/testenv"
 )
@@ -42,15 +42,15 @@ func newCMDaemon(t *testing.T) *cmDaemon {
 	d := &cmDaemon{t: t, device: must(device.OpenLocal(device.Config{}))}
 	d.ctx, d.stop = context.WithTimeout(t.Context(), 5*testenv.Deadline) // for hundreds of connections
 	t.Cleanup(func() { d.stop(); check(d.device.Close()) })
-	d.manager, d.service = must(ibcm.New(d.device)), session.New(d.device, zap.NewNop())
+	d.manager, d.service = must(ibcm.New(d.device.Management())), session.New(d.device, zap.NewNop())
 	d.service.ServeCM(d.manager)
 	return d
 }
 
 type cmProgram struct {
 	*client.Device
-	pd card.Domain
-	cq card.CQ
+	pd rdma.Domain
+	cq rdma.CQ
 }
 
 func (d *cmDaemon) program(pid int) *cmProgram {
@@ -66,15 +66,15 @@ func (d *cmDaemon) program(pid int) *cmProgram {
 	return p
 }
 
-func (p *cmProgram) newQP() *card.QP {
-	return must(p.pd.CreateQP(card.QPConfig{SendCQ: p.cq, SendDepth: 2, ReceiveDepth: 2, SignalAll: true}))
+func (p *cmProgram) newQP() *rdma.QP {
+	return must(p.pd.CreateQP(rdma.QPConfig{SendCQ: p.cq, SendDepth: 2, ReceiveDepth: 2, SignalAll: true}))
 }
 
 func addressOf(l *ibcm.Listener) netip.AddrPort {
 	return netip.AddrPortFrom(localhost.Destination, l.Address.Port())
 }
 
-func (d *cmDaemon) connect(from *cmProgram, q, served *card.QP, l *ibcm.Listener) (active, passive *ibcm.Conn) {
+func (d *cmDaemon) connect(from *cmProgram, q, served *rdma.QP, l *ibcm.Listener) (active, passive *ibcm.Conn) {
 	o, accepted := ibcm.Defaults(), make(chan *ibcm.Conn)
 	o.Private = []byte("hello")
 	go func() { accepted <- must(must(l.Next(d.ctx)).Accept(d.ctx, served, o)) }()
@@ -103,7 +103,7 @@ func TestSessionsConnectThroughTheCM(t *testing.T) {
 	}
 	d.stop()
 	_, err := l.Next(t.Context())
-	wantIs(t, err, device.ErrClosed)
+	wantIs(t, err, rdma.ErrClosed)
 }
 
 func TestTheCMsErrorsCrossTheSocket(t *testing.T) {
@@ -149,7 +149,7 @@ func TestOneClientCannotReachAnothersConnections(t *testing.T) {
 			wantIs(t, stranger.Call(call, request, nil), unix.ENOENT)
 		}
 	}
-	own := must(d.device.NewDomain().CreateQP(device.QPConfig{SendCQ: must(d.device.CreateCQ(1))}))
+	own := must(must(d.device.NewDomain()).CreateQP(rdma.QPConfig{SendCQ: must(d.device.CreateCQ(1))}))
 	for _, others := range []ibcm.QP{q, own} {
 		_, err := ibcm.Dial(d.ctx, stranger, addressOf(l), others, ibcm.Defaults())
 		wantIs(t, err, unix.EPERM)

@@ -5,11 +5,11 @@ import (
 	"errors"
 
 	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
-// Events delivers what no completion reports. The last is qp.DeviceFatal, if the daemon goes first.
-func (d *Device) Events() <-chan qp.Event { return d.events }
+// Events delivers what no completion reports. The last is rdma.DeviceFatal, if the daemon goes first.
+func (d *Device) Events() <-chan rdma.Event { return d.events }
 
 // await has f called for each such event, or no longer if f is nil.
 func (d *Device) await(kind, number uint32, f func()) {
@@ -40,17 +40,17 @@ func (d *Device) readEvents() {
 			waiter()
 		}
 		if event.Kind < protocol.EventCompletion {
-			d.report(qp.EventKind(event.Kind), event.Number, string(message[size:n]))
+			d.report(rdma.EventKind(event.Kind), event.Number, string(message[size:n]))
 		}
 	}
 	if !d.closing.Load() {
-		d.report(qp.DeviceFatal, 0, ErrGone.Error())
+		d.report(rdma.DeviceFatal, 0, ErrGone.Error())
 	}
 }
 
 // report drops the oldest event when nobody reads.
-func (d *Device) report(kind qp.EventKind, number uint32, reason string) {
-	event := qp.Event{Kind: kind, Number: number}
+func (d *Device) report(kind rdma.EventKind, number uint32, reason string) {
+	event := rdma.Event{Kind: kind, Number: number}
 	if reason != "" {
 		event.Err = errors.New(reason)
 	}

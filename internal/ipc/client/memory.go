@@ -9,10 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func mapShared(file *os.File, size, flags int) ([]byte, error) {
@@ -33,7 +32,7 @@ type mapping struct {
 }
 
 // Map returns zeroed memory that the daemon maps too.
-func (d *Device) Map(size int) (*card.Memory, error) {
+func (d *Device) Map(size int) (*rdma.Memory, error) {
 	if size <= 0 {
 		return nil, fmt.Errorf("map %d bytes: %w", size, unix.EINVAL)
 	}
@@ -50,7 +49,7 @@ func (d *Device) Map(size int) (*card.Memory, error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	d.mappings[m] = struct{}{}
-	return &card.Memory{Bytes: m.memory, Closer: m}, nil
+	return &rdma.Memory{Bytes: m.memory, Closer: m}, nil
 }
 
 func (m *mapping) Close() error {
@@ -81,7 +80,7 @@ func (d *Device) locate(memory []byte, r *protocol.Register) {
 type domain struct{ object }
 
 // NewDomain makes a protection domain.
-func (d *Device) NewDomain() (card.Domain, error) {
+func (d *Device) NewDomain() (rdma.Domain, error) {
 	pd := &domain{object{device: d}}
 	if err := d.Call(protocol.CallNewDomain, nil, &pd.name); err != nil {
 		return nil, err
@@ -111,21 +110,21 @@ func (r *region) Close() error {
 	return err
 }
 
-func (pd *domain) Register(memory []byte, access mr.Access) (*card.Region, error) {
+func (pd *domain) Register(memory []byte, access mr.Access) (*rdma.Region, error) {
 	return pd.RegisterAt(memory, addressOf(memory), access)
 }
 
-func (pd *domain) RegisterAt(memory []byte, start uint64, access mr.Access) (*card.Region, error) {
+func (pd *domain) RegisterAt(memory []byte, start uint64, access mr.Access) (*rdma.Region, error) {
 	request := protocol.Register{Start: start, Access: uint32(access)}
 	if pd.device.locate(memory, &request); request.Source == protocol.SourceProcess {
-		if err := pd.device.lend(); err != nil {
+		if err := pd.device.grant(); err != nil {
 			return nil, err
 		}
 	}
 	return pd.register(request, memory)
 }
 
-func (pd *domain) Allocate(kind mr.Kind) (*card.Region, error) {
+func (pd *domain) Allocate(kind mr.Kind) (*rdma.Region, error) {
 	source, ok := map[mr.Kind]protocol.Source{
 		mr.Fast: protocol.SourceFast, mr.Window1: protocol.SourceWindow1, mr.Window2: protocol.SourceWindow2,
 	}[kind]
@@ -135,7 +134,7 @@ func (pd *domain) Allocate(kind mr.Kind) (*card.Region, error) {
 	return pd.register(protocol.Register{Source: source}, nil)
 }
 
-func (pd *domain) register(request protocol.Register, memory []byte) (*card.Region, error) {
+func (pd *domain) register(request protocol.Register, memory []byte) (*rdma.Region, error) {
 	var reply protocol.Region
 	request.Domain = pd.name.Number
 	if err := pd.call(protocol.CallRegister, request, &reply); err != nil {
@@ -143,10 +142,10 @@ func (pd *domain) register(request protocol.Register, memory []byte) (*card.Regi
 	}
 	r := &region{object{device: pd.device, name: reply.Object}, memory}
 	r.pin(true)
-	return &card.Region{Key: reply.Key, Addr: reply.Start, Closer: r}, nil
+	return &rdma.Region{Key: reply.Key, Addr: reply.Start, Closer: r}, nil
 }
 
-func (pd *domain) CreateAddressHandle(ctx context.Context, address device.Address) (*card.AddressHandle, error) {
+func (pd *domain) CreateAddressHandle(ctx context.Context, address rdma.Address) (*rdma.AddressHandle, error) {
 	if _, err := pd.device.Resolve(ctx, address); err != nil { // the part that ctx can cut short
 		return nil, err
 	}
@@ -155,5 +154,5 @@ func (pd *domain) CreateAddressHandle(ctx context.Context, address device.Addres
 	if err := pd.call(protocol.CallCreateHandle, request, &h.name); err != nil {
 		return nil, err
 	}
-	return &card.AddressHandle{Number: h.name.Number, Closer: h}, nil
+	return &rdma.AddressHandle{Number: h.name.Number, Closer: h}, nil
 }

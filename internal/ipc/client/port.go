@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -44,7 +44,7 @@ func (*Device) RandomPSN() bth.PSN {
 }
 
 // Resolve finds the way to an address. If ctx ends first, the session's next call waits for the lookup.
-func (d *Device) Resolve(ctx context.Context, address device.Address) (route.Hop, error) {
+func (d *Device) Resolve(ctx context.Context, address rdma.Address) (route.Hop, error) {
 	if address.Tag != 0 || address.Port != 0 && address.Port != bth.Port {
 		return route.Hop{}, errors.New("a client of the daemon chooses neither the VLAN tag nor the UDP port")
 	}
@@ -53,14 +53,14 @@ func (d *Device) Resolve(ctx context.Context, address device.Address) (route.Hop
 	go func() { result <- d.Call(protocol.CallResolve, protocol.AddressOf(address), &hop) }()
 	select {
 	case err := <-result:
-		return hop.Plain(), err
+		return hop.Unpack(), err
 	case <-ctx.Done():
 		return route.Hop{}, context.Cause(ctx)
 	}
 }
 
 // Status returns the device's state and counters, and this session's queue pairs.
-func (d *Device) Status() (status device.Status, err error) {
+func (d *Device) Status() (status rdma.Status, err error) {
 	var text []byte
 	if err = d.Call(protocol.CallStatus, nil, &text); err == nil {
 		err = json.Unmarshal(text, &status)

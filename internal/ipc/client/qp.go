@@ -9,11 +9,9 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 type queuePair struct {
@@ -35,21 +33,15 @@ func (d *Device) numberOf(q any) (uint32, error) {
 	}
 	switch {
 	case o == nil || o.device != d:
-		return 0, card.ErrForeignQueue
+		return 0, rdma.ErrForeignQueue
 	case o.closed.Load():
-		return 0, device.ErrClosed
+		return 0, rdma.ErrClosed
 	}
 	return o.name.Number, nil
 }
 
-func (pd *domain) CreateQP(c card.QPConfig) (*card.QP, error) {
+func (pd *domain) CreateQP(c rdma.QPConfig) (*rdma.QP, error) {
 	d := pd.device
-	if c.SendCQ == nil {
-		return nil, errors.New("a queue pair needs a completion queue")
-	}
-	if c.ReceiveCQ == nil {
-		c.ReceiveCQ = c.SendCQ
-	}
 	request := protocol.CreateQP{
 		Domain: pd.name.Number, Number: uint32(c.Number), Transport: uint8(c.Transport), SignalAll: c.SignalAll, AdoptMTU: c.AdoptMTU,
 		SendDepth: count(c.SendDepth), ReceiveDepth: count(c.ReceiveDepth), Segments: count(c.Segments), Inline: count(c.Inline),
@@ -72,36 +64,35 @@ func (pd *domain) CreateQP(c card.QPConfig) (*card.QP, error) {
 	if c.SRQ == nil {
 		q.pair.Receives = queue.ReceiveQueueAt(d.place(reply.Receives))
 	}
-	return &card.QP{Pair: &q.pair, QPControl: q}, nil
+	return &rdma.QP{Pair: &q.pair, QPControl: q}, nil
 }
 
 func (q *queuePair) Number() bth.QPN { return bth.QPN(q.name.Number) }
 
-func (q *queuePair) Modify(ctx context.Context, a device.Attributes, mask qp.Mask) error {
+func (q *queuePair) Modify(ctx context.Context, a rdma.Attributes, mask rdma.Mask) error {
 	return q.change(ctx, protocol.CallModifyQP, a, mask)
 }
 
-func (q *queuePair) Connect(ctx context.Context, a device.Attributes) error {
-	return q.change(ctx, protocol.CallConnectQP, a, qp.Required(q.transport, queue.Init, queue.ReadyToReceive))
+func (q *queuePair) Connect(ctx context.Context, a rdma.Attributes) error {
+	return q.change(ctx, protocol.CallConnectQP, a, rdma.Required(q.transport, queue.Init, queue.ReadyToReceive))
 }
 
-func (q *queuePair) change(ctx context.Context, call protocol.Call, a device.Attributes, mask qp.Mask) error {
-	if mask&qp.SetAddress != 0 {
+func (q *queuePair) change(ctx context.Context, call protocol.Call, a rdma.Attributes, mask rdma.Mask) error {
+	if mask&rdma.SetAddress != 0 {
 		if _, err := q.device.Resolve(ctx, a.Address); err != nil { // the part that ctx can cut short
 			return err
 		}
 	}
-	attributes := protocol.AttributesOf(a.Attributes, protocol.AddressOf(a.Address))
-	return q.call(call, protocol.ModifyQP{Number: q.name.Number, Mask: uint32(mask), Attributes: attributes}, nil)
+	return q.call(call, protocol.ModifyQP{Number: q.name.Number, Mask: uint32(mask), Attributes: protocol.AttributesOf(a)}, nil)
 }
 
-func (q *queuePair) Query() (device.Attributes, error) {
+func (q *queuePair) Query() (rdma.Attributes, error) {
 	var reply protocol.Attributes
 	err := q.call(protocol.CallQueryQP, q.name, &reply)
-	return device.Attributes{Attributes: reply.Plain(), Address: reply.Address.Plain()}, err
+	return reply.Unpack(), err
 }
 
-func (q *queuePair) Status() (status device.QPStatus, err error) {
+func (q *queuePair) Status() (status rdma.QPStatus, err error) {
 	var text []byte
 	if err = q.call(protocol.CallQPStatus, q.name, &text); err == nil {
 		err = json.Unmarshal(text, &status)
@@ -119,7 +110,7 @@ func (q *queuePair) Err() error {
 
 func (q *queuePair) SetRateLimit(limit float64) error {
 	if !(limit >= 0) { // refuses NaN too
-		return fmt.Errorf("the rate limit is %g bit/s; the least is %d", limit, device.MinRateLimit)
+		return fmt.Errorf("the rate limit is %g bit/s; the least is %d", limit, rdma.MinRateLimit)
 	}
 	return q.call(protocol.CallSetRateLimit, protocol.Setting{Number: q.name.Number, Value: uint64(math.Ceil(min(limit, 1<<62)))}, nil)
 }

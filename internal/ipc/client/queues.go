@@ -4,11 +4,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // count keeps a number that is out of range so, for the daemon to refuse.
@@ -23,21 +21,21 @@ var (
 
 type completionQueue struct {
 	object
-	*device.Poller
+	*rdma.Poller
 }
 
 // CreateCQ makes a completion queue of at least the given depth.
-func (d *Device) CreateCQ(depth int) (card.CQ, error) {
+func (d *Device) CreateCQ(depth int) (rdma.CQ, error) {
 	var reply protocol.Queue
 	if err := d.Call(protocol.CallCreateCQ, protocol.CreateCQ{Depth: count(depth), Channel: protocol.EventChannel}, &reply); err != nil {
 		return nil, err
 	}
 	cq := &completionQueue{
 		object{device: d, name: protocol.Object{Kind: protocol.KindCQ, Number: reply.Number}},
-		device.NewPoller(queue.CompletionQueueAt(d.place(reply.Ring)), d.gone),
+		rdma.NewPoller(queue.CompletionQueueAt(d.place(reply.Ring)), d.gone),
 	}
 	d.await(protocol.EventCompletion, reply.Number, func() { cq.Notify(false) })
-	d.await(uint32(qp.CQError), reply.Number, func() { cq.Notify(true) })
+	d.await(uint32(rdma.CQError), reply.Number, func() { cq.Notify(true) })
 	return cq, nil
 }
 
@@ -68,7 +66,7 @@ func (cq *completionQueue) Close() error {
 	err := cq.object.Close()
 	if cq.closed.Load() {
 		cq.device.await(protocol.EventCompletion, cq.Number(), nil)
-		cq.device.await(uint32(qp.CQError), cq.Number(), nil)
+		cq.device.await(uint32(rdma.CQError), cq.Number(), nil)
 		cq.Ring = queue.CompletionQueueAt(noCompletions.OnHeap())
 	}
 	return err
@@ -79,7 +77,7 @@ type sharedQueue struct {
 	ring *queue.ReceiveQueue
 }
 
-func (pd *domain) CreateSRQ(depth, segments int) (card.SRQ, error) {
+func (pd *domain) CreateSRQ(depth, segments int) (rdma.SRQ, error) {
 	var reply protocol.Queue
 	request := protocol.CreateSRQ{Domain: pd.name.Number, Depth: count(depth), Segments: count(segments)}
 	if err := pd.call(protocol.CallCreateSRQ, request, &reply); err != nil {

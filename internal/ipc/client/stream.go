@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // streamNap lets packets gather, since each wake-up costs the engine a system call.
@@ -25,7 +25,7 @@ type stream struct {
 	failure error
 }
 
-func (pd *domain) RegisterBacking(backing mr.Backing, start, length uint64, access mr.Access) (*card.Region, error) {
+func (pd *domain) RegisterBacking(backing mr.Backing, start, length uint64, access mr.Access) (*rdma.Region, error) {
 	if access&^(mr.LocalWrite|mr.RemoteWrite|mr.ZeroBased) != 0 {
 		return nil, fmt.Errorf("on the daemon's device a backing takes only a peer's WRITEs: %w", errors.ErrUnsupported)
 	}
@@ -41,7 +41,7 @@ func (pd *domain) RegisterBacking(backing mr.Backing, start, length uint64, acce
 	}
 	d.await(protocol.EventStream, s.name.Number, func() { signal(s.woken) })
 	go s.pump()
-	return &card.Region{Key: reply.Key, Addr: reply.Start, Closer: s}, nil
+	return &rdma.Region{Key: reply.Key, Addr: reply.Start, Closer: s}, nil
 }
 
 func signal(c chan struct{}) {

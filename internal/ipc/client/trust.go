@@ -34,7 +34,7 @@ func checkOwner(conn *net.UnixConn, path string) error {
 // Distrust returns why the daemon will not be given this process's memory, or nil.
 func (d *Device) Distrust() error { return d.distrust }
 
-func (d *Device) lendMemory() error {
+func (d *Device) grantMemory() error {
 	if d.distrust != nil {
 		return d.distrust
 	}
@@ -43,6 +43,6 @@ func (d *Device) lendMemory() error {
 		return fmt.Errorf("lend the daemon this program's memory: %w (a program that has changed its user cannot; use mapped memory)", err)
 	}
 	defer memory.Close()
-	_, err = d.CallWithFiles(protocol.CallLendMemory, nil, nil, 0, memory)
+	_, err = d.CallWithFiles(protocol.CallGrantMemory, nil, nil, 0, memory)
 	return err
 }

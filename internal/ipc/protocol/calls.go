@@ -12,7 +12,7 @@ const (
 	CallClose                        // Object; nothing
 	CallOpenChannel                  // nothing; Object, with the channel
 	CallNewDomain                    // nothing; Object
-	CallLendMemory                   // nothing, with the caller's /proc/self/mem; nothing
+	CallGrantMemory                  // nothing, with the caller's /proc/self/mem; nothing
 	CallMapMemory                    // Size; Object, with the memory
 	CallRegister                     // Register; Region
 	CallCreateCQ                     // CreateCQ; Queue
@@ -30,7 +30,7 @@ const (
 	CallJoin                         // Membership; nothing
 	CallLeave                        // Membership; nothing
 	CallCreateHandle                 // CreateHandle; Object
-	CallSupersede                    // Succession; nothing
+	CallReregister                   // Reregister; nothing
 )
 
 // Kind is a kind of object. A session that ends closes its objects in this order.
@@ -120,8 +120,8 @@ type Region struct {
 	Stream Ring
 }
 
-// Succession closes a region and gives its key to another.
-type Succession struct {
+// Reregister closes a region and gives its key to another.
+type Reregister struct {
 	Old       uint32
 	Successor uint32
 }

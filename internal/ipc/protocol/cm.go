@@ -4,7 +4,6 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 )
 
@@ -79,8 +78,8 @@ func CMSettingsOf(number uint32, s ibcm.Settings) CMSettings {
 	}
 }
 
-// Plain undoes CMSettingsOf.
-func (s CMSettings) Plain() ibcm.Settings {
+// Unpack undoes CMSettingsOf.
+func (s CMSettings) Unpack() ibcm.Settings {
 	return ibcm.Settings{
 		MTU: bth.MTU(s.MTU), TrafficClass: s.TrafficClass, AckTimeout: s.AckTimeout,
 		HasAckTimeout: s.HasAckTimeout, ReuseAddress: s.ReuseAddress, OnlyIPv6: s.OnlyIPv6,
@@ -97,8 +96,8 @@ type CMPort struct {
 // CMPortOf returns a port's form in a frame.
 func CMPortOf(p netip.AddrPort) CMPort { return CMPort{Address: GIDOf(p.Addr()), Port: p.Port()} }
 
-// Plain undoes CMPortOf.
-func (p CMPort) Plain() netip.AddrPort {
+// Unpack undoes CMPortOf.
+func (p CMPort) Unpack() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16(p.Address).Unmap(), p.Port)
 }
 
@@ -121,47 +120,47 @@ type CMDescription struct {
 func CMDescriptionOf(d ibcm.Description) CMDescription {
 	return CMDescription{
 		Local: CMPortOf(d.Local), Remote: CMPortOf(d.Remote), Agreed: d.Agreed,
-		Attributes: AttributesOf(d.Attributes.Attributes, AddressOf(d.Attributes.Address)),
+		Attributes: AttributesOf(d.Attributes),
 	}
 }
 
-// Plain undoes CMDescriptionOf.
-func (d *CMDescription) Plain() ibcm.Description {
+// Unpack undoes CMDescriptionOf.
+func (d *CMDescription) Unpack() ibcm.Description {
 	return ibcm.Description{
-		Local: d.Local.Plain(), Remote: d.Remote.Plain(), Agreed: d.Agreed,
-		Attributes: device.Attributes{Attributes: d.Attributes.Plain(), Address: d.Attributes.Address.Plain()},
+		Local: d.Local.Unpack(), Remote: d.Remote.Unpack(), Agreed: d.Agreed,
+		Attributes: d.Attributes.Unpack(),
 	}
 }
 
 // CMParams are ibcm.Params.
 type CMParams struct {
-	QPN           uint32
-	QKey          uint32
-	PrivateLength uint32
-	ReadDepth     uint8
-	ServeDepth    uint8
-	Retry         uint8
-	RNRRetry      uint8
-	FlowControl   bool
-	SRQ           bool
-	_             uint16
-	Private       [256]byte // more than any message holds, so that the daemon is the one to refuse
+	QPN             uint32
+	QKey            uint32
+	PrivateLength   uint32
+	MaxRdAtomic     uint8
+	MaxDestRdAtomic uint8
+	Retry           uint8
+	RNRRetry        uint8
+	FlowControl     bool
+	SRQ             bool
+	_               uint16
+	Private         [256]byte // more than any message holds, so that the daemon is the one to refuse
 }
 
 // CMParamsOf returns parameters' form in a frame.
 func CMParamsOf(p ibcm.Params) CMParams {
 	params := CMParams{
-		QPN: uint32(p.QPN), QKey: p.QKey, ReadDepth: p.ReadDepth, ServeDepth: p.ServeDepth, Retry: p.Retry,
+		QPN: uint32(p.QPN), QKey: p.QKey, MaxRdAtomic: p.MaxRdAtomic, MaxDestRdAtomic: p.MaxDestRdAtomic, Retry: p.Retry,
 		RNRRetry: p.RNRRetry, FlowControl: p.FlowControl, SRQ: p.SRQ,
 	}
 	params.PrivateLength = uint32(copy(params.Private[:], p.Private))
 	return params
 }
 
-// Plain undoes CMParamsOf. The private data aliases p.
-func (p *CMParams) Plain() ibcm.Params {
+// Unpack undoes CMParamsOf. The private data aliases p.
+func (p *CMParams) Unpack() ibcm.Params {
 	return ibcm.Params{
-		QPN: bth.QPN(p.QPN), QKey: p.QKey, ReadDepth: p.ReadDepth, ServeDepth: p.ServeDepth, Retry: p.Retry,
+		QPN: bth.QPN(p.QPN), QKey: p.QKey, MaxRdAtomic: p.MaxRdAtomic, MaxDestRdAtomic: p.MaxDestRdAtomic, Retry: p.Retry,
 		RNRRetry: p.RNRRetry, FlowControl: p.FlowControl, SRQ: p.SRQ, Private: p.Private[:min(p.PrivateLength, uint32(len(p.Private)))],
 	}
 }

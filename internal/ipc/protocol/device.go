@@ -5,34 +5,33 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
 // AddressOf returns an address's form in a frame.
-func AddressOf(a device.Address) Address {
+func AddressOf(a rdma.Address) Address {
 	return Address{
 		Destination: GIDOf(a.Destination), Source: GIDOf(a.Source),
 		FlowLabel: a.FlowLabel, TrafficClass: a.TrafficClass, HopLimit: a.HopLimit,
 	}
 }
 
-// Plain undoes AddressOf.
-func (a Address) Plain() device.Address {
-	return device.Address{
+// Unpack undoes AddressOf.
+func (a Address) Unpack() rdma.Address {
+	return rdma.Address{
 		Destination: a.Destination.Addr(), Source: a.Source.Addr(),
-		Marks: nic.Marks{FlowLabel: a.FlowLabel, TrafficClass: a.TrafficClass, HopLimit: a.HopLimit},
+		Marks: rdma.Marks{FlowLabel: a.FlowLabel, TrafficClass: a.TrafficClass, HopLimit: a.HopLimit},
 	}
 }
 
 // errnos lets the device's sentinels cross the socket.
 var errnos = map[error]unix.Errno{
-	device.ErrClosed:     unix.ENODEV,
-	device.ErrInUse:      unix.EBUSY,
+	rdma.ErrClosed:       unix.ENODEV,
+	rdma.ErrInUse:        unix.EBUSY,
 	mr.ErrHasWindows:     unix.EBUSY,
-	device.ErrQPNTaken:   unix.EEXIST,
+	rdma.ErrQPNTaken:     unix.EEXIST,
 	route.ErrNoSource:    unix.EADDRNOTAVAIL,
 	route.ErrNoRoute:     unix.ENETUNREACH,
 	route.ErrNoNeighbour: unix.ETIMEDOUT,

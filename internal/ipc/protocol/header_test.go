@@ -18,8 +18,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/nic"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 )
 
@@ -27,7 +27,7 @@ var update = flag.Bool("update", false, "write libverbs/protocol.h")
 
 // structures are those that the C library uses, each after its members.
 var structures = []any{
-	Header{}, Object{}, Hello{}, Welcome{}, Ring{}, Setting{}, Register{}, Region{}, Succession{}, CreateCQ{}, Queue{}, Moderation{},
+	Header{}, Object{}, Hello{}, Welcome{}, Ring{}, Setting{}, Register{}, Region{}, Reregister{}, CreateCQ{}, Queue{}, Moderation{},
 	CreateSRQ{}, CreateQP{}, QP{}, Port{}, Address{}, Hop{}, Attributes{}, ModifyQP{}, Membership{}, CreateHandle{}, Event{},
 	CMNumber{}, CMSettled{}, CMCreate{}, CMMigrate{}, CMListen{}, CMSettings{}, CMPort{}, CMAddresses{}, CMDescription{}, CMParams{},
 	CMOffer{}, CMEvent{},
@@ -39,7 +39,7 @@ var engineConstants = []struct {
 }{
 	{"MaxDepth", queue.MaxDepth}, {"MaxCompletions", queue.MaxCompletions}, {"MaxSegments", queue.MaxSegments},
 	{"MaxInline", queue.MaxInline}, {"DoorbellSize", queue.DoorbellSize}, {"Slots", queue.Slots},
-	{"MaxReadDepth", qp.MaxReadDepth}, {"MaxMessage", bth.MaxMessage}, {"MaxGroups", nic.MaxGroups},
+	{"MaxRdAtomic", rdma.MaxRdAtomic}, {"MaxMessage", bth.MaxMessage}, {"MaxGroups", nic.MaxGroups},
 	{"TransportRC", int(bth.RC)}, {"TransportUC", int(bth.UC)}, {"TransportUD", int(bth.UD)},
 }
 

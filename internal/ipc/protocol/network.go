@@ -5,8 +5,8 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -69,50 +69,50 @@ func HopOf(h route.Hop) Hop {
 	}
 }
 
-// Plain undoes HopOf.
-func (h Hop) Plain() route.Hop {
+// Unpack undoes HopOf.
+func (h Hop) Unpack() route.Hop {
 	return route.Hop{
 		Source: h.Source.Addr(), Destination: h.Destination.Addr(), SourceMAC: h.SourceMAC, NextMAC: h.NextMAC,
 		MTU: int(h.MTU), VLAN: h.VLAN, Local: h.Local,
 	}
 }
 
-// Attributes are qp.Attributes and the peer's address.
+// Attributes are rdma.Attributes.
 type Attributes struct {
-	Address     Address
-	Access      uint32
-	QKey        uint32
-	RemoteQPN   uint32
-	ReceivePSN  uint32
-	SendPSN     uint32
-	MTU         uint16
-	State       uint8
-	NotifyDrain bool
-	Timeout     uint8
-	Retry       uint8
-	RNRRetry    uint8
-	RNRTimer    uint8
-	ReadDepth   uint8
-	ServeDepth  uint8
-	_           uint16
+	Address         Address
+	Access          uint32
+	QKey            uint32
+	RemoteQPN       uint32
+	ReceivePSN      uint32
+	SendPSN         uint32
+	MTU             uint16
+	State           uint8
+	NotifyDrain     bool
+	Timeout         uint8
+	Retry           uint8
+	RNRRetry        uint8
+	RNRTimer        uint8
+	MaxRdAtomic     uint8
+	MaxDestRdAtomic uint8
+	_               uint16
 }
 
 // AttributesOf returns attributes' form in a frame.
-func AttributesOf(a qp.Attributes, address Address) Attributes {
+func AttributesOf(a rdma.Attributes) Attributes {
 	return Attributes{
-		Address: address, Access: uint32(a.Access), QKey: a.QKey, RemoteQPN: uint32(a.RemoteQPN),
+		Address: AddressOf(a.Address), Access: uint32(a.Access), QKey: a.QKey, RemoteQPN: uint32(a.RemoteQPN),
 		ReceivePSN: uint32(a.ReceivePSN), SendPSN: uint32(a.SendPSN), MTU: uint16(a.MTU), State: uint8(a.State),
 		NotifyDrain: a.NotifyDrain, Timeout: a.Timeout, Retry: a.Retry, RNRRetry: a.RNRRetry, RNRTimer: a.RNRTimer,
-		ReadDepth: a.ReadDepth, ServeDepth: a.ServeDepth,
+		MaxRdAtomic: a.MaxRdAtomic, MaxDestRdAtomic: a.MaxDestRdAtomic,
 	}
 }
 
-// Plain returns all but the address.
-func (a Attributes) Plain() qp.Attributes {
-	return qp.Attributes{
-		Access: mr.Access(a.Access), QKey: a.QKey, RemoteQPN: bth.QPN(a.RemoteQPN),
+// Unpack undoes AttributesOf.
+func (a Attributes) Unpack() rdma.Attributes {
+	return rdma.Attributes{
+		Address: a.Address.Unpack(), Access: mr.Access(a.Access), QKey: a.QKey, RemoteQPN: bth.QPN(a.RemoteQPN),
 		ReceivePSN: bth.PSN(a.ReceivePSN), SendPSN: bth.PSN(a.SendPSN), MTU: bth.MTU(a.MTU), State: queue.State(a.State),
 		NotifyDrain: a.NotifyDrain, Timeout: a.Timeout, Retry: a.Retry, RNRRetry: a.RNRRetry, RNRTimer: a.RNRTimer,
-		ReadDepth: a.ReadDepth, ServeDepth: a.ServeDepth,
+		MaxRdAtomic: a.MaxRdAtomic, MaxDestRdAtomic: a.MaxDestRdAtomic,
 	}
 }

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // The messages that wait in the daemon once a channel's socket is full.
@@ -125,7 +125,7 @@ func (c *Channel) drain() {
 // Close ends a channel that no completion queue uses.
 func (c *Channel) Close() error {
 	if c.users > 0 {
-		return device.ErrInUse
+		return rdma.ErrInUse
 	}
 	c.shut()
 	return nil

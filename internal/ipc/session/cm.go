@@ -50,10 +50,10 @@ func (v *Service) ServeCM(m *ibcm.Manager) {
 	handleCM(v, protocol.CallCMDescribe, (*connections).describe)
 	handleCM(v, protocol.CallCMResolve, (*connections).resolve)
 	handleCM(v, protocol.CallCMConfigure, func(c *connections, r protocol.CMSettings) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error { return id.Configure(r.Plain()) })
+		return c.on(r.Number, func(id *ibcm.ID) error { return id.Configure(r.Unpack()) })
 	})
 	handleCM(v, protocol.CallCMBind, func(c *connections, r protocol.CMAddresses) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error { return id.Bind(r.Source.Plain()) })
+		return c.on(r.Number, func(id *ibcm.ID) error { return id.Bind(r.Source.Unpack()) })
 	})
 	handleCM(v, protocol.CallCMListen, func(c *connections, r protocol.CMListen) (None, error) {
 		return c.on(r.Number, func(id *ibcm.ID) error { return id.Listen(int(r.Backlog)) })
@@ -62,7 +62,7 @@ func (v *Service) ServeCM(m *ibcm.Manager) {
 		return c.on(r.Number, func(id *ibcm.ID) error { return id.Join(r.Group.Addr()) })
 	})
 	handleCM(v, protocol.CallCMReject, func(c *connections, r protocol.CMOffer) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error { return id.Reject(r.Params.Plain().Private) })
+		return c.on(r.Number, func(id *ibcm.ID) error { return id.Reject(r.Params.Unpack().Private) })
 	})
 	for call, offer := range map[protocol.Call]func(*ibcm.ID, ibcm.Params) error{
 		protocol.CallCMConnect: (*ibcm.ID).Connect, protocol.CallCMAccept: (*ibcm.ID).Accept,
@@ -72,7 +72,7 @@ func (v *Service) ServeCM(m *ibcm.Manager) {
 			if c.session.isOthers(r.Params.QPN) {
 				return None{}, Refuse(unix.EPERM, "queue pair %#x is not this process's", r.Params.QPN)
 			}
-			return c.on(r.Number, func(id *ibcm.ID) error { return offer(id, r.Params.Plain()) })
+			return c.on(r.Number, func(id *ibcm.ID) error { return offer(id, r.Params.Unpack()) })
 		})
 	}
 	for call, f := range map[protocol.Call]func(*ibcm.ID) error{
@@ -236,7 +236,7 @@ func (c *connections) resolve(r protocol.CMAddresses) (None, error) {
 	if err != nil {
 		return None{}, err
 	}
-	finish, err := id.BeginResolve(r.Source.Plain(), r.Destination.Plain(), true)
+	finish, err := id.BeginResolve(r.Source.Unpack(), r.Destination.Unpack(), true)
 	if err != nil {
 		return None{}, err
 	}

@@ -73,7 +73,7 @@ func FuzzSocket(f *testing.F) {
 // requests has a body of the right size for each call that takes one.
 var requests = map[protocol.Call]any{
 	protocol.CallResolve: protocol.Address{}, protocol.CallClose: protocol.Object{}, protocol.CallMapMemory: protocol.Size{},
-	protocol.CallRegister: protocol.Register{}, protocol.CallSupersede: protocol.Succession{}, protocol.CallCreateCQ: protocol.CreateCQ{},
+	protocol.CallRegister: protocol.Register{}, protocol.CallReregister: protocol.Reregister{}, protocol.CallCreateCQ: protocol.CreateCQ{},
 	protocol.CallResizeCQ: protocol.Setting{}, protocol.CallModerateCQ: protocol.Moderation{}, protocol.CallCreateSRQ: protocol.CreateSRQ{},
 	protocol.CallSetSRQLimit: protocol.Setting{}, protocol.CallSRQLimit: protocol.Object{}, protocol.CallCreateQP: protocol.CreateQP{},
 	protocol.CallModifyQP: protocol.ModifyQP{}, protocol.CallConnectQP: protocol.ModifyQP{}, protocol.CallQueryQP: protocol.Object{},
@@ -102,7 +102,7 @@ func (u *vandal) word() uint32 {
 }
 
 func (u *vandal) call() {
-	call, body := protocol.Call(2+u.random.IntN(int(protocol.CallSupersede))), []byte{}
+	call, body := protocol.Call(2+u.random.IntN(int(protocol.CallReregister))), []byte{}
 	for len(body) < binary.Size(requests[call]) {
 		body = binary.NativeEndian.AppendUint32(body, u.word())
 	}

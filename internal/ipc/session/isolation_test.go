@@ -10,13 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func TestAnothersObjectsCannotBeNamed(t *testing.T) {
@@ -35,7 +34,7 @@ func TestAnothersObjectsCannotBeNamed(t *testing.T) {
 		{protocol.CallClose, protocol.Object{Kind: protocol.KindCQ, Number: cq}},
 		{protocol.CallClose, protocol.Object{Kind: protocol.KindSRQ, Number: srq.Number()}},
 		{protocol.CallClose, protocol.Object{Kind: protocol.KindHandle, Number: handle.Number}},
-		{protocol.CallModifyQP, protocol.ModifyQP{Number: qpn, Mask: uint32(qp.SetState)}},
+		{protocol.CallModifyQP, protocol.ModifyQP{Number: qpn, Mask: uint32(rdma.SetState)}},
 		{protocol.CallQueryQP, protocol.Object{Number: qpn}},
 		{protocol.CallQPStatus, protocol.Object{Number: qpn}},
 		{protocol.CallSetRateLimit, protocol.Setting{Number: qpn, Value: 1000}},
@@ -48,7 +47,7 @@ func TestAnothersObjectsCannotBeNamed(t *testing.T) {
 		wantErrno(t, c, other.Call(c.call, c.request, nil), unix.EINVAL)
 	}
 	listed := must(other.Status()).QPs
-	if len(listed) != 2 || slices.ContainsFunc(listed, func(q device.QPStatus) bool { return uint32(q.QPN) == qpn }) {
+	if len(listed) != 2 || slices.ContainsFunc(listed, func(q rdma.QPStatus) bool { return uint32(q.QPN) == qpn }) {
 		t.Errorf("the other client sees %+v", listed)
 	}
 	victim.works(t)
@@ -89,8 +88,8 @@ func TestAnothersAddressHandleIsUseless(t *testing.T) {
 	v := newService(t)
 	victim, other := newUser(t, v, owner), newUser(t, v, stranger)
 	handle := must(victim.pd.CreateAddressHandle(t.Context(), localhost))
-	q := must(other.pd.CreateQP(card.QPConfig{Transport: bth.UD, SendCQ: other.cq}))
-	check(q.Connect(t.Context(), device.Defaults()))
+	q := must(other.pd.CreateQP(rdma.QPConfig{Transport: bth.UD, SendCQ: other.cq}))
+	check(q.Connect(t.Context(), rdma.Defaults()))
 	if got := other.complete(q, queue.Send{Op: queue.OpSend, AddressHandle: handle.Number}); got != queue.LocalOperationError {
 		t.Errorf("the request ended with %v", got)
 	}
@@ -121,10 +120,10 @@ func TestWhatNeedsPrivilege(t *testing.T) {
 	t.Cleanup(func() { check(d.Close()) })
 	v := New(d, nil)
 	try := func(u *user) (rate float64, errNumber, errQKey error) {
-		_, errNumber = u.pd.CreateQP(card.QPConfig{SendCQ: u.cq, Number: 0x12})
-		attributes := device.Defaults()
+		_, errNumber = u.pd.CreateQP(rdma.QPConfig{SendCQ: u.cq, Number: 0x12})
+		attributes := rdma.Defaults()
 		attributes.QKey = 0x80010000
-		errQKey = must(u.pd.CreateQP(card.QPConfig{Transport: bth.UD, SendCQ: u.cq})).Connect(t.Context(), attributes)
+		errQKey = must(u.pd.CreateQP(rdma.QPConfig{Transport: bth.UD, SendCQ: u.cq})).Connect(t.Context(), attributes)
 		check(u.a.SetRateLimit(2e9))
 		return must(u.a.Status()).Rate, errNumber, errQKey
 	}
@@ -155,11 +154,11 @@ func TestOnlyAProcessCanBeLent(t *testing.T) {
 	check(err)
 	defer other.Close()
 	for _, file := range []*os.File{pipe, must(os.Create(filepath.Join(t.TempDir(), "mem"))), must(os.Open("/proc/self/comm"))} {
-		_, err := d.CallWithFiles(protocol.CallLendMemory, nil, nil, 0, file)
+		_, err := d.CallWithFiles(protocol.CallGrantMemory, nil, nil, 0, file)
 		wantErrno(t, file.Name(), err, unix.EBADF)
 		file.Close()
 	}
-	wantErrno(t, "no descriptor", d.Call(protocol.CallLendMemory, nil, nil), unix.EBADF)
+	wantErrno(t, "no descriptor", d.Call(protocol.CallGrantMemory, nil, nil), unix.EBADF)
 }
 
 func TestARegionStaysInsideItsMapping(t *testing.T) {

@@ -11,14 +11,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 )
 
@@ -27,7 +25,7 @@ func errOf[T any](_ T, err error) error { return err }
 // makers make one object of each kind.
 func (u *user) makers() [protocol.Kinds]func() error {
 	return [...]func() error{
-		protocol.KindQP:     func() error { return errOf(u.pd.CreateQP(card.QPConfig{SendCQ: u.cq})) },
+		protocol.KindQP:     func() error { return errOf(u.pd.CreateQP(rdma.QPConfig{SendCQ: u.cq})) },
 		protocol.KindHandle: func() error { return errOf(u.pd.CreateAddressHandle(u.t.Context(), localhost)) },
 		protocol.KindWindow: func() error { return errOf(u.pd.Allocate(mr.Window1)) },
 		protocol.KindRegion: func() error { return errOf(u.pd.Register(u.memory, 0)) },
@@ -69,7 +67,7 @@ func TestMemoryAndGroupLimits(t *testing.T) {
 	check(first.Close())
 	must(u.Map(9999))
 
-	var last card.CQ
+	var last rdma.CQ
 	for range 7 { // each is a page more than an eighth
 		last = must(u.CreateCQ(queue.MaxCompletions))
 	}
@@ -77,14 +75,14 @@ func TestMemoryAndGroupLimits(t *testing.T) {
 	check(last.Close())
 	must(u.CreateCQ(queue.MaxCompletions))
 
-	q := must(u.pd.CreateQP(card.QPConfig{Transport: bth.UD, SendCQ: u.cq}))
+	q := must(u.pd.CreateQP(rdma.QPConfig{Transport: bth.UD, SendCQ: u.cq}))
 	for i := range v.Limits.Groups {
 		check(q.Join(netip.AddrFrom4([4]byte{239, 0, 0, byte(i)})))
 	}
 	extra := netip.MustParseAddr("239.1.1.1")
 	wantErrno(t, "groups", q.Join(extra), unix.ENOMEM)
 	check(q.Close())
-	check(must(u.pd.CreateQP(card.QPConfig{Transport: bth.UD, SendCQ: u.cq})).Join(extra))
+	check(must(u.pd.CreateQP(rdma.QPConfig{Transport: bth.UD, SendCQ: u.cq})).Join(extra))
 }
 
 func TestOneSessionTooMany(t *testing.T) {
@@ -157,10 +155,10 @@ func TestSessionsLeaveNothingBehind(t *testing.T) {
 		u.complete(u.a, queue.Send{Op: queue.OpBindWindow, RKey: window.Key, Immediate: mr.NextKey(window.Key)}, u.region.Segment(0, 8))
 		check(u.a.PostSend(&queue.Send{Op: queue.OpSend})) // which waits for a receive
 		u.hangUp()
-		if event := <-u.Events(); event.Kind != qp.DeviceFatal {
+		if event := <-u.Events(); event.Kind != rdma.DeviceFatal {
 			t.Errorf("the client hears %+v", event)
 		}
-		if _, err := u.cq.Wait(t.Context(), make([]queue.Completion, 1)); err != device.ErrClosed { //nolint:errorlint // bare
+		if _, err := u.cq.Wait(t.Context(), make([]queue.Completion, 1)); err != rdma.ErrClosed { //nolint:errorlint // bare
 			t.Errorf("a wait ends with %v", err)
 		}
 	}

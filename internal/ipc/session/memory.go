@@ -10,6 +10,7 @@ import (
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func (s *Session) newDomain(None) (protocol.Object, error) {
@@ -51,7 +52,7 @@ func (s *Session) mapMemory(r protocol.Size) (reply protocol.Object, err error) 
 
 func (m *mapping) Close() error {
 	if m.regions > 0 {
-		return device.ErrInUse
+		return rdma.ErrInUse
 	}
 	m.session.sharedBytes -= uint64(len(m.memory))
 	return unix.Munmap(m.memory)
@@ -59,13 +60,13 @@ func (m *mapping) Close() error {
 
 // region is a device's region with what must outlast it.
 type region struct {
-	*device.Region
+	*rdma.Region
 	release func()
 }
 
 func (r *region) Close() error {
 	err := r.Region.Close()
-	if err == nil || errors.Is(err, device.ErrClosed) {
+	if err == nil || errors.Is(err, rdma.ErrClosed) {
 		r.release()
 	}
 	return err
@@ -108,11 +109,11 @@ func (s *Session) register(r protocol.Register) (reply protocol.Region, err erro
 	return reply, err
 }
 
-func (s *Session) supersede(r protocol.Succession) (None, error) {
+func (s *Session) reregister(r protocol.Reregister) (None, error) {
 	old, errOld := find[*region](s, protocol.KindRegion, r.Old)
 	successor, err := find[*region](s, protocol.KindRegion, r.Successor)
 	if err = errors.Join(errOld, err); err == nil {
-		err = successor.Supersede(old.Region)
+		err = s.service.device.Reregister(old.Region, successor.Region)
 	}
 	if err == nil {
 		old.release()

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // gidTable gives each address an index that stays while the address does, since programs keep indexes.
@@ -56,7 +56,7 @@ func (v *Service) Port() protocol.Port {
 func (s *Session) port(None) (protocol.Port, error) { return s.service.Port(), nil }
 
 func (s *Session) resolve(r protocol.Address) (protocol.Hop, error) {
-	hop, err := s.service.device.Resolve(s.ctx, r.Plain())
+	hop, err := s.service.device.Resolve(s.ctx, r.Unpack())
 	return protocol.HopOf(hop), err
 }
 
@@ -65,7 +65,7 @@ func (s *Session) status(None) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	status.QPs = slices.DeleteFunc(status.QPs, func(q device.QPStatus) bool {
+	status.QPs = slices.DeleteFunc(status.QPs, func(q rdma.QPStatus) bool {
 		return s.byKind[protocol.KindQP][uint32(q.QPN)] == nil
 	})
 	return json.Marshal(status)
@@ -76,7 +76,7 @@ func (s *Session) createHandle(r protocol.CreateHandle) (reply protocol.Object, 
 	if err != nil {
 		return reply, err
 	}
-	h, err := pd.CreateAddressHandle(s.ctx, r.Address.Plain())
+	h, err := pd.CreateAddressHandle(s.ctx, r.Address.Unpack())
 	if err != nil {
 		return reply, err
 	}

@@ -55,7 +55,7 @@ func (p *process) rangeAt(address, length uint64) mr.Backing {
 	return &processRange{p, address, address + length}
 }
 
-func (s *Session) lendMemory(None) (None, error) {
+func (s *Session) grantMemory(None) (None, error) {
 	switch {
 	case s.process != nil:
 		return None{}, Refuse(unix.EEXIST, "the session has lent its memory already")

@@ -10,12 +10,12 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // queuePair is a device's with the groups that count against the session.
 type queuePair struct {
-	*device.QP
+	*rdma.QP
 	session *Session
 	groups  map[netip.Addr]bool
 }
@@ -28,7 +28,7 @@ func (q *queuePair) Close() error {
 
 // QP returns one of the client's queue pairs. Its rings are the client's to write and may go at any call:
 // use only its control verbs.
-func (s *Session) QP(number uint32) (*device.QP, error) {
+func (s *Session) QP(number uint32) (*rdma.QP, error) {
 	q, err := find[*queuePair](s, protocol.KindQP, number)
 	if err != nil {
 		return nil, err
@@ -40,13 +40,17 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 	if r.Number != 0 && !s.Peer.Privileged() {
 		return reply, Refuse(unix.EPERM, "only root or the daemon's user may choose a queue pair's number")
 	}
-	config := device.QPConfig{
+	config := rdma.QPConfig{
 		Transport: bth.Transport(r.Transport), Number: bth.QPN(r.Number), SignalAll: r.SignalAll, AdoptMTU: r.AdoptMTU,
 		SendDepth: int(r.SendDepth), ReceiveDepth: int(r.ReceiveDepth), Segments: int(r.Segments), Inline: int(r.Inline),
 	}
 	var missing [3]error
-	config.SendCQ, missing[0] = s.cq(r.SendCQ)
-	config.ReceiveCQ, missing[1] = s.cq(r.ReceiveCQ)
+	if r.SendCQ != 0 {
+		config.SendCQ, missing[0] = s.cq(r.SendCQ)
+	}
+	if r.ReceiveCQ != 0 {
+		config.ReceiveCQ, missing[1] = s.cq(r.ReceiveCQ)
+	}
 	if r.SRQ != 0 {
 		config.SRQ, missing[2] = find[*device.SRQ](s, protocol.KindSRQ, r.SRQ)
 	}
@@ -68,9 +72,9 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 }
 
 // toModify refuses a controlled Q_Key, as Linux does: with one, a client could forge management datagrams.
-func (s *Session) toModify(r *protocol.ModifyQP, mask qp.Mask) (*device.QP, device.Attributes, error) {
-	a := device.Attributes{Attributes: r.Attributes.Plain(), Address: r.Attributes.Address.Plain()}
-	if mask&qp.SetQKey != 0 && a.QKey>>31 != 0 && !s.Peer.Privileged() {
+func (s *Session) toModify(r *protocol.ModifyQP, mask rdma.Mask) (*rdma.QP, rdma.Attributes, error) {
+	a := r.Attributes.Unpack()
+	if mask&rdma.SetQKey != 0 && a.QKey>>31 != 0 && !s.Peer.Privileged() {
 		return nil, a, Refuse(unix.EPERM, "only root or the daemon's user may set a Q_Key with its top bit")
 	}
 	q, err := s.QP(r.Number)
@@ -78,15 +82,15 @@ func (s *Session) toModify(r *protocol.ModifyQP, mask qp.Mask) (*device.QP, devi
 }
 
 func (s *Session) modifyQP(r protocol.ModifyQP) (None, error) {
-	q, a, err := s.toModify(&r, qp.Mask(r.Mask))
+	q, a, err := s.toModify(&r, rdma.Mask(r.Mask))
 	if err != nil {
 		return None{}, err
 	}
-	return None{}, q.Modify(s.ctx, a, qp.Mask(r.Mask))
+	return None{}, q.Modify(s.ctx, a, rdma.Mask(r.Mask))
 }
 
 func (s *Session) connectQP(r protocol.ModifyQP) (None, error) {
-	q, a, err := s.toModify(&r, qp.SetQKey)
+	q, a, err := s.toModify(&r, rdma.SetQKey)
 	if err != nil {
 		return None{}, err
 	}
@@ -99,7 +103,7 @@ func (s *Session) queryQP(r protocol.Object) (protocol.Attributes, error) {
 		return protocol.Attributes{}, err
 	}
 	a, err := q.Query()
-	return protocol.AttributesOf(a.Attributes, protocol.AddressOf(a.Address)), err
+	return protocol.AttributesOf(a), err
 }
 
 func (s *Session) qpStatus(r protocol.Object) ([]byte, error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // completionQueue is a device's with the channel that it holds open.
@@ -17,7 +18,7 @@ type completionQueue struct {
 
 func (cq *completionQueue) Close() error {
 	err := cq.CQ.Close()
-	if !errors.Is(err, device.ErrInUse) && cq.channel != nil {
+	if !errors.Is(err, rdma.ErrInUse) && cq.channel != nil {
 		cq.channel.users--
 	}
 	return err
@@ -93,7 +94,7 @@ func (s *Session) createSRQ(r protocol.CreateSRQ) (reply protocol.Queue, err err
 		return reply, err
 	}
 	s.keep(protocol.KindSRQ, srq.Number(), srq)
-	return protocol.Queue{Number: srq.Number(), Ring: s.rings.describe(srq.Place())}, nil
+	return protocol.Queue{Number: srq.Number(), Ring: s.rings.describe(srq.(*device.SRQ).Place())}, nil
 }
 
 func (s *Session) setSRQLimit(r protocol.Setting) (None, error) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"sync"
 
 	"go.uber.org/zap"
@@ -50,10 +49,10 @@ func New(d *device.Device, log *zap.Logger) *Service {
 	Handle(v, protocol.CallClose, (*Session).closeObject)
 	Handle(v, protocol.CallOpenChannel, (*Session).openChannel)
 	Handle(v, protocol.CallNewDomain, (*Session).newDomain)
-	Handle(v, protocol.CallLendMemory, (*Session).lendMemory)
+	Handle(v, protocol.CallGrantMemory, (*Session).grantMemory)
 	Handle(v, protocol.CallMapMemory, (*Session).mapMemory)
 	Handle(v, protocol.CallRegister, (*Session).register)
-	Handle(v, protocol.CallSupersede, (*Session).supersede)
+	Handle(v, protocol.CallReregister, (*Session).reregister)
 	Handle(v, protocol.CallCreateCQ, (*Session).createCQ)
 	Handle(v, protocol.CallResizeCQ, (*Session).resizeCQ)
 	Handle(v, protocol.CallModerateCQ, (*Session).moderateCQ)
@@ -118,24 +117,6 @@ func (v *Service) Serve(ctx context.Context, peer admin.Peer, conn *net.UnixConn
 		_ = s.answer(nil, Refuse(unix.EPROTO, "%v", err))
 		v.log.Debug("session ended", zap.Int("pid", peer.PID), zap.Error(err))
 	}
-}
-
-// Pipe returns the client's end of a session for this process itself. Done is closed when the session has
-// ended.
-func (v *Service) Pipe(ctx context.Context) (client *net.UnixConn, done <-chan struct{}, err error) {
-	ours, theirs, err := socketPair(unix.SOCK_STREAM)
-	if err != nil {
-		return nil, nil, err
-	}
-	if client, err = protocol.ConnOf(theirs); err != nil {
-		return nil, nil, errors.Join(err, ours.Close())
-	}
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		v.Serve(ctx, admin.Peer{PID: os.Getpid(), UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}, ours)
-	}()
-	return client, ended, nil
 }
 
 func (v *Service) admit(peer admin.Peer) error {

@@ -13,8 +13,8 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Session is one client's connection. Only its handlers and OnClose functions may call its methods.
@@ -129,7 +129,7 @@ func (s *Session) relayWakeUps() {
 	}
 }
 
-func (s *Session) report(event qp.Event) {
+func (s *Session) report(event rdma.Event) {
 	if event.Kind >= protocol.FirstOwnEvent && !s.greeting.AllEvents {
 		return
 	}

@@ -11,20 +11,20 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
 )
 
 var (
 	owner     = admin.Peer{UID: uint32(os.Geteuid())}
 	stranger  = admin.Peer{UID: uint32(os.Geteuid()) + 1}
-	localhost = device.Address{Destination: netip.MustParseAddr("127.0.0.1")}
+	localhost = rdma.Address{Destination: netip.MustParseAddr("127.0.0.1")}
 )
 
 func must[T any](v T, err error) T {
@@ -67,11 +67,11 @@ type user struct {
 	*client.Device
 	t      testing.TB
 	hangUp func()
-	pd     card.Domain
-	cq     card.CQ
-	a, b   *card.QP
+	pd     rdma.Domain
+	cq     rdma.CQ
+	a, b   *rdma.QP
 	memory []byte
-	region *card.Region
+	region *rdma.Region
 }
 
 func newUser(t testing.TB, v *Service, peer admin.Peer) *user {
@@ -88,18 +88,18 @@ func newUserOn(t testing.TB, v *Service, peer admin.Peer, allocate func(*client.
 	return u
 }
 
-func (u *user) newPair() (a, b *card.QP) {
-	config := card.QPConfig{SendCQ: u.cq, SendDepth: 8, ReceiveDepth: 8, Segments: 2, SignalAll: true}
+func (u *user) newPair() (a, b *rdma.QP) {
+	config := rdma.QPConfig{SendCQ: u.cq, SendDepth: 8, ReceiveDepth: 8, Segments: 2, SignalAll: true}
 	a, b = must(u.pd.CreateQP(config)), must(u.pd.CreateQP(config))
-	for _, ends := range [][2]*card.QP{{a, b}, {b, a}} {
-		attributes := device.Defaults()
+	for _, ends := range [][2]*rdma.QP{{a, b}, {b, a}} {
+		attributes := rdma.Defaults()
 		attributes.Address, attributes.RemoteQPN = localhost, ends[1].Number()
 		check(ends[0].Connect(u.t.Context(), attributes))
 	}
 	return a, b
 }
 
-func (u *user) complete(q *card.QP, request queue.Send, segments ...queue.Segment) queue.Status {
+func (u *user) complete(q *rdma.QP, request queue.Send, segments ...queue.Segment) queue.Status {
 	ctx, cancel := context.WithTimeout(context.Background(), testenv.Deadline)
 	defer cancel()
 	var c [1]queue.Completion

@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/pattern"
 	"github.com/roced/roced/internal/tool/receive"
@@ -40,7 +39,7 @@ type Demo struct {
 
 // transfer asks the daemon for the pattern through the socket that dial opens, and reports on it.
 func (d Demo) transfer(ctx context.Context, nic *device.Device, dial func(*receive.Receiver) (io.WriteCloser, error)) error {
-	r, err := receive.Open(ctx, card.Embed(nic), receive.Config{
+	r, err := receive.Open(ctx, nic, receive.Config{
 		Sender: daemonAddress.Addr(), Size: d.Size, Verify: pattern.Bits64, Buffer: buffer, StartTimeout: timeout, Timeout: timeout,
 	})
 	if err != nil {

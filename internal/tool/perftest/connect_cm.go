@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ibcm/mad"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // perftest's server listens anew for the queue pairs of -R, and refuses those that come too soon.
@@ -35,21 +35,21 @@ type connector struct {
 }
 
 // EmbedWithCM is card.Embed for -R and -z. If it fails, it closes the device.
-func EmbedWithCM(d *device.Device) (card.Device, error) {
-	manager, err := ibcm.New(d)
+func EmbedWithCM(d *device.Device) (rdma.Device, error) {
+	manager, err := ibcm.New(d.Management())
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
-	return deviceWithCM{card.Embed(d), manager}, nil
+	return deviceWithCM{d, manager}, nil
 }
 
 type deviceWithCM struct {
-	card.Device
+	rdma.Device
 	ibcm.Provider
 }
 
 // meetOverCM makes the side channel. A server takes one client.
-func meetOverCM(ctx context.Context, d card.Device, o Options, reporter Reporter, undo *cleanup) (*connector, *channel, error) {
+func meetOverCM(ctx context.Context, d rdma.Device, o Options, reporter Reporter, undo *cleanup) (*connector, *channel, error) {
 	provider, ok := d.(ibcm.Provider)
 	if !ok {
 		return nil, nil, errors.New("-R and -z need a device with a connection manager")

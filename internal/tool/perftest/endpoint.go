@@ -7,13 +7,11 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // qKey is the one that perftest uses on UD.
@@ -22,12 +20,12 @@ const qKey = 0x11111111
 // endpoint is this end's queue pairs and their buffer: a source for each, then a target for each.
 type endpoint struct {
 	plan
-	device    card.Device
-	pd        card.Domain
+	device    rdma.Device
+	pd        rdma.Domain
 	memory    []byte
-	region    *card.Region
-	sendCQ    card.CQ
-	receiveCQ card.CQ
+	region    *rdma.Region
+	sendCQ    rdma.CQ
+	receiveCQ rdma.CQ
 	lanes     []lane
 	ours      []keys
 	undo      cleanup
@@ -40,12 +38,12 @@ type endpoint struct {
 
 // lane is one queue pair.
 type lane struct {
-	qp             *card.QP
+	qp             *rdma.QP
 	source, target int        // offsets in the buffer
 	request        queue.Send // all but the ID and the flags, for the first slot at the peer
 }
 
-func openEndpoint(d card.Device, p plan, local netip.Addr) (*endpoint, error) {
+func openEndpoint(d rdma.Device, p plan, local netip.Addr) (*endpoint, error) {
 	pd, err := d.NewDomain()
 	if err != nil {
 		return nil, err
@@ -68,7 +66,7 @@ func (e *endpoint) rights() mr.Access {
 }
 
 func (e *endpoint) openBuffer() (err error) {
-	size := 2*e.qps()*e.span() + qp.GRHSize
+	size := 2*e.qps()*e.span() + rdma.GRHSize
 	mapped, err := e.device.Map(size)
 	if err != nil {
 		return fmt.Errorf("allocate the buffer: %w (lower -s or -q)", err)
@@ -88,7 +86,7 @@ func (e *endpoint) openBuffer() (err error) {
 }
 
 func (e *endpoint) openQueues(local netip.Addr) (err error) {
-	config := card.QPConfig{Transport: e.Connection.transport()}
+	config := rdma.QPConfig{Transport: e.Connection.transport()}
 	if e.sends() {
 		config.SendDepth = e.txDepth()
 	}
@@ -117,7 +115,7 @@ func (e *endpoint) openQueues(local netip.Addr) (err error) {
 	return nil
 }
 
-func (e *endpoint) openCQ(depthOfEach int) (card.CQ, error) {
+func (e *endpoint) openCQ(depthOfEach int) (rdma.CQ, error) {
 	cq, err := e.device.CreateCQ(max(1, depthOfEach*e.qps()))
 	if err == nil {
 		e.undo.add(cq.Close)
@@ -150,15 +148,15 @@ func (e *endpoint) connect(ctx context.Context, peer []keys) error {
 
 func (e *endpoint) connectLane(ctx context.Context, i int, peer keys) error {
 	l, ours := &e.lanes[i], e.ours[i]
-	a := device.Defaults()
-	a.Address = device.Address{Destination: peer.gid, Source: ours.gid}
+	a := rdma.Defaults()
+	a.Address = rdma.Address{Destination: peer.gid, Source: ours.gid}
 	a.Address.TrafficClass, a.Address.HopLimit, a.Retry = e.TrafficClass, e.HopLimit, e.retries()
 	if len(e.FlowLabels) > 0 {
 		a.Address.FlowLabel = e.FlowLabels[i%len(e.FlowLabels)]
 	}
 	a.Access, a.QKey, a.MTU, a.Timeout = e.rights(), qKey, e.mtu, e.AckTimeout
 	a.RemoteQPN, a.SendPSN, a.ReceivePSN = peer.qpn, ours.psn, peer.psn
-	a.ReadDepth = uint8(min(peer.outstanding, ours.outstanding))
+	a.MaxRdAtomic = uint8(min(peer.outstanding, ours.outstanding))
 	if e.Connection == UD {
 		if err := e.addressLane(ctx, l, a.Address, peer.qpn, qKey); err != nil {
 			return err
@@ -168,7 +166,7 @@ func (e *endpoint) connectLane(ctx context.Context, i int, peer keys) error {
 }
 
 // addressLane says where a UD lane's messages go.
-func (e *endpoint) addressLane(ctx context.Context, l *lane, address device.Address, qpn bth.QPN, key uint32) error {
+func (e *endpoint) addressLane(ctx context.Context, l *lane, address rdma.Address, qpn bth.QPN, key uint32) error {
 	handle, err := e.pd.CreateAddressHandle(ctx, address)
 	if err != nil {
 		return err
@@ -198,7 +196,7 @@ func (e *endpoint) post(i, offset, size int, flags queue.SendFlags) error {
 }
 
 func (e *endpoint) postReceive(i int) error {
-	size := e.largest() + qp.GRHSize*int(flag(e.Connection == UD))
+	size := e.largest() + rdma.GRHSize*int(flag(e.Connection == UD))
 	return e.lanes[i].qp.PostRecv(uint64(i), e.region.Segment(e.lanes[i].target, size))
 }
 
@@ -211,7 +209,7 @@ type laneFailure struct {
 func (f laneFailure) Error() string { return f.status.String() }
 
 // poll returns up to most completions, which are valid until the next call.
-func (e *endpoint) poll(cq card.CQ, most uint64) ([]queue.Completion, error) {
+func (e *endpoint) poll(cq rdma.CQ, most uint64) ([]queue.Completion, error) {
 	completions := e.completions[:cq.Poll(e.completions[:min(most, uint64(len(e.completions)))])]
 	for i := range completions {
 		if c := &completions[i]; c.Status != queue.Success {

@@ -7,10 +7,9 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/ibcm"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // introductionSize is that of the SEND with which a UD client of -R names its queue pair, if it needs answers.
@@ -22,7 +21,7 @@ func (e *endpoint) connectOverCM(ctx context.Context) error {
 	options := ibcm.Defaults()
 	options.Transport, options.MTU, options.TrafficClass = e.Connection.transport(), e.mtu, e.TrafficClass
 	options.AckTimeout, options.HasAckTimeout = e.AckTimeout, true
-	options.ReadDepth, options.Retry = uint8(e.outstanding()), e.retries()
+	options.MaxRdAtomic, options.Retry = uint8(e.outstanding()), e.retries()
 	connect := e.acceptLane
 	if e.client() {
 		connect = e.dialLane
@@ -66,7 +65,7 @@ func (e *endpoint) acceptLane(ctx context.Context, l *lane, options ibcm.Options
 		if err := ibcm.Prepare(ctx, l.qp, bth.UD); err != nil {
 			return err
 		}
-		if err := l.qp.PostRecv(0, e.region.Segment(l.target, qp.GRHSize+introductionSize)); err != nil {
+		if err := l.qp.PostRecv(0, e.region.Segment(l.target, rdma.GRHSize+introductionSize)); err != nil {
 			return err
 		}
 	}
@@ -85,7 +84,7 @@ func (e *endpoint) acceptLane(ctx context.Context, l *lane, options ibcm.Options
 	return e.addressLane(ctx, l, conn.Attributes.Address, bth.QPN(introduction.Immediate), ibcm.DatagramQKey)
 }
 
-func awaitIntroduction(ctx context.Context, cq card.CQ) (queue.Completion, error) {
+func awaitIntroduction(ctx context.Context, cq rdma.CQ) (queue.Completion, error) {
 	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
 	var completions [1]queue.Completion

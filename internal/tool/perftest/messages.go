@@ -6,17 +6,17 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // messages is the side channel of -R and -z: an RC connection on which each message is one SEND.
 type messages struct {
-	qp     *card.QP
-	cq     card.CQ
-	region *card.Region
+	qp     *rdma.QP
+	cq     rdma.CQ
+	region *rdma.Region
 	// buffer holds the peer's message, and then ours.
 	buffer []byte
 
@@ -28,7 +28,7 @@ type messages struct {
 const longestMessage = 512
 
 // openMessages makes a queue pair that is ready to be connected.
-func openMessages(ctx context.Context, d card.Device, undo *cleanup) (*messages, error) {
+func openMessages(ctx context.Context, d rdma.Device, undo *cleanup) (*messages, error) {
 	memory, err := d.Map(2 * longestMessage)
 	if err != nil {
 		return nil, err
@@ -48,7 +48,7 @@ func openMessages(ctx context.Context, d card.Device, undo *cleanup) (*messages,
 		return nil, err
 	}
 	undo.add(m.region.Close)
-	if m.qp, err = pd.CreateQP(card.QPConfig{SendCQ: m.cq, SendDepth: 2, ReceiveDepth: 2, SignalAll: true}); err != nil {
+	if m.qp, err = pd.CreateQP(rdma.QPConfig{SendCQ: m.cq, SendDepth: 2, ReceiveDepth: 2, SignalAll: true}); err != nil {
 		return nil, err
 	}
 	undo.add(m.qp.Close)

@@ -8,12 +8,12 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/roced/roced/internal/card"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Run performs one test on a device. Its TCP connection is made in the calling thread's network namespace.
 // For -R and -z the device must be a cm.Provider too.
-func Run(ctx context.Context, d card.Device, options Options, reporter Reporter) error {
+func Run(ctx context.Context, d rdma.Device, options Options, reporter Reporter) error {
 	port := d.Port()
 	if err := errors.Join(options.Validate(), options.checkAddress(port)); err != nil {
 		return err
@@ -40,7 +40,7 @@ func Run(ctx context.Context, d card.Device, options Options, reporter Reporter)
 }
 
 // runOver performs the test on a side channel whose end here is local. Over TCP the connector is nil.
-func runOver(ctx context.Context, c *channel, connector *connector, local netip.Addr, d card.Device, options Options, reporter Reporter) (err error) {
+func runOver(ctx context.Context, c *channel, connector *connector, local netip.Addr, d rdma.Device, options Options, reporter Reporter) (err error) {
 	if !options.RDMACM {
 		if local, err = options.localAddress(d.Port(), local); err != nil {
 			return err

@@ -129,13 +129,13 @@ func (t *Target) listen(port uint16, tcp net.Listener) (_ []io.Closer, err error
 			return nil, err
 		}
 	}
-	rdma, err := ibcm.Listen(t.cm, bth.RC, netip.AddrPortFrom(netip.Addr{}, port), 0)
+	listener, err := ibcm.Listen(t.cm, bth.RC, netip.AddrPortFrom(netip.Addr{}, port), 0)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf(listenFailure, err), tcp.Close())
 	}
 	t.workers.Go(func() { t.accept(tcp) })
-	t.workers.Go(func() { t.acceptCM(rdma) })
-	return []io.Closer{tcp, rdma}, nil
+	t.workers.Go(func() { t.acceptCM(listener) })
+	return []io.Closer{tcp, listener}, nil
 }
 
 func (t *Target) admits(remote, local netip.Addr) bool {

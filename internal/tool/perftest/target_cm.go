@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/ibcm"
 )
 
@@ -72,7 +71,7 @@ func (t *Target) expectRequests(host netip.Addr) (_ <-chan *ibcm.Request, done f
 
 // openMessages accepts a client's first connection, and makes it the visit's channel.
 func (v *visit) openMessages(request *ibcm.Request) error {
-	m, err := openMessages(v.ctx, card.Embed(v.target.device), &v.undo)
+	m, err := openMessages(v.ctx, v.target.device, &v.undo)
 	if err != nil {
 		return errors.Join(err, request.Reject(nil))
 	}

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/rdma"
 )
 
 var errOtherTest = errors.New("the target serves only ib_write_bw, ib_read_bw and ib_atomic_bw, one way and on RC: " +
@@ -24,15 +24,15 @@ type visit struct {
 	codec   keysCodec
 	overCM  bool
 
-	pd     *device.Domain
-	cq     *device.CQ
+	pd     rdma.Domain
+	cq     rdma.CQ
 	lanes  []targetLane
 	undo   cleanup
 	result Result
 }
 
 type targetLane struct {
-	qp           *device.QP
+	qp           *rdma.QP
 	ours, theirs keys
 }
 
@@ -207,7 +207,9 @@ func (v *visit) addLane(local netip.Addr) (err error) {
 		return err
 	}
 	if v.pd == nil {
-		v.pd = d.NewDomain()
+		if v.pd, err = d.NewDomain(); err != nil {
+			return err
+		}
 		if v.cq, err = d.CreateCQ(1); err != nil {
 			return err
 		}
@@ -224,7 +226,7 @@ func (v *visit) addLane(local netip.Addr) (err error) {
 		return err
 	}
 	v.undo.add(region.Close)
-	q, err := v.pd.CreateQP(device.QPConfig{SendCQ: v.cq})
+	q, err := v.pd.CreateQP(rdma.QPConfig{SendCQ: v.cq})
 	if err != nil {
 		return err
 	}
@@ -238,8 +240,8 @@ func (v *visit) addLane(local netip.Addr) (err error) {
 const targetAddress = 1 << 32
 
 func (v *visit) connect(l *targetLane) error {
-	a := device.Defaults()
-	a.Address = device.Address{Destination: l.theirs.gid, Source: l.ours.gid}
+	a := rdma.Defaults()
+	a.Address = rdma.Address{Destination: l.theirs.gid, Source: l.ours.gid}
 	a.Access, a.MTU = v.rights(), v.mtu
 	a.RemoteQPN, a.SendPSN, a.ReceivePSN = l.theirs.qpn, l.ours.psn, l.theirs.psn
 	if err := l.qp.Connect(v.ctx, a); err != nil {

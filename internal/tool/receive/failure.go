@@ -8,7 +8,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // IncompleteError is a transfer that ended before every byte was saved.
@@ -34,7 +34,7 @@ func (t timeout) Error() string { return fmt.Sprintf("timed out after %v without
 
 // explain adds to a cause what the user can do about it. The writer is done and the region closed.
 func (r *Receiver) explain(cause error, w *writer) error {
-	var mismatch qp.MTUError
+	var mismatch rdma.MTUError
 	var stalled timeout
 	switch {
 	case w.err != nil && !errors.Is(w.err, os.ErrDeadlineExceeded):

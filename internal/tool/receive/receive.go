@@ -13,13 +13,11 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/connmgr/datagram"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/pattern"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -68,19 +66,19 @@ type Result struct {
 // Receiver is a connected queue pair and a region, good for one Run. One goroutine uses it.
 type Receiver struct {
 	config Config
-	device card.Device
+	device rdma.Device
 	hop    route.Hop
 	info   datagram.QPInfo
 	spool  *spool
-	region *card.Region // nil once closed
-	cq     card.CQ
-	qp     *card.QP
+	region *rdma.Region // nil once closed
+	cq     rdma.CQ
+	qp     *rdma.QP
 	undo   []func() error
-	before nic.Counters // a daemon has counted others' packets
+	before rdma.Counters // a daemon has counted others' packets
 }
 
 // Open readies a device for the sender's WRITEs. It sends no datagram.
-func Open(ctx context.Context, d card.Device, config Config) (*Receiver, error) {
+func Open(ctx context.Context, d rdma.Device, config Config) (*Receiver, error) {
 	r := &Receiver{config: config, device: d}
 	if err := r.open(ctx); err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -106,7 +104,7 @@ func checkRemote(hop route.Hop) error {
 
 func (r *Receiver) open(ctx context.Context) (err error) {
 	d, c := r.device, &r.config
-	if r.hop, err = d.Resolve(ctx, device.Address{Destination: c.Sender}); err != nil {
+	if r.hop, err = d.Resolve(ctx, rdma.Address{Destination: c.Sender}); err != nil {
 		return err
 	}
 	if err := checkRemote(r.hop); err != nil {
@@ -133,7 +131,7 @@ func (r *Receiver) open(ctx context.Context) (err error) {
 		return err
 	}
 	r.undo = append(r.undo, r.cq.Close)
-	if r.qp, err = pd.CreateQP(card.QPConfig{SendCQ: r.cq, ReceiveDepth: receiveDepth, AdoptMTU: c.MTU == 0}); err != nil {
+	if r.qp, err = pd.CreateQP(rdma.QPConfig{SendCQ: r.cq, ReceiveDepth: receiveDepth, AdoptMTU: c.MTU == 0}); err != nil {
 		return err
 	}
 	r.undo = append(r.undo, r.qp.Close)
@@ -144,8 +142,8 @@ func (r *Receiver) open(ctx context.Context) (err error) {
 	r.info = datagram.QPInfo{
 		RemoteQPN: r.qp.Number(), LocalQPN: c.SenderQPN, RemotePSN: d.RandomPSN(), RKey: r.region.Key, BaseAddr: baseAddress,
 	}
-	a := device.Defaults()
-	a.Address = device.Address{Destination: r.hop.Destination, Source: r.hop.Source}
+	a := rdma.Defaults()
+	a.Address = rdma.Address{Destination: r.hop.Destination, Source: r.hop.Source}
 	a.Access, a.MTU, a.RemoteQPN, a.ReceivePSN = mr.RemoteWrite, c.MTU, c.SenderQPN, r.info.RemotePSN
 	if err := r.qp.Connect(ctx, a); err != nil {
 		return err
@@ -191,7 +189,7 @@ func (r *Receiver) Run(ctx context.Context, control io.Writer, out io.WriterAt) 
 	request := r.newRequest(control)
 	cause := r.watch(ctx, request, w)
 
-	if err := r.closeRegion(); err != nil && !errors.Is(err, device.ErrClosed) {
+	if err := r.closeRegion(); err != nil && !errors.Is(err, rdma.ErrClosed) {
 		cause = err // a daemon's device tells only now that the spool refused a packet
 	}
 	r.spool.flush()

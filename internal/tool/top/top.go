@@ -13,19 +13,18 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/daemon/metrics"
-	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // row is a queue pair with what it did between the snapshots.
 type row struct {
-	device.QPStatus
-	recent qp.Stats
+	rdma.QPStatus
+	recent rdma.Stats
 }
 
 // Render writes the rates from one snapshot to the next: failed queue pairs first, then the busiest. With a
 // positive limit it writes at most that many lines.
-func Render(out io.Writer, before, after *device.Status, elapsed time.Duration, limit int) error {
+func Render(out io.Writer, before, after *rdma.Status, elapsed time.Duration, limit int) error {
 	gbit := func(bytes uint64) float64 { return float64(bytes) * 8 / 1e9 / elapsed.Seconds() }
 	perSecond := func(count uint64) float64 { return float64(count) / elapsed.Seconds() }
 	was, is := &before.Counters, &after.Counters
@@ -68,7 +67,7 @@ func growth(before, after uint64) uint64 {
 	return after - before
 }
 
-func rising(before, after *device.Status) (list []string) {
+func rising(before, after *rdma.Status) (list []string) {
 	was, is := metrics.ByName(before.Counters), metrics.ByName(after.Counters)
 	for _, name := range slices.Sorted(maps.Keys(is)) {
 		traffic := strings.HasSuffix(name, "_requests") || slices.Contains(trafficCounters, name)
@@ -81,15 +80,15 @@ func rising(before, after *device.Status) (list []string) {
 
 var trafficCounters = []string{"rx_packets", "rx_bytes", "rx_trains", "tx_packets", "tx_bytes", "tx_trains"}
 
-func rowsOf(before, after *device.Status) []row {
-	earlier := map[bth.QPN]qp.Stats{}
+func rowsOf(before, after *rdma.Status) []row {
+	earlier := map[bth.QPN]rdma.Stats{}
 	for _, q := range before.QPs {
 		earlier[q.QPN] = q.Stats
 	}
 	rows := make([]row, len(after.QPs))
 	for i, q := range after.QPs {
 		was := earlier[q.QPN]
-		rows[i] = row{q, qp.Stats{
+		rows[i] = row{q, rdma.Stats{
 			SentBytes: growth(was.SentBytes, q.SentBytes), ReceivedBytes: growth(was.ReceivedBytes, q.ReceivedBytes),
 			RetransmittedPackets: growth(was.RetransmittedPackets, q.RetransmittedPackets),
 		}}

@@ -5,17 +5,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/roced/roced/internal/device"
-	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/rdma"
 )
 
 func TestRatesOrderAndLimit(t *testing.T) {
-	before := device.Status{QPs: []device.QPStatus{
-		{QPN: 2, Stats: qp.Stats{SentBytes: 1e9, RetransmittedPackets: 10}}, {QPN: 3, Stats: qp.Stats{ReceivedBytes: 9e9}},
+	before := rdma.Status{QPs: []rdma.QPStatus{
+		{QPN: 2, Stats: rdma.Stats{SentBytes: 1e9, RetransmittedPackets: 10}}, {QPN: 3, Stats: rdma.Stats{ReceivedBytes: 9e9}},
 	}}
-	after := device.Status{Interface: "eth1", Up: true, Backend: "xdp", Mode: "copy", MTU: 1024, QPs: []device.QPStatus{
-		{QPN: 2, Stats: qp.Stats{SentBytes: 1.5e9, RetransmittedPackets: 30, Timeouts: 1}},
-		{QPN: 3, Stats: qp.Stats{ReceivedBytes: 1e9}}, // a new one with the old number
+	after := rdma.Status{Interface: "eth1", Up: true, Backend: "xdp", Mode: "copy", MTU: 1024, QPs: []rdma.QPStatus{
+		{QPN: 2, Stats: rdma.Stats{SentBytes: 1.5e9, RetransmittedPackets: 30, Timeouts: 1}},
+		{QPN: 3, Stats: rdma.Stats{ReceivedBytes: 1e9}}, // a new one with the old number
 		{QPN: 4}, {QPN: 5}, {QPN: 6, Error: "broken"},
 	}}
 	after.Counters.TxBytes, after.Counters.TxPackets, after.Counters.ICRCErrors, after.Counters.RxWriteRequests = 1e9, 8, 3, 1

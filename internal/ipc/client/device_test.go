@@ -10,20 +10,19 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/card"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/ipc/session"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/testenv"
 )
 
-var localhost = device.Address{Destination: netip.MustParseAddr("127.0.0.1")}
+var localhost = rdma.Address{Destination: netip.MustParseAddr("127.0.0.1")}
 
 func must[T any](v T, err error) T {
 	check(err)
@@ -44,13 +43,13 @@ func wantIs(t *testing.T, err, want error) {
 }
 
 // onBoth holds the embedded device and the daemon's to the same test.
-func onBoth(t *testing.T, test func(*testing.T, card.Device)) {
+func onBoth(t *testing.T, test func(*testing.T, rdma.Device)) {
 	open := func(t *testing.T) *device.Device {
 		d := must(device.OpenLocal(device.Config{}))
 		t.Cleanup(func() { check(d.Close()) })
 		return d
 	}
-	t.Run("embedded", func(t *testing.T) { test(t, card.Embed(open(t))) })
+	t.Run("embedded", func(t *testing.T) { test(t, open(t)) })
 	t.Run("daemon", func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "s")
 		calls, done := must(admin.Listen(path)), make(chan struct{})
@@ -65,17 +64,17 @@ func onBoth(t *testing.T, test func(*testing.T, card.Device)) {
 
 type pair struct {
 	t    *testing.T
-	pd   card.Domain
-	cq   card.CQ
-	a, b *card.QP
+	pd   rdma.Domain
+	cq   rdma.CQ
+	a, b *rdma.QP
 }
 
-func connect(t *testing.T, d card.Device, config card.QPConfig) *pair {
+func connect(t *testing.T, d rdma.Device, config rdma.QPConfig) *pair {
 	p := &pair{t: t, pd: must(d.NewDomain()), cq: must(d.CreateCQ(16))}
 	config.SendCQ, config.SendDepth, config.ReceiveDepth, config.Segments, config.SignalAll = p.cq, 8, 8, 2, true
 	p.a, p.b = must(p.pd.CreateQP(config)), must(p.pd.CreateQP(config))
-	for _, ends := range [][2]*card.QP{{p.a, p.b}, {p.b, p.a}} {
-		a := device.Defaults()
+	for _, ends := range [][2]*rdma.QP{{p.a, p.b}, {p.b, p.a}} {
+		a := rdma.Defaults()
 		a.Address, a.RemoteQPN, a.QKey = localhost, ends[1].Number(), 7
 		check(ends[0].Connect(t.Context(), a))
 	}
@@ -93,13 +92,13 @@ func (p *pair) expect(status queue.Status) queue.Completion {
 
 func TestWriteReadAndAtomic(t *testing.T) {
 	const size = 1<<20 - 3
-	for name, allocate := range map[string]func(card.Device) []byte{
-		"mapped": func(d card.Device) []byte { return must(d.Map(4 << 20)).Bytes[8:] },
-		"heap":   func(card.Device) []byte { return make([]byte, 4<<20) },
+	for name, allocate := range map[string]func(rdma.Device) []byte{
+		"mapped": func(d rdma.Device) []byte { return must(d.Map(4 << 20)).Bytes[8:] },
+		"heap":   func(rdma.Device) []byte { return make([]byte, 4<<20) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			onBoth(t, func(t *testing.T, d card.Device) {
-				p, memory := connect(t, d, card.QPConfig{}), allocate(d)
+			onBoth(t, func(t *testing.T, d rdma.Device) {
+				p, memory := connect(t, d, rdma.QPConfig{}), allocate(d)
 				r := must(p.pd.Register(memory, mr.LocalWrite|mr.Remote))
 				for seed := range 3 { // the same addresses, so that stale bytes would show
 					want := testenv.Noise(seed, size)
@@ -124,40 +123,40 @@ func TestWriteReadAndAtomic(t *testing.T) {
 }
 
 func TestDatagramsToASharedQueue(t *testing.T) {
-	onBoth(t, func(t *testing.T, d card.Device) {
+	onBoth(t, func(t *testing.T, d rdma.Device) {
 		pd, memory := must(d.NewDomain()), make([]byte, 100)
 		srq, r := must(pd.CreateSRQ(4, 1)), must(pd.Register(memory, mr.LocalWrite))
-		p := connect(t, d, card.QPConfig{Transport: bth.UD, SRQ: srq, Inline: 16})
+		p := connect(t, d, rdma.QPConfig{Transport: bth.UD, SRQ: srq, Inline: 16})
 		check(srq.PostRecv(9, r.Segment(0, 100)))
 		check(srq.SetLimit(1))
 		group := netip.MustParseAddr("239.1.2.3")
 		check(p.b.Join(group))
-		h := must(p.pd.CreateAddressHandle(t.Context(), device.Address{Destination: group}))
+		h := must(p.pd.CreateAddressHandle(t.Context(), rdma.Address{Destination: group}))
 		check(p.a.PostInline(&queue.Send{Op: queue.OpSend, AddressHandle: h.Number, RemoteQPN: uint32(bth.MulticastQPN), QKey: 7}, []byte("hello")))
 		p.expect(queue.Success)
-		if c := p.expect(queue.Success); c.ID != 9 || string(memory[qp.GRHSize:c.Length]) != "hello" {
+		if c := p.expect(queue.Success); c.ID != 9 || string(memory[rdma.GRHSize:c.Length]) != "hello" {
 			t.Errorf("%+v with %q", c, memory)
 		}
-		if event := <-d.Events(); event.Kind != qp.SRQLimit || event.Number != srq.Number() {
+		if event := <-d.Events(); event.Kind != rdma.SRQLimit || event.Number != srq.Number() {
 			t.Errorf("the event is %+v", event)
 		}
-		wantIs(t, srq.Close(), device.ErrInUse)
+		wantIs(t, srq.Close(), rdma.ErrInUse)
 		check(errors.Join(p.b.Leave(group), p.a.Close(), p.b.Close(), h.Close(), srq.Close(), r.Close(), pd.Close(), p.pd.Close(), p.cq.Close()))
-		wantIs(t, p.a.Close(), device.ErrClosed)
+		wantIs(t, p.a.Close(), rdma.ErrClosed)
 		wantIs(t, p.a.PostInline(&queue.Send{}, nil), queue.ErrNotReady)
 	})
 }
 
 func TestFailuresKeepTheirCause(t *testing.T) {
-	onBoth(t, func(t *testing.T, d card.Device) {
-		p := connect(t, d, card.QPConfig{Inline: 16})
-		_, err := d.Resolve(t.Context(), device.Address{Destination: netip.MustParseAddr("203.0.113.99")})
+	onBoth(t, func(t *testing.T, d rdma.Device) {
+		p := connect(t, d, rdma.QPConfig{Inline: 16})
+		_, err := d.Resolve(t.Context(), rdma.Address{Destination: netip.MustParseAddr("203.0.113.99")})
 		wantIs(t, err, route.ErrNoRoute)
-		_, err = p.pd.CreateQP(card.QPConfig{SendCQ: p.cq, Number: p.a.Number()})
-		wantIs(t, err, device.ErrQPNTaken)
+		_, err = p.pd.CreateQP(rdma.QPConfig{SendCQ: p.cq, Number: p.a.Number()})
+		wantIs(t, err, rdma.ErrQPNTaken)
 		check(p.a.PostInline(&queue.Send{Op: queue.OpWrite, RKey: 1}, []byte("x")))
 		p.expect(queue.RemoteAccessError)
-		if event := <-d.Events(); event.Kind != qp.AccessError || event.Number != uint32(p.b.Number()) || event.Err == nil {
+		if event := <-d.Events(); event.Kind != rdma.AccessError || event.Number != uint32(p.b.Number()) || event.Err == nil {
 			t.Errorf("the event is %+v", event)
 		}
 		if a := must(p.a.Query()); p.a.Err() == nil || a.State != queue.Error || a.RemoteQPN != p.b.Number() || a.Address.Destination != localhost.Destination {
@@ -167,12 +166,12 @@ func TestFailuresKeepTheirCause(t *testing.T) {
 }
 
 func TestResizeKeepsCompletions(t *testing.T) {
-	onBoth(t, func(t *testing.T, d card.Device) {
-		p := connect(t, d, card.QPConfig{})
+	onBoth(t, func(t *testing.T, d rdma.Device) {
+		p := connect(t, d, rdma.QPConfig{})
 		for id := range uint64(3) {
 			check(p.a.PostRecv(id))
 		}
-		check(p.a.Modify(t.Context(), device.Attributes{Attributes: qp.Attributes{State: queue.Error}}, qp.SetState))
+		check(p.a.Modify(t.Context(), rdma.Attributes{State: queue.Error}, rdma.SetState))
 		if p.cq.Resize(2) == nil {
 			t.Error("three completions fit a depth of two")
 		}
@@ -207,9 +206,9 @@ func (r *reluctant) WriteAt(payload []byte, offset int64) (int, error) {
 }
 
 func TestBackingTakesMoreThanAStreamHolds(t *testing.T) {
-	onBoth(t, func(t *testing.T, d card.Device) {
+	onBoth(t, func(t *testing.T, d rdma.Device) {
 		size := queue.StreamShape.Size() + 12345
-		p, want, backing := connect(t, d, card.QPConfig{}), testenv.Noise(1, size), &reluctant{memory: make([]byte, size)}
+		p, want, backing := connect(t, d, rdma.QPConfig{}), testenv.Noise(1, size), &reluctant{memory: make([]byte, size)}
 		source := must(p.pd.Register(want, mr.LocalRead))
 		sink := must(p.pd.RegisterBacking(mr.Sink{WriterAt: backing}, 1000, uint64(size), mr.LocalWrite|mr.RemoteWrite))
 		check(p.a.PostSend(&queue.Send{Op: queue.OpWrite, RemoteAddr: 1000, RKey: sink.Key}, source.Segment(0, size)))

@@ -8,21 +8,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// doubtSet carries doubts away from a caller that must not wait for the kernel.
-type doubtSet struct {
+// reprobeSet carries reprobes away from a caller that must not wait for the kernel.
+type reprobeSet struct {
 	mu    sync.Mutex
 	hops  map[ends]struct{}
 	added chan struct{}
 }
 
-func (s *doubtSet) add(e ends) {
+func (s *reprobeSet) add(e ends) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.hops[e] = struct{}{}
 	signal(s.added)
 }
 
-func (s *doubtSet) take() map[ends]struct{} {
+func (s *reprobeSet) take() map[ends]struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	hops := s.hops
@@ -30,17 +30,17 @@ func (s *doubtSet) take() map[ends]struct{} {
 	return hops
 }
 
-func (t *kernelTable) Doubt(hop Hop) { t.doubts.add(ends{hop.Source, hop.Destination}) }
+func (t *kernelTable) Reprobe(hop Hop) { t.reprobes.add(ends{hop.Source, hop.Destination}) }
 
-func (t *kernelTable) checkDoubts() {
+func (t *kernelTable) checkReprobes() {
 	for {
 		select {
 		case <-t.closed:
 			return
-		case <-t.doubts.added:
+		case <-t.reprobes.added:
 		}
-		for e := range t.doubts.take() {
-			_ = t.whileOpen(func() error { return t.rediscover(e) }) // a doubt is advice, and nobody awaits it
+		for e := range t.reprobes.take() {
+			_ = t.whileOpen(func() error { return t.rediscover(e) }) // a reprobe is advice, and nobody awaits it
 		}
 	}
 }
@@ -50,10 +50,10 @@ func (t *kernelTable) checkDoubts() {
 func (t *kernelTable) rediscover(e ends) error {
 	p, err := t.path(e)
 	n := t.neighbours[p.next]
-	if err != nil || n == nil || time.Since(n.doubted) < askInterval {
+	if err != nil || n == nil || time.Since(n.reprobed) < askInterval {
 		return err
 	}
-	n.doubted = time.Now()
+	n.reprobed = time.Now()
 	entry, err := t.getNeighbour(p.next)
 	if err != nil || administered(entry) {
 		return err

@@ -1,10 +1,9 @@
-package device
+package rdma
 
 import (
 	"context"
 	"sync/atomic"
 
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
 )
 
@@ -60,7 +59,7 @@ func (p *Poller) Wait(ctx context.Context, into []queue.Completion) (int, error)
 			return n, nil
 		}
 		if overflowed {
-			return 0, qp.ErrCQOverflow
+			return 0, ErrCQOverflow
 		}
 		select {
 		case <-p.events:

@@ -1,21 +1,37 @@
-// Package card is the verbs that a device offers wherever it runs: in this process (Embed) or in the
-// daemon (package client). Package device documents each verb. Posting goes through no interface, so
+// Package rdma defines the verbs: their types, errors and interfaces. Package device implements them in this
+// process, and documents each; package client does through the daemon. Posting goes through no interface, so
 // that requests stay on the caller's stack.
-package card
+package rdma
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/netip"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
-	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/route"
+)
+
+// Errors of the verbs.
+var (
+	ErrClosed       = errors.New("the device or the object is closed")
+	ErrInUse        = errors.New("the object is in use: close what was made on it first")
+	ErrQPNTaken     = errors.New("the queue pair number is in use")
+	ErrForeignQueue = errors.New("the queue pair's queues belong to another device")
+	// ErrCQOverflow fails every queue pair that completes work on a full completion queue.
+	ErrCQOverflow = errors.New("the completion queue overflowed: poll it sooner, or make it deeper")
+)
+
+const (
+	// GRHSize is the room for the network header at the start of a UD receive.
+	GRHSize = 40
+	// MinRateLimit is the lowest rate limit, in bits a second.
+	MinRateLimit = 1000
 )
 
 // Device is an open card.
@@ -23,10 +39,10 @@ type Device interface {
 	Port() route.Port
 	MTU() bth.MTU
 	RandomPSN() bth.PSN
-	Resolve(ctx context.Context, address device.Address) (route.Hop, error)
+	Resolve(ctx context.Context, address Address) (route.Hop, error)
 	// Status lists only the caller's queue pairs when the device is the daemon's.
-	Status() (device.Status, error)
-	Events() <-chan qp.Event
+	Status() (Status, error)
+	Events() <-chan Event
 	// Map returns zeroed memory that the engine reaches at one copy.
 	Map(size int) (*Memory, error)
 	NewDomain() (Domain, error)
@@ -53,14 +69,16 @@ type Domain interface {
 	Allocate(kind mr.Kind) (*Region, error)
 	CreateQP(config QPConfig) (*QP, error)
 	CreateSRQ(depth, segments int) (SRQ, error)
-	CreateAddressHandle(ctx context.Context, address device.Address) (*AddressHandle, error)
+	CreateAddressHandle(ctx context.Context, address Address) (*AddressHandle, error)
 	Close() error
 }
 
 // Region is registered memory, a fast region or a window.
 type Region struct {
+	// Key serves as both local and remote key. A bind or a fast registration gives it a new tag, which
+	// the program that posts it keeps track of.
 	Key  mr.Key
-	Addr uint64
+	Addr uint64 // of the first byte
 	io.Closer
 }
 
@@ -96,9 +114,10 @@ type SRQ interface {
 	Close() error
 }
 
-// QPConfig is device.QPConfig with this package's queues.
+// QPConfig shapes a queue pair. Depths are rounded up to a power of two.
 type QPConfig struct {
-	Transport bth.Transport
+	Transport bth.Transport // the zero value is RC
+	// Number is the QPN to take. Zero draws a random one.
 	Number    bth.QPN
 	SendCQ    CQ
 	ReceiveCQ CQ // nil is SendCQ
@@ -106,10 +125,13 @@ type QPConfig struct {
 
 	SendDepth    int
 	ReceiveDepth int
-	Segments     int
-	Inline       int
-	SignalAll    bool
-	AdoptMTU     bool
+	Segments     int // in a request; at least one
+	Inline       int // bytes
+	// SignalAll completes every send request, as if each had queue.Signaled.
+	SignalAll bool
+	// AdoptMTU lowers the path MTU to what the peer's first long message shows, instead of refusing that
+	// message. It is for a queue pair that sends no requests.
+	AdoptMTU bool
 }
 
 // QP is a queue pair.
@@ -121,10 +143,10 @@ type QP struct {
 // QPControl is a queue pair's control verbs.
 type QPControl interface {
 	Number() bth.QPN
-	Modify(ctx context.Context, a device.Attributes, mask qp.Mask) error
-	Connect(ctx context.Context, a device.Attributes) error
-	Query() (device.Attributes, error)
-	Status() (device.QPStatus, error)
+	Modify(ctx context.Context, a Attributes, mask Mask) error
+	Connect(ctx context.Context, a Attributes) error
+	Query() (Attributes, error)
+	Status() (QPStatus, error)
 	// Err returns why the queue pair is in ERR or SQE. From the daemon only its text arrives.
 	Err() error
 	SetRateLimit(limit float64) error

@@ -1,0 +1,50 @@
+package rdma
+
+import (
+	"net/netip"
+
+	"github.com/roced/roced/internal/bth"
+)
+
+// Status is a snapshot of a device.
+type Status struct {
+	Interface  string         `json:"interface"`
+	Up         bool           `json:"up"`
+	Addresses  []netip.Prefix `json:"addresses"`
+	Backend    string         `json:"backend"`
+	Mode       string         `json:"mode"`
+	Reason     string         `json:"reason"`
+	Queues     int            `json:"queues"`
+	Offload    Offload        `json:"offload"` // "off" also on a link that has no trains
+	MTU        bth.MTU        `json:"path_mtu"`
+	ICRCKernel string         `json:"icrc_kernel"`
+	Regions    int            `json:"regions"`
+	LostEvents uint64         `json:"lost_events"`
+	Counters   Counters       `json:"counters"`
+	QPs        []QPStatus     `json:"qps"`
+}
+
+// QPStatus is a snapshot of a queue pair.
+type QPStatus struct {
+	QPN       bth.QPN    `json:"qpn"`
+	Transport string     `json:"transport"`
+	State     string     `json:"state"`
+	Peer      netip.Addr `json:"peer,omitzero"`
+	RemoteQPN bth.QPN    `json:"remote_qpn,omitzero"`
+	MTU       bth.MTU    `json:"path_mtu"`
+	InFlight  int        `json:"in_flight"`
+	// Rate is the limit in force, fixed or from congestion, in bits a second.
+	Rate  float64 `json:"rate_limit,omitzero"`
+	Error string  `json:"error,omitzero"`
+	Stats
+}
+
+// Offload says when packets leave in trains, on a link that can send them.
+type Offload string
+
+// The settings. The zero value is OffloadAuto.
+const (
+	OffloadAuto Offload = "auto" // to peers that have shown that they take trains
+	OffloadOn   Offload = "on"
+	OffloadOff  Offload = "off"
+)
