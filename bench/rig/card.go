@@ -9,12 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/gopacket"
-	"github.com/google/gopacket/layers"
-
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/device"
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
@@ -27,7 +25,7 @@ const (
 	cardTimeout = 67 * time.Millisecond
 	cardRetries = 7
 	cardQPN     = 0x11
-	ipAt, bthAt = 14, 42
+	bthAt       = frame.EthernetSize + frame.IPv4Size + frame.UDPSize
 	// drainShare is the part of the card's rate that the slowed receiver can place.
 	drainShare = 0.75
 )
@@ -39,7 +37,7 @@ type card struct {
 	qpn     bth.QPN
 	target  bth.RETH
 	message []byte
-	headers [2][]byte // Ethernet, IP and UDP: of a First packet, and of the others
+	headers [2]frame.Headers // Ethernet, IP and UDP: of a First packet, and of the others
 
 	next, acked uint64
 	retries     int
@@ -129,17 +127,14 @@ func (c *card) open(host *netlab.Host, to route.MAC) error {
 	if err != nil {
 		return err
 	}
+	fields := frame.Fields{
+		DestinationMAC: to, SourceMAC: route.MAC(own.Attrs().HardwareAddr), Source: addresses[0], Destination: addresses[1],
+		HopLimit: 64, SourcePort: 0xC000, DestinationPort: bth.Port,
+	}
 	for i, size := range []int{bth.WriteFirst.HeaderSize(), bth.Size} {
-		frame := gopacket.NewSerializeBuffer()
-		if err := gopacket.SerializeLayers(frame, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
-			&layers.Ethernet{SrcMAC: own.Attrs().HardwareAddr, DstMAC: to[:], EthernetType: layers.EthernetTypeIPv4},
-			&layers.IPv4{Version: 4, TTL: 64, Flags: layers.IPv4DontFragment, Protocol: layers.IPProtocolUDP,
-				SrcIP: addresses[0].AsSlice(), DstIP: addresses[1].AsSlice()},
-			gopacket.Payload(udpWithoutChecksum(size+c.mtu+bth.ICRCSize)),
-		); err != nil {
-			return err
-		}
-		c.headers[i] = frame.Bytes()[:bthAt]
+		c.headers[i] = fields.Encode(new([frame.MaxHeaders]byte))
+		c.headers[i].Network().Stamp(size+c.mtu+bth.ICRCSize, 0)
+		c.headers[i].Network().SetChecksums()
 	}
 	return host.Do(func() (err error) {
 		if c.link, err = link.Open(link.Config{Interface: wireName, Backend: "xdp"}); err != nil {
@@ -149,19 +144,13 @@ func (c *card) open(host *netlab.Host, to route.MAC) error {
 	})
 }
 
-func udpWithoutChecksum(payload int) []byte {
-	datagram := make([]byte, 8+payload)
-	binary.BigEndian.PutUint64(datagram, 0xC000<<48|bth.Port<<32|uint64(len(datagram))<<16)
-	return datagram
-}
-
 func (c *card) send(duration time.Duration) (float64, error) {
 	frames := make([]link.Frame, 64)
 	begin := clock.Now()
 	c.retries, c.heardAt = cardRetries, begin
 	for now := begin; now.Sub(begin) < duration; now = clock.Now() {
-		for _, frame := range frames[:c.link.Receive(frames)] {
-			c.hear(frame.Data[bthAt:], now)
+		for _, f := range frames[:c.link.Receive(frames)] {
+			c.hear(f.Data[bthAt:], now)
 		}
 		if now.Sub(c.heardAt) > cardTimeout {
 			c.goBack(now)
@@ -209,16 +198,16 @@ func (c *card) sendPacket() {
 	case offset == len(c.message)-c.mtu:
 		fields.Opcode, fields.AckReq = bth.WriteLast, true
 	}
-	frame := c.link.Reserve(bthAt + fields.Opcode.HeaderSize() + c.mtu + bth.ICRCSize)
-	if frame == nil {
+	room := c.link.Reserve(bthAt + fields.Opcode.HeaderSize() + c.mtu + bth.ICRCSize)
+	if room == nil {
 		return
 	}
-	headers := fields.Append(append(frame[:0], network...))
+	headers := fields.Append(append(room[:0], network...))
 	if offset == 0 {
 		headers = c.target.Append(headers)
 	}
-	crc := icrc.Begin(headers[ipAt:bthAt], headers[bthAt:]).Copy(frame[len(headers):], c.message[offset:][:c.mtu])
-	binary.LittleEndian.PutUint32(frame[len(frame)-bth.ICRCSize:], crc.Sum())
-	c.link.Commit(len(frame), bthAt, 0)
+	crc := icrc.Begin(network.Network(), headers[bthAt:]).Copy(room[len(headers):], c.message[offset:][:c.mtu])
+	binary.LittleEndian.PutUint32(room[len(room)-bth.ICRCSize:], crc.Sum())
+	c.link.Commit(len(room), bthAt, 0)
 	c.next++
 }

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/link/mode"
 )
 
@@ -26,7 +27,7 @@ const (
 	// ChunkRoom is what a chunk holds of a received frame.
 	ChunkRoom = ChunkSize - unix.XDP_PACKET_HEADROOM
 	// taggedHeader is what a frame has beyond the MTU.
-	taggedHeader = 18
+	taggedHeader = frame.EthernetSize + frame.TagSize
 )
 
 // Config says what to open.

@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/frame"
 )
 
 // spareFrames is how many frames in scattered chunks one batch can hold.
@@ -118,7 +120,7 @@ func (q *queue) refill() {
 
 // Next lends the batch's next frame, in one piece and with its 802.1Q tag taken out. It returns nil at the
 // end of the batch.
-func (r *receiver) Next() (frame []byte, tag uint16) {
+func (r *receiver) Next() (data []byte, tag uint16) {
 	for r.unread > 0 && len(r.spare)+r.longest+tagPrefix <= cap(r.spare) {
 		q := r.queues[r.current]
 		parts, size := q.measure()
@@ -130,9 +132,9 @@ func (r *receiver) Next() (frame []byte, tag uint16) {
 		first := q.next
 		q.next += parts
 		if size <= r.longest+tagPrefix {
-			frame, tag = untag(r.join(q, first, size))
-			if len(frame) <= r.longest {
-				return frame, tag
+			data, tag = untag(r.join(q, first, size))
+			if len(data) <= r.longest {
+				return data, tag
 			}
 		}
 		r.oversize.Add(1)
@@ -142,17 +144,16 @@ func (r *receiver) Next() (frame []byte, tag uint16) {
 
 // untag takes out a tag that came in the frame, or the prefix in which the program put a stripped one. The
 // program has checked the length.
-func untag(frame []byte) ([]byte, uint16) {
-	const etherType, tagSize = 12, 4
-	if binary.BigEndian.Uint16(frame[etherType:]) != unix.ETH_P_8021Q {
-		return frame, 0
+func untag(data []byte) ([]byte, uint16) {
+	tag, tagged := frame.Headers(data).Tag()
+	if !tagged {
+		return data, 0
 	}
-	tag := binary.BigEndian.Uint16(frame[etherType+2:])
-	if binary.BigEndian.Uint16(frame[etherType+tagSize:]) == unix.ETH_P_TEB {
-		return frame[tagPrefix:], tag
+	if binary.BigEndian.Uint16(data[frame.EtherTypeAt+frame.TagSize:]) == unix.ETH_P_TEB {
+		return data[tagPrefix:], tag
 	}
-	copy(frame[tagSize:], frame[:etherType])
-	return frame[tagSize:], tag
+	copy(data[frame.TagSize:], data[:frame.EtherTypeAt])
+	return data[frame.TagSize:], tag
 }
 
 // measure returns the chunks and bytes of the next frame, or zeros if it has not all arrived.
@@ -175,18 +176,18 @@ func (r *receiver) join(q *queue, first uint32, size int) []byte {
 	for index := first + 1; index != q.next; index++ {
 		adjacent = adjacent && q.RX.At(index).Addr/ChunkSize == head.Addr/ChunkSize+uint64(index-first)
 	}
-	var frame []byte
+	var data []byte
 	if adjacent {
-		frame = q.UMEM[head.Addr:][:head.Len:size]
+		data = q.UMEM[head.Addr:][:head.Len:size]
 		first++
 	} else {
 		used := len(r.spare)
 		r.spare = r.spare[:used+size]
-		frame = r.spare[used : used : used+size]
+		data = r.spare[used : used : used+size]
 	}
 	for index := first; index != q.next; index++ {
 		part := q.RX.At(index)
-		frame = append(frame, q.UMEM[part.Addr:][:part.Len]...)
+		data = append(data, q.UMEM[part.Addr:][:part.Len]...)
 	}
-	return frame
+	return data
 }

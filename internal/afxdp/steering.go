@@ -9,6 +9,8 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/frame"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 	// Fields of struct xdp_md.
 	contextData, contextDataEnd, contextQueue = 0, 4, 16
 
-	ipv4Headers, ipv6Headers = 20 + 8, 40 + 8 // with UDP
+	ipv4Headers, ipv6Headers = frame.IPv4Size + frame.UDPSize, frame.IPv6Size + frame.UDPSize
 
 	// The program's stack. The copy of the headers lies so that its IP header is aligned.
 	stackAddress, stackTagType, stackTag, stackQueue = -16, -20, -18, -24
@@ -154,28 +156,27 @@ func copyHeaders() (code asm.Instructions) {
 
 // parse reads the headers at the cursor. It goes on at "lookup" with the destination address on the stack.
 func (s steering) parse(labels string, need func(length int32) asm.Instructions) asm.Instructions {
-	const plainHeader, fragmentBits = 0x45, 0x3fff
 	return slices.Concat(
 		need(taggedHeader),
 		asm.Instructions{
 			asm.Mov.Imm(inFrameTag, 0),
-			asm.LoadMem(etherType, cursor, 12, asm.Half),
+			asm.LoadMem(etherType, cursor, frame.EtherTypeAt, asm.Half),
 			asm.JNE.Imm(etherType, wire(unix.ETH_P_8021Q), labels+"untagged"),
-			asm.LoadMem(etherType, cursor, 16, asm.Half),
+			asm.LoadMem(etherType, cursor, frame.EtherTypeAt+frame.TagSize, asm.Half),
 			asm.Mov.Imm(inFrameTag, 1),
-			asm.Add.Imm(cursor, 4),
-			asm.Add.Imm(cursor, 14).WithSymbol(labels + "untagged"),
+			asm.Add.Imm(cursor, frame.TagSize),
+			asm.Add.Imm(cursor, frame.EthernetSize).WithSymbol(labels + "untagged"),
 
 			asm.JNE.Imm(etherType, wire(unix.ETH_P_IP), labels+"ipv6"),
 		},
 		need(ipv4Headers),
-		expect(0, asm.Byte, plainHeader),
-		expect(9, asm.Byte, unix.IPPROTO_UDP),
-		expect(20+2, asm.Half, wire(s.port)),
-		save(1, 16, stackAddress+12),
+		expect(0, asm.Byte, frame.PlainIPv4),
+		expect(frame.IPv4ProtocolAt, asm.Byte, unix.IPPROTO_UDP),
+		expect(frame.IPv4Size+frame.UDPDestinationAt, asm.Half, wire(s.port)),
+		save(1, frame.IPv4DestinationAt, stackAddress+12),
 		asm.Instructions{
-			asm.LoadMem(scratch, cursor, 6, asm.Half),
-			asm.JSet.Imm(scratch, wire(fragmentBits), "pass"),
+			asm.LoadMem(scratch, cursor, frame.IPv4FragmentAt, asm.Half),
+			asm.JSet.Imm(scratch, wire(frame.FragmentMask), "pass"),
 			asm.StoreImm(asm.RFP, stackAddress, 0, asm.Word),
 			asm.StoreImm(asm.RFP, stackAddress+4, 0, asm.Word),
 			asm.StoreImm(asm.RFP, stackAddress+8, 0, asm.Half),
@@ -185,9 +186,9 @@ func (s steering) parse(labels string, need func(length int32) asm.Instructions)
 			asm.JNE.Imm(etherType, wire(unix.ETH_P_IPV6), "pass").WithSymbol(labels + "ipv6"),
 		},
 		need(ipv6Headers),
-		expect(6, asm.Byte, unix.IPPROTO_UDP),
-		expect(40+2, asm.Half, wire(s.port)),
-		save(4, 24, stackAddress),
+		expect(frame.IPv6ProtocolAt, asm.Byte, unix.IPPROTO_UDP),
+		expect(frame.IPv6Size+frame.UDPDestinationAt, asm.Half, wire(s.port)),
+		save(4, frame.IPv6DestinationAt, stackAddress),
 		asm.Instructions{asm.Ja.Label("lookup")})
 }
 
@@ -242,11 +243,11 @@ func (s steering) prefixTag() asm.Instructions {
 		loadFrame(),
 		need(tagPrefix, "drop"),
 		asm.Instructions{
-			asm.StoreImm(cursor, 12, int64(wire(unix.ETH_P_8021Q)), asm.Half),
+			asm.StoreImm(cursor, frame.EtherTypeAt, int64(wire(unix.ETH_P_8021Q)), asm.Half),
 			asm.LoadMem(scratch, asm.RFP, stackTag, asm.Half),
 			asm.HostTo(asm.BE, scratch, asm.Half),
-			asm.StoreMem(cursor, 14, scratch, asm.Half),
-			asm.StoreImm(cursor, 16, int64(wire(unix.ETH_P_TEB)), asm.Half),
+			asm.StoreMem(cursor, frame.EthernetSize, scratch, asm.Half),
+			asm.StoreImm(cursor, frame.EtherTypeAt+frame.TagSize, int64(wire(unix.ETH_P_TEB)), asm.Half),
 			asm.Ja.Label("redirect"),
 		},
 		label("drop", verdict(xdpDrop)))

@@ -28,6 +28,7 @@ const (
 	becnBit      = 0x40
 	ackReqBit    = 0x80
 	mask24       = 1<<24 - 1
+	psnAt        = 8 // the last word: AckReq, reserved bits and the PSN
 )
 
 // Header is a Base Transport Header inside a frame. It aliases the frame.
@@ -61,10 +62,21 @@ func (h Header) BECN() bool { return h[4]&becnBit != 0 }
 func (h Header) DestQP() QPN { return QPN(binary.BigEndian.Uint32(h[4:]) & mask24) }
 
 // AckReq reports whether the sender asks for an acknowledgement.
-func (h Header) AckReq() bool { return h[8]&ackReqBit != 0 }
+func (h Header) AckReq() bool { return h[psnAt]&ackReqBit != 0 }
 
 // PSN returns the packet sequence number.
-func (h Header) PSN() PSN { return PSN(binary.BigEndian.Uint32(h[8:]) & mask24) }
+func (h Header) PSN() PSN { return PSN(binary.BigEndian.Uint32(h[psnAt:]) & mask24) }
+
+// CopyWithPSN writes the header, with another PSN, at the start of packet.
+func (h Header) CopyWithPSN(packet []byte, psn PSN) {
+	*(*[psnAt]byte)(packet) = [psnAt]byte(h)
+	binary.BigEndian.PutUint32(packet[psnAt:], uint32(h[psnAt])<<24|uint32(psn))
+}
+
+// RepeatsWithPSN reports whether packet starts with what CopyWithPSN would write.
+func (h Header) RepeatsWithPSN(packet []byte, psn PSN) bool {
+	return [psnAt]byte(packet) == [psnAt]byte(h) && binary.BigEndian.Uint32(packet[psnAt:]) == uint32(h[psnAt])<<24|uint32(psn)
+}
 
 // Fields feeds the encoder.
 type Fields struct {

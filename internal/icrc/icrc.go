@@ -47,6 +47,12 @@ func (s State) Copy(dst, src []byte) State {
 // Sum returns the ICRC, which goes on the wire least significant byte first.
 func (s State) Sum() uint32 { return ^uint32(s) }
 
+// Holds reports whether a UDP payload, which has room for a BTH and an ICRC, ends in the right ICRC.
+func Holds(network, payload []byte) bool {
+	end := len(payload) - Size
+	return Begin(network, payload[:end]).Sum() == binary.LittleEndian.Uint32(payload[end:])
+}
+
 // Valid reports whether a packet, from its IP header to the end of its ICRC, ends in the right ICRC.
 // One that is too short, has IPv4 options or is of another IP version is not valid.
 func Valid(packet []byte) bool {
@@ -61,9 +67,5 @@ func Valid(packet []byte) bool {
 	default:
 		return false
 	}
-	end := len(packet) - Size
-	if end < network+bthSize {
-		return false
-	}
-	return begin(packet[:network], packet[network:end]).Sum() == binary.LittleEndian.Uint32(packet[end:])
+	return len(packet) >= network+bthSize+Size && Holds(packet[:network], packet[network:])
 }

@@ -5,12 +5,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
-)
 
-const (
-	etherTypeOffset = 12
-	ethernetHeader  = 14
-	tagSize         = 4
+	"github.com/roced/roced/internal/frame"
 )
 
 var reject = bpf.RetConstant{}
@@ -25,26 +21,26 @@ func check(test bpf.JumpTest, value uint32) bpf.Instruction {
 // roceFilter accepts whole UDP packets for RoCE's port that are addressed to this station or a group.
 // The kernel has taken out the outer VLAN tag before it runs.
 func roceFilter() []bpf.Instruction {
-	const fragmentBits = 0x3fff
+	const ip = frame.EthernetSize
 	accept := bpf.RetConstant{Val: math.MaxInt32}
 	ipv4 := []bpf.Instruction{
-		field(ethernetHeader+9, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
-		field(ethernetHeader+6, 2), check(bpf.JumpBitsNotSet, fragmentBits), reject,
-		bpf.LoadMemShift{Off: ethernetHeader},
-		bpf.LoadIndirect{Off: ethernetHeader + 2, Size: 2}, check(bpf.JumpEqual, rocePort), reject,
+		field(ip+frame.IPv4ProtocolAt, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
+		field(ip+frame.IPv4FragmentAt, 2), check(bpf.JumpBitsNotSet, frame.FragmentMask), reject,
+		bpf.LoadMemShift{Off: ip},
+		bpf.LoadIndirect{Off: ip + frame.UDPDestinationAt, Size: 2}, check(bpf.JumpEqual, rocePort), reject,
 		accept,
 	}
 	ipv6 := []bpf.Instruction{
 		check(bpf.JumpEqual, unix.ETH_P_IPV6), reject,
-		field(ethernetHeader+6, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
-		field(ethernetHeader+40+2, 2), check(bpf.JumpEqual, rocePort), reject,
+		field(ip+frame.IPv6ProtocolAt, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
+		field(ip+frame.IPv6Size+frame.UDPDestinationAt, 2), check(bpf.JumpEqual, rocePort), reject,
 		accept,
 	}
 	ethernet := []bpf.Instruction{
 		bpf.LoadExtension{Num: bpf.ExtType}, check(bpf.JumpLessOrEqual, unix.PACKET_MULTICAST), reject,
 		bpf.LoadExtension{Num: bpf.ExtVLANTagPresent}, bpf.JumpIf{Cond: bpf.JumpEqual, Val: 0, SkipTrue: 3},
 		bpf.LoadExtension{Num: bpf.ExtVLANProto}, check(bpf.JumpEqual, unix.ETH_P_8021Q), reject,
-		field(etherTypeOffset, 2), bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: uint8(len(ipv4))},
+		field(frame.EtherTypeAt, 2), bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: uint8(len(ipv4))},
 	}
 	return append(append(ethernet, ipv4...), ipv6...)
 }

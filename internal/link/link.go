@@ -14,7 +14,7 @@ const MaxFrame = 4224
 
 // Frame is one Ethernet frame, or a train: a run of UDP packets that share one copy of their Ethernet,
 // IP and UDP headers. A train's headers give the lengths of the whole, and its IPv4 ID is that of the
-// first packet; the ID counts up from there, or in a received train may stay the same (see HasFixedID).
+// first packet; the ID counts up from there, or in a received train may stay the same (see frame.Train).
 type Frame struct {
 	// Data starts at the Ethernet header and is always contiguous.
 	Data []byte

@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/frame"
 )
 
 // missedBatch bounds one look at a port lock. The rest is dropped, and counted as that.
@@ -24,8 +26,8 @@ func (p *portLock) keepMissed() error {
 		return append(plainHeader, reject,
 			bpf.LoadExtension{Num: bpf.ExtInterfaceIndex}, check(bpf.JumpEqual, uint32(p.index)), reject,
 			bpf.LoadExtension{Num: bpf.ExtType}, check(bpf.JumpLessOrEqual, unix.PACKET_MULTICAST), reject,
-			bpf.LoadExtension{Num: bpf.ExtLen}, check(bpf.JumpGreaterOrEqual, udpHeader+leastRoCE), reject,
-			bpf.RetConstant{Val: udpHeader})
+			bpf.LoadExtension{Num: bpf.ExtLen}, check(bpf.JumpGreaterOrEqual, frame.UDPSize+leastRoCE), reject,
+			bpf.RetConstant{Val: frame.UDPSize})
 	}
 	err := errors.Join(
 		unix.SetsockoptInt(p.ipv4, unix.IPPROTO_IP, unix.IP_RECVORIGDSTADDR, 1),

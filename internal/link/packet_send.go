@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/link/mode"
 )
 
@@ -69,7 +70,7 @@ func (s *packetSender) Commit(size, header, stride int) {
 	record := s.arena[s.used:][:offloadHeaderSize+size]
 	if stride > 0 && size-header > stride {
 		offloadHeader(record).describeTrain(header, stride)
-		seedChecksum(record[offloadHeaderSize:], header)
+		frame.Headers(record[offloadHeaderSize:][:header]).Network().SeedUDPChecksum()
 	} else {
 		offloadHeader(record).describeSingle(size)
 	}

@@ -1,12 +1,15 @@
 package link
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
 	"unsafe"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/frame"
 )
 
 // recycler gives the pages of received trains back to the core that allocated them.
@@ -42,7 +45,7 @@ func (r *recycler) open(lock *portLock, buffer int) (err error) {
 
 func (r *recycler) noteRead(train []byte) {
 	s := &r.sockets[0]
-	if train[ethernetHeader]>>4 == 6 {
+	if binary.BigEndian.Uint16(train[frame.EtherTypeAt:]) == unix.ETH_P_IPV6 {
 		s = &r.sockets[1]
 	}
 	s.read, s.used = s.read+1, true

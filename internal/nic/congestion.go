@@ -3,12 +3,13 @@ package nic
 import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/dcqcn"
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 )
 
 // cnpClass is DSCP 48 with ECT(0), as a ConnectX sends its CNPs.
-const cnpClass = 48<<2 | ecnCapable
+const cnpClass = 48<<2 | frame.ECT0
 
 func (n *NIC) takeCNP(e *Endpoint) {
 	n.counters.CNPHandled++

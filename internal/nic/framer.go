@@ -7,6 +7,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
@@ -55,9 +56,9 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 	packet := f.room[f.used : f.used+size]
 
 	// The ICRC covers the headers that this packet will have once a train is cut up.
-	p.stamp(p.header[:], size, f.nextID)
+	p.network().Stamp(size, f.nextID)
 	at := copy(packet, headers)
-	crc := icrc.Begin(p.header[p.ipAt:p.size], headers)
+	crc := icrc.Begin(p.network(), headers)
 	for i := range payload {
 		part := packet[at : at+int(payload[i].Length)]
 		data, err := payload[i].Read(part, 0)
@@ -82,28 +83,16 @@ func place(crc icrc.State, part, data []byte) icrc.State {
 	return crc.Copy(part, data)
 }
 
-// psnAt is where a BTH has its last word: AckReq, reserved bits and the PSN.
-const psnAt = 8
-
-// idBits masks the changes of the IP ID that the ICRC sees: none in IPv6.
-func idBits(network []byte) uint16 {
-	if len(network) == ipv4Size+udpSize {
-		return 0xFFFF
-	}
-	return 0
-}
-
 func (f *framer) sendRun(p *Path, first bth.Header, payload *mr.Span, mtu int) (sent int) {
-	size, network := bth.Size+mtu+bth.ICRCSize, p.header[p.ipAt:p.size]
-	p.stamp(p.header[:], size, f.nextID)
-	begun, firstID, firstPSN, ids := icrc.Begin(network, first), f.nextID, first.PSN(), idBits(network)
+	size, network := bth.Size+mtu+bth.ICRCSize, p.network()
+	network.Stamp(size, f.nextID)
+	begun, firstID, firstPSN, ids := icrc.Begin(network, first), f.nextID, first.PSN(), network.IDMask()
 	for count := int(payload.Length) / mtu; sent < count; sent++ {
 		if !f.fits(p, size) && !f.open(p, size, p.peer.trainLimit) {
 			break
 		}
 		packet, psn := f.room[f.used:f.used+size], firstPSN.Add(uint32(sent))
-		*(*[psnAt]byte)(packet) = [psnAt]byte(first)
-		binary.BigEndian.PutUint32(packet[psnAt:], uint32(psn))
+		first.CopyWithPSN(packet, psn)
 		part := packet[bth.Size:][:mtu]
 		data, err := payload.Read(part, sent*mtu)
 		if err != nil {
@@ -168,7 +157,9 @@ func (f *framer) close() {
 		stride = f.stride
 		f.counters.TxTrains++
 	}
-	p.stamp(f.room, f.used-p.size, f.firstID)
+	network := frame.Network(f.room[p.ipAt:p.size])
+	network.Stamp(f.used-p.size, f.firstID)
+	network.SetChecksums()
 	f.link.Commit(f.used, p.size, stride)
 	f.committed = true
 }

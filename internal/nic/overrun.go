@@ -58,12 +58,8 @@ func (n *NIC) watchRing(taken int) {
 // heedsCNPs reports whether the packet in hand is one that a CNP would slow. As at a switch, that takes a
 // sender which marks its packets ECN-capable.
 func (a *arrival) heedsCNPs() bool {
-	ecn := a.network[1]
-	if len(a.network) != ipv4Size+udpSize {
-		ecn >>= 4
-	}
 	op := a.packet.Opcode()
-	return ecn&ecnMask != 0 && !a.looped && op != bth.Acknowledge && op != bth.CNP
+	return a.network.ECN() != 0 && !a.looped && op != bth.Acknowledge && op != bth.CNP
 }
 
 // noteSender sees each packet for a connected queue pair during an overrun, even one that follows a gap.

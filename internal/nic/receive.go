@@ -1,12 +1,12 @@
 package nic
 
 import (
-	"encoding/binary"
 	"errors"
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/drop"
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/qp"
@@ -17,14 +17,15 @@ import (
 type arrival struct {
 	source      netip.Addr
 	destination netip.Addr
-	ethernet    []byte // from the start of the frame
-	network     []byte // the IP and UDP headers
+	headers     frame.Headers
+	network     frame.Network
 	vlan        uint16
 	marked      bool
 	multicast   bool
 	looped      bool
 	inTrain     bool
-	train       arrivingTrain // if inTrain
+	train       frame.Train // if inTrain
+	idsChecked  bool        // until then the train's IP IDs are taken to count up
 	packet      qp.Arrival
 	reached     *Endpoint // the connected queue pair that the packet went to
 }
@@ -32,7 +33,7 @@ type arrival struct {
 func (a *arrival) wayBack() route.Hop {
 	return route.Hop{
 		Source: a.destination, Destination: a.source, VLAN: a.vlan, Local: a.looped,
-		SourceMAC: route.MAC(a.ethernet), NextMAC: route.MAC(a.ethernet[len(route.MAC{}):]),
+		SourceMAC: a.headers.DestinationMAC(), NextMAC: a.headers.SourceMAC(),
 	}
 }
 
@@ -40,11 +41,11 @@ func (n *NIC) receiveFrames(frames []link.Frame, looped bool) {
 	a := &n.arrival
 	a.looped = looped
 	for i := range frames {
-		frame := &frames[i]
-		payload, dropped := n.unwrap(frame)
-		a.inTrain = frame.Stride > 0 && frame.Stride < len(payload)
+		f := &frames[i]
+		payload, dropped := n.unwrap(f)
+		a.inTrain = f.Stride > 0 && f.Stride < len(payload)
 		if a.inTrain {
-			n.receiveTrain(frame, payload)
+			n.receiveTrain(f, payload)
 			continue
 		}
 		if dropped == drop.None {
@@ -52,7 +53,7 @@ func (n *NIC) receiveFrames(frames []link.Frame, looped bool) {
 		}
 		n.Engine.Counters.Add(dropped)
 		if n.tap != nil {
-			n.show(link.Sighting{Payload: frame.Data, Tag: frame.Tag}, dropped)
+			n.show(link.Sighting{Payload: f.Data, Tag: f.Tag}, dropped)
 		}
 	}
 }
@@ -66,53 +67,32 @@ func (n *NIC) show(s link.Sighting, dropped drop.Reason) {
 }
 
 // unwrap checks a frame down to its UDP payload.
-func (n *NIC) unwrap(frame *link.Frame) (payload []byte, dropped drop.Reason) {
-	be, a := binary.BigEndian, &n.arrival
-	b := frame.Data
-	if len(b) < ethernetSize+ipv4Size+udpSize {
+func (n *NIC) unwrap(f *link.Frame) (payload []byte, dropped drop.Reason) {
+	a := &n.arrival
+	headers, payload, dropped := frame.Parse(f.Data)
+	if headers == nil {
+		return nil, dropped
+	}
+	network := headers.Network()
+	if network.DestinationPort() != bth.Port {
 		return nil, drop.NotRoCE
 	}
-	etherType, tag := be.Uint16(b[12:]), frame.Tag
-	b = b[ethernetSize:]
-	if etherType == etherTypeVLAN {
-		tag, etherType, b = be.Uint16(b), be.Uint16(b[2:]), b[vlanSize:]
+	if dropped != drop.None {
+		return nil, dropped
 	}
-	a.vlan = tag & vlanIDMask // VLAN 0 carries only a priority
-
-	var udpAt, end int
-	switch {
-	case etherType == etherTypeIPv4 && b[9] == protocolUDP:
-		if b[0] != 0x45 || fold(ipv4Sum(b)) != 0xFFFF {
-			return nil, drop.BadIPHeader
-		}
-		if be.Uint16(b[6:])&^dontFragment != 0 {
-			return nil, drop.IPFragment
-		}
-		udpAt, end, a.marked = ipv4Size, int(be.Uint16(b[2:])), b[1]&ecnMask == ecnMarked
-		a.source, a.destination = netip.AddrFrom4([4]byte(b[12:])), netip.AddrFrom4([4]byte(b[16:]))
-	case etherType == etherTypeIPv6 && b[6] == protocolUDP:
-		if len(b) < ipv6Size || b[0]>>4 != 6 {
-			return nil, drop.BadIPHeader
-		}
-		udpAt, end, a.marked = ipv6Size, ipv6Size+int(be.Uint16(b[4:])), b[1]>>4&ecnMask == ecnMarked
-		a.source, a.destination = netip.AddrFrom16([16]byte(b[8:])), netip.AddrFrom16([16]byte(b[24:]))
-	default:
-		return nil, drop.NotRoCE
+	tag, tagged := headers.Tag()
+	if !tagged {
+		tag = f.Tag
 	}
-	switch {
-	case end > len(b) || end < udpAt+udpSize:
-		return nil, drop.BadIPHeader
-	case be.Uint16(b[udpAt+2:]) != bth.Port:
-		return nil, drop.NotRoCE
-	case int(be.Uint16(b[udpAt+4:])) != end-udpAt:
-		return nil, drop.BadUDPLength
-	}
+	a.vlan = tag & frame.VLANMask // VLAN 0 carries only a priority
+	a.marked = network.ECN() == frame.CongestionExperienced
+	a.source, a.destination = network.Addresses()
 	a.multicast = !n.isOurs(a.destination)
 	if a.multicast && n.groups[a.destination] == nil {
 		return nil, drop.ForeignAddress
 	}
-	a.ethernet, a.network = frame.Data, b[:udpAt+udpSize]
-	return b[udpAt+udpSize : end], drop.None
+	a.headers, a.network = headers, network
+	return payload, drop.None
 }
 
 // receivePacket takes one packet, and perhaps a run of those that follow it in its train. The arrival says how many.
@@ -142,10 +122,10 @@ func (n *NIC) dispatch(b []byte) drop.Reason {
 	if e != nil && e.Discards(&p.Packet) {
 		return drop.OutOfSequence
 	}
-	intact := a.icrcHolds(b)
-	if !intact && a.inTrain && !a.train.idsChecked {
+	intact := icrc.Holds(a.network, b)
+	if !intact && a.inTrain && !a.idsChecked {
 		a.checkIDs()
-		intact = a.icrcHolds(b)
+		intact = icrc.Holds(a.network, b)
 	}
 	switch {
 	// First, so that a damaged packet counts as that, whichever field was hit.
@@ -163,11 +143,6 @@ func (n *NIC) dispatch(b []byte) drop.Reason {
 		return n.receiveDatagram(e)
 	}
 	return n.receiveConnected(e)
-}
-
-func (a *arrival) icrcHolds(packet []byte) bool {
-	end := len(packet) - bth.ICRCSize
-	return icrc.Begin(a.network, packet[:end]).Sum() == binary.LittleEndian.Uint32(packet[end:])
 }
 
 func malformed(err error) drop.Reason {
@@ -231,12 +206,10 @@ func (n *NIC) receiveDatagram(e *Endpoint) drop.Reason {
 	if n.overrun.Overrun() {
 		n.noteDatagramSender(e)
 	}
-	ip := a.network[:len(a.network)-udpSize]
-	if a.inTrain && len(ip) == ipv4Size { // programs tell the IP versions apart by this checksum
-		clear(ip[10:12])
-		binary.BigEndian.PutUint16(ip[10:], ^fold(ipv4Sum(ip)))
+	if a.inTrain {
+		a.network.SetChecksums() // programs tell the IP versions apart by the IPv4 checksum
 	}
-	a.packet.IPHeader = ip
+	a.packet.IPHeader = a.network.IP()
 	return n.deliver(e)
 }
 

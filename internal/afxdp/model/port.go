@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/afxdp"
+	"github.com/roced/roced/internal/frame"
 )
 
 // MaxQueues is the most queues that a port can have.
@@ -151,20 +152,20 @@ func (p *Port) Reset() {
 }
 
 // carry takes a frame from the cable. The flow picks the queue, by where IPv4 has its source port.
-func (p *Port) carry(frame []byte) {
-	queue := int(frame[35]) % p.queues
+func (p *Port) carry(data []byte) {
+	queue := int(data[frame.EthernetSize+frame.IPv4Size+1]) % p.queues
 	switch s := p.sockets[queue]; {
 	case !p.carrier || !p.attached || !p.claimed:
 		p.counts.Lost++
 	case s == nil:
 		p.steered[queue].Unserved++
 	case p.world.config.Driver.ZeroCopy:
-		s.cable.push(frame)
+		s.cable.push(data)
 		return
 	default:
-		s.copyIn(frame)
+		s.copyIn(data)
 	}
-	p.world.spare = append(p.world.spare, frame)
+	p.world.spare = append(p.world.spare, data)
 }
 
 func (p *Port) appendMoves(moves []move) []move {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/link"
 )
 
@@ -31,7 +32,7 @@ const (
 	endOfStream = 0xFF // in place of a way
 )
 
-var le, be = binary.LittleEndian, binary.BigEndian
+var le = binary.LittleEndian
 
 // ring is a link.Tap for one writer, the engine, and one reader.
 type ring struct {
@@ -43,59 +44,33 @@ type ring struct {
 	// The engine's.
 	at      uint64
 	record  [headerSize + 255]byte
-	headers [128]byte
-	tag     [4]byte
+	headers [frame.MaxHeaders]byte
+	tag     [frame.TagSize]byte
 }
-
-const (
-	macsSize, ethernetSize, udpSize, ipv4Size = 12, 14, 8, 20
-	etherTypeVLAN                             = 0x8100
-)
 
 // See records each packet as a frame of its own, as it would be on a cable.
 func (r *ring) See(s link.Sighting) {
 	now := time.Now().UnixNano()
 	if s.Header == nil {
-		split := min(len(s.Payload), macsSize)
+		split := min(len(s.Payload), frame.EtherTypeAt)
 		r.add(&s, now, s.Payload[:split], s.Payload[split:])
 		return
 	}
-	for i, rest := s.First, s.Payload; len(rest) > 0; i++ {
-		size := min(s.Stride, len(rest))
-		headers := r.headers[:copy(r.headers[:], s.Header)]
-		stamp(headers, i, size)
-		r.add(&s, now, headers, rest[:size])
-		rest = rest[size:]
+	headers := frame.Headers(r.headers[:copy(r.headers[:], s.Header)])
+	network := headers.Network()
+	train := frame.Train{Payload: s.Payload, Stride: s.Stride, FirstID: network.ID() + uint16(s.First)}
+	for i := range train.Count() {
+		packet := train.Cut(network, i, i+1)
+		network.SetChecksums()
+		r.add(&s, now, headers, packet)
 	}
-}
-
-// stamp turns a train's headers into those of one of its packets.
-func stamp(headers []byte, index, size int) {
-	ip := headers[ethernetSize:]
-	if be.Uint16(headers[macsSize:]) == etherTypeVLAN {
-		ip = ip[4:]
-	}
-	be.PutUint32(ip[len(ip)-4:], uint32(udpSize+size)<<16) // and no checksum
-	if len(ip) != ipv4Size+udpSize {
-		be.PutUint16(ip[4:], uint16(udpSize+size))
-		return
-	}
-	be.PutUint16(ip[2:], uint16(len(ip)+size))
-	be.PutUint16(ip[4:], be.Uint16(ip[4:])+uint16(index))
-	clear(ip[10:12])
-	var sum uint32
-	for i := 0; i < ipv4Size; i += 2 {
-		sum += uint32(be.Uint16(ip[i:]))
-	}
-	sum = sum&0xFFFF + sum>>16
-	be.PutUint16(ip[10:], ^uint16(sum+sum>>16))
 }
 
 // add records the frame that two parts make, with the tag that the NIC took out of the first.
 func (r *ring) add(s *link.Sighting, now int64, first, second []byte) {
 	var tag []byte
-	if s.Tag != 0 && len(first) >= macsSize {
-		tag = be.AppendUint32(r.tag[:0], etherTypeVLAN<<16|uint32(s.Tag))
+	if s.Tag != 0 && len(first) >= frame.EtherTypeAt {
+		tag = frame.AppendTag(r.tag[:0], s.Tag)
 	}
 	length := len(first) + len(tag) + len(second)
 	kept := min(length, r.snap)
@@ -110,7 +85,7 @@ func (r *ring) add(s *link.Sighting, now int64, first, second []byte) {
 	le.PutUint16(record[keptAt:], uint16(kept))
 	record[wayAt], record[reasonAt] = byte(s.Way), byte(len(record)-headerSize)
 	r.put(record)
-	split := min(len(first), macsSize)
+	split := min(len(first), frame.EtherTypeAt)
 	for _, part := range [...][]byte{first[:split], tag, first[split:], second} {
 		part = part[:min(len(part), kept)]
 		r.put(part)

@@ -95,7 +95,7 @@ func (l *lane) pushCopy(frame link.Frame) {
 }
 
 func (l *lane) cut(t *train, from, to int, marked bool) *parcel {
-	p := l.take(len(t.header) + len(t.packets(from, to)))
+	p := l.take(len(t.header) + len(t.Packets(from, to)))
 	p.Frame, p.header = t.cut(p.Data, from, to, marked), len(t.header)
 	return p
 }
@@ -119,13 +119,13 @@ func (l *lane) release(p *parcel) {
 // apply runs the rules over each packet of a frame. If they leave it whole, it reports false and queues
 // nothing. Otherwise the runs between the packets that were hit stay trains.
 func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Instant) (taken bool) {
-	var t train
-	if !t.parse(frame) {
+	t, ok := parse(frame)
+	if !ok {
 		return false
 	}
-	peer, count, done := t.peer(l.direction), t.count(), 0
+	peer, count, done := t.peer(l.direction), t.Count(), 0
 	for i := range count {
-		packet := t.packets(i, i+1)
+		packet := t.Packets(i, i+1)
 		if len(packet) < bth.Size+bth.ICRCSize {
 			break
 		}

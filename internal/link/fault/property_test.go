@@ -118,8 +118,8 @@ func FuzzFrames(f *testing.F) {
 			t.Fatalf("taken %v, hit %v, idle %v", taken, hit, l.Idle())
 		}
 		for p := l.in.first; p != nil; p = p.next {
-			var piece train
-			if runt := len(p.Data) < p.header+bth.Size+bth.ICRCSize; len(p.Data) > len(data) || !runt && !piece.parse(p.Frame) {
+			_, parses := parse(p.Frame)
+			if runt := len(p.Data) < p.header+bth.Size+bth.ICRCSize; len(p.Data) > len(data) || !runt && !parses {
 				t.Fatalf("%x came of %x", p.Data, data)
 			}
 		}

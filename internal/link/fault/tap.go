@@ -7,7 +7,7 @@ func (l *lane) showDrop(t *train, index int) {
 	if l.tap == nil {
 		return
 	}
-	s := link.Sighting{Header: t.header, Payload: t.packets(index, index+1), Stride: t.stride, First: t.idOffset(index), Tag: t.tag}
+	s := link.Sighting{Header: t.header, Payload: t.Packets(index, index+1), Stride: t.Stride, First: int(t.IDOffset(index)), Tag: t.tag}
 	s.Dropped = "fault_rule"
 	if l.direction == Out {
 		s.Way = link.Outbound

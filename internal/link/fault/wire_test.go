@@ -11,6 +11,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
 )
@@ -32,16 +33,16 @@ func (s shape) addresses() (source, destination netip.Addr) {
 
 func (s shape) ipAt() int {
 	if s.tagged {
-		return ethernetSize + vlanSize
+		return frame.EthernetSize + frame.TagSize
 	}
-	return ethernetSize
+	return frame.EthernetSize
 }
 
 func (s shape) headerSize() int {
 	if s.ipv6 {
-		return s.ipAt() + ipv6Size + udpSize
+		return s.ipAt() + frame.IPv6Size + frame.UDPSize
 	}
-	return s.ipAt() + ipv4Size + udpSize
+	return s.ipAt() + frame.IPv4Size + frame.UDPSize
 }
 
 // frame has gopacket put headers before a UDP payload.
@@ -64,7 +65,7 @@ func (s shape) frame(id int, ecn uint8, payload []byte) []byte {
 			SrcIP: source.AsSlice(), DstIP: destination.AsSlice(),
 		}
 	}
-	udp := be.AppendUint32(be.AppendUint32(nil, 0xC000<<16|bth.Port), uint32(udpSize+len(payload))<<16)
+	udp := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, 0xC000<<16|bth.Port), uint32(frame.UDPSize+len(payload))<<16)
 	buffer := gopacket.NewSerializeBuffer()
 	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
 	if err := gopacket.SerializeLayers(buffer, options, append(stack, ip, gopacket.Payload(append(udp, payload...)))...); err != nil {
@@ -160,7 +161,7 @@ func (w *wire) take(frame link.Frame) {
 	w.frames++
 	payload := frame.Data[w.headerSize():]
 	id := int(bth.Header(payload).PSN())
-	marked := bytes.Equal(frame.Data, w.frame(id, ecnMarked, payload))
+	marked := bytes.Equal(frame.Data, w.frame(id, 3, payload))
 	if !marked && !bytes.Equal(frame.Data, w.frame(id, 2, payload)) {
 		w.t.Fatalf("wrong headers on packet %d: %x", id, frame.Data[:w.headerSize()])
 	}
