@@ -33,6 +33,7 @@ type CM struct {
 
 // CMMessage is a *CMREQ, *CMMRA, *CMREJ, *CMREP, *CMRTU, *CMDREQ, *CMDREP, *CMSIDRREQ or *CMSIDRREP. In a
 // field's name, "local" is the message's sender. A time-out is a code t that stands for 4.096 µs << t.
+// `go doc github.com/roced/roced/internal/ibcm/mad REQ` lists the fields of a CMREQ, and so on.
 type CMMessage interface{ wire() mad.Message }
 
 // LayerType returns LayerTypeCM.

@@ -14,10 +14,10 @@ type REQ struct {
 	GUID               uint64
 	QKey               uint32
 	QPN                uint32
-	ResponderResources uint8
-	InitiatorDepth     uint8
+	ResponderResources uint8 // the READs and atomics that the sender serves at once
+	InitiatorDepth     uint8 // those that it issues
 	RemoteTimeout      uint8
-	Transport          uint8
+	Transport          uint8 // 0 is RC and 1 is UC
 	FlowControl        bool
 	StartingPSN        uint32 // the first that the sender expects to receive
 	LocalTimeout       uint8
@@ -30,7 +30,7 @@ type REQ struct {
 	ExtendedTransport  uint8
 	LocalLID           uint16
 	RemoteLID          uint16
-	LocalGID           netip.Addr
+	LocalGID           netip.Addr // IPv4 is mapped on the wire, and plain here
 	RemoteGID          netip.Addr
 	FlowLabel          uint32
 	PacketRate         uint8
@@ -39,7 +39,7 @@ type REQ struct {
 	ServiceLevel       uint8
 	SubnetLocal        bool
 	AckTimeout         uint8
-	AlternatePath      [44]byte
+	AlternatePath      [44]byte // laid out as the fields from LocalLID to AckTimeout
 	Private            [92]byte
 }
 
@@ -98,7 +98,7 @@ const (
 type MRA struct {
 	LocalID        uint32
 	RemoteID       uint32
-	Answers        uint8
+	Answers        uint8 // 0 a REQ, 1 a REP, 2 another message
 	ServiceTimeout uint8
 	Private        [222]byte
 }
@@ -117,9 +117,9 @@ func (m *MRA) layout(c codec) {
 type REJ struct {
 	LocalID    uint32
 	RemoteID   uint32
-	Answers    uint8
+	Answers    uint8 // 0 a REQ, 1 a REP, 2 another message
 	InfoLength uint8
-	Reason     uint16
+	Reason     uint16 // 8 is nobody listening, 28 the program's refusal
 	Info       [72]byte
 	Private    [148]byte
 }
@@ -143,8 +143,8 @@ type REP struct {
 	QKey               uint32
 	QPN                uint32
 	StartingPSN        uint32 // the first that the sender expects to receive
-	ResponderResources uint8
-	InitiatorDepth     uint8
+	ResponderResources uint8  // the READs and atomics that the sender serves at once
+	InitiatorDepth     uint8  // those that it issues
 	AckDelay           uint8
 	Failover           uint8
 	FlowControl        bool
@@ -192,7 +192,7 @@ func (m *RTU) layout(c codec) {
 type DREQ struct {
 	LocalID   uint32
 	RemoteID  uint32
-	RemoteQPN uint32
+	RemoteQPN uint32 // the receiver's
 	Private   [220]byte
 }
 
@@ -234,7 +234,7 @@ func (m *SIDRREQ) layout(c codec) {
 // SIDRREP answers a SIDRREQ.
 type SIDRREP struct {
 	RequestID  uint32
-	Status     uint8
+	Status     uint8 // 0 is success
 	InfoLength uint8
 	QPN        uint32
 	ServiceID  uint64
