@@ -2,14 +2,14 @@ package queue
 
 import "unsafe"
 
-// receive heads each entry of a receive queue; its segments follow.
-type receive struct {
-	id       uint64
-	segments uint32
-	_        uint32
+// Receive heads each entry of a receive queue; its segments follow.
+type Receive struct {
+	id    uint64
+	count uint32
+	_     uint32
 }
 
-const receiveSize = int(unsafe.Sizeof(receive{}))
+const receiveSize = int(unsafe.Sizeof(Receive{}))
 
 // ReceiveQueue carries receive buffers to the engine, for one queue pair or shared by many.
 type ReceiveQueue struct {
@@ -34,7 +34,7 @@ func (q *ReceiveQueue) Post(id uint64, segments []Segment) error {
 	case entry == nil:
 		return ErrFull
 	}
-	*(*receive)(unsafe.Pointer(&entry[0])) = receive{id: id, segments: uint32(len(segments))}
+	*(*Receive)(unsafe.Pointer(&entry[0])) = Receive{id: id, count: uint32(len(segments))}
 	copy(segmentsIn(entry[receiveSize:]), segments)
 	q.produced.Store(index + 1)
 	return nil
@@ -46,9 +46,9 @@ func (q *ReceiveQueue) Take(into []Segment) (id uint64, segments []Segment, ok b
 		return 0, into, false
 	}
 	entry := q.entry(q.taken)
-	head := *(*receive)(unsafe.Pointer(&entry[0]))
+	head := *(*Receive)(unsafe.Pointer(&entry[0]))
 	posted := segmentsIn(entry[receiveSize:])
-	into = append(into, posted[:min(head.segments, uint32(len(posted)))]...)
+	into = append(into, posted[:min(head.count, uint32(len(posted)))]...)
 	q.taken++
 	q.consumed.Store(q.taken)
 	return head.id, into, true

@@ -28,8 +28,8 @@ var (
 
 const cacheLine = 64
 
-// control heads every ring. The indexes count entries and wrap at 2^32.
-type control struct {
+// Control heads every ring. The indexes count entries and wrap at 2^32.
+type Control struct {
 	produced atomic.Uint32
 	_        [cacheLine - 4]byte
 	consumed atomic.Uint32
@@ -40,7 +40,7 @@ type control struct {
 }
 
 type ring struct {
-	*control
+	*Control
 	entries []byte
 	stride  int
 	mask    uint32
@@ -52,7 +52,7 @@ type Shape struct {
 	Stride int // bytes in an entry
 }
 
-const controlSize = int(unsafe.Sizeof(control{}))
+const controlSize = int(unsafe.Sizeof(Control{}))
 
 func shapeOf(depth, stride int) Shape { return Shape{1 << bits.Len(uint(max(depth, 1)-1)), stride} }
 
@@ -72,13 +72,13 @@ func (s Shape) OnHeap() Place {
 }
 
 func ringAt(p Place) ring {
-	return ring{(*control)(unsafe.Pointer(&p.Memory[0])), p.Memory[controlSize:p.Size()], p.Stride, uint32(p.Depth - 1)}
+	return ring{(*Control)(unsafe.Pointer(&p.Memory[0])), p.Memory[controlSize:p.Size()], p.Stride, uint32(p.Depth - 1)}
 }
 
 // Place returns where the ring is.
 func (r *ring) Place() Place {
 	shape := Shape{r.Depth(), r.stride}
-	return Place{shape, unsafe.Slice((*byte)(unsafe.Pointer(r.control)), shape.Size())}
+	return Place{shape, unsafe.Slice((*byte)(unsafe.Pointer(r.Control)), shape.Size())}
 }
 
 // Depth returns how many entries the queue holds.

@@ -84,7 +84,7 @@ void discard_completions(struct ibv_qp *qp)
 int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 {
 	struct cq *cq = (struct cq *)verbs;
-	uint32_t interest = solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_ANY;
+	uint32_t interest = solicited_only ? ROCED_NEXT_SOLICITED : ROCED_NEXT_COMPLETION;
 
 	if (!lock_ring(cq))
 		return fail(EIO);

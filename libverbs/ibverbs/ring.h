@@ -1,4 +1,4 @@
-/* The client's side of the rings in internal/queue, which documents their fields. */
+/* The client's side of the rings in internal/queue. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -6,60 +6,7 @@
 #include <stdbool.h>
 
 #include "protocol.h"
-
-struct ring_control {
-	_Alignas(64) _Atomic uint32_t produced;
-	_Alignas(64) _Atomic uint32_t consumed;
-	_Alignas(64) _Atomic uint32_t signal; /* a send queue's state, or what a completion queue is armed for */
-	_Alignas(64) char entries[];
-};
-
-enum { ARMED_FOR_SOLICITED = 1, ARMED_FOR_ANY = 2 };
-
-struct send_entry {
-	uint64_t id;
-	uint8_t op;
-	uint8_t flags;
-	uint16_t count; /* segments, or inline bytes */
-	uint32_t immediate;
-	uint64_t remote_addr;
-	uint32_t rkey;
-	uint32_t access;
-	uint64_t swap_or_add;
-	uint64_t compare;
-	uint32_t address_handle;
-	uint32_t remote_qpn;
-	uint32_t qkey;
-	uint32_t padding;
-	struct ibv_sge segments[];
-};
-
-struct receive_entry {
-	uint64_t id;
-	uint32_t count;
-	uint32_t padding;
-	struct ibv_sge segments[];
-};
-
-struct completion_entry {
-	uint64_t id;
-	uint8_t status;
-	uint8_t kind;
-	uint8_t flags;
-	uint8_t over_ipv6;
-	uint32_t length;
-	uint32_t immediate;
-	uint32_t qpn;
-	uint32_t source_qpn;
-	uint32_t more_padding;
-};
-
-struct doorbell {
-	_Atomic uint64_t groups;
-	_Atomic uint32_t need_wakeup;
-	_Alignas(64) _Atomic uint64_t words[ROCED_SLOTS / 64];
-};
-_Static_assert(sizeof(struct doorbell) == ROCED_DOORBELL_SIZE, "layout");
+#include "ring_layout.h"
 
 struct ring {
 	struct ring_control *control; /* NULL if there is no ring */

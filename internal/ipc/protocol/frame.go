@@ -2,6 +2,8 @@
 // with bodies that are C structures in the host's byte order. docs/client-protocol.md describes it.
 package protocol
 
+//go:generate go run ./gen
+
 import (
 	"encoding/binary"
 	"errors"
