@@ -93,7 +93,8 @@ func (r *receiver) Backlog() (waiting, capacity int) {
 }
 
 func (r *receiver) advance() {
-	if r.current++; r.current == len(r.queues) {
+	r.current++
+	if r.current == len(r.queues) {
 		r.current = 0
 	}
 }

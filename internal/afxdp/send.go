@@ -60,7 +60,8 @@ func (s *sender) Reserve(size int) []byte {
 	if len(s.free) == 0 || size > s.limit {
 		return nil
 	}
-	if s.offset = 0; size > ChunkSize {
+	s.offset = 0
+	if size > ChunkSize {
 		s.offset = ChunkSize - longHead
 	}
 	return s.socket.UMEM[s.address(s.free[len(s.free)-1])+s.offset:][:size:size]
@@ -89,7 +90,8 @@ func (s *sender) Flush() (pending bool) {
 	if s.dead {
 		// Published descriptors cannot be withdrawn. They leave when the wire is back, and show that it is.
 		s.kick()
-		if s.dead = !s.progressed(); s.dead {
+		s.dead = !s.progressed()
+		if s.dead {
 			s.discard()
 			return false
 		}
@@ -173,7 +175,8 @@ func (s *sender) reap() bool {
 // retire ends one descriptor's use of its slot, and reports whether that freed the slot.
 func (s *sender) retire(address uint64) bool {
 	slot := uint16((address - s.base) / slotSize)
-	if s.parts[slot]--; s.parts[slot] > 0 {
+	s.parts[slot]--
+	if s.parts[slot] > 0 {
 		return false
 	}
 	s.free = append(s.free, slot)

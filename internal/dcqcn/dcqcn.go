@@ -79,7 +79,8 @@ func (r *reaction) notify(now clock.Instant, sending Rate, roundTrip time.Durati
 // catchUp applies the periods that have passed, so that no timer is needed. The release bounds their number.
 func (r *reaction) catchUp(now clock.Instant) {
 	for ; r.current != 0 && r.tickAt <= now; r.tickAt = r.tickAt.Add(r.period) {
-		if r.alpha *= 1 - gain; r.notified {
+		r.alpha *= 1 - gain
+		if r.notified {
 			r.alpha, r.notified = r.alpha+gain, false
 		} else {
 			r.increase()
@@ -88,13 +89,15 @@ func (r *reaction) catchUp(now clock.Instant) {
 }
 
 func (r *reaction) increase() {
-	switch r.stage++; {
+	r.stage++
+	switch {
 	case r.stage > additiveStages:
 		r.target += max(r.target*hyperGrowth, r.step())
 	case r.stage > recoveryStages:
 		r.target += r.step()
 	}
-	if r.current = (r.current + r.target) / 2; r.current >= releaseRate {
+	r.current = (r.current + r.target) / 2
+	if r.current >= releaseRate {
 		*r = reaction{}
 	}
 }

@@ -65,7 +65,8 @@ func (p *Pacer) Allowance(now clock.Instant, size int) int {
 	if now < p.lenientUntil {
 		kept = lateness
 	}
-	if p.paidUntil = max(p.paidUntil, now.Add(-kept)); p.paidUntil > now {
+	p.paidUntil = max(p.paidUntil, now.Add(-kept))
+	if p.paidUntil > now {
 		p.lenientUntil = p.paidUntil.Add(2 * lateness)
 		return 0
 	}

@@ -17,12 +17,12 @@ const (
 	longestRound = 200 * time.Microsecond
 	// growthPerRound is the growth of the backlog, in frames, that earns a round.
 	growthPerRound = 4
-	// lingers is for how many frames the backlog counts as rising, or as staying full, after it last did.
-	lingers = 16
+	// hysteresis is for how many frames the backlog counts as rising, or as staying full, after it last did.
+	hysteresis = 16
 
-	// A card slows down in well under patience. Senders that keep the ring full for longer are deaf, or too
-	// many, and CNPs would only keep the receiver from its work: they get none for the length of rest.
-	patience, rest = 5 * time.Millisecond, 50 * time.Millisecond
+	// A card slows down in well under fullTimeout. Senders that keep the ring full for longer ignore CNPs, or are too
+	// many, and CNPs would only keep the receiver from its work: they get none for the length of holdOff.
+	fullTimeout, holdOff = 5 * time.Millisecond, 50 * time.Millisecond
 
 	// roomToGoBack is how many free frames make it likely that a packet asked for now finds a place.
 	roomToGoBack = 1024
@@ -45,7 +45,7 @@ type Ring struct {
 	// Frames taken since the last of each.
 	sinceGrowth, sinceFull, sinceRound int
 
-	overrunUntil, restUntil       clock.Instant
+	overrunUntil, holdOffUntil    clock.Instant
 	roundAt, notFullAt, hadRoomAt clock.Instant
 }
 
@@ -76,18 +76,19 @@ func (r *Ring) Observe(now clock.Instant, s Sample) {
 	r.watchRoom(now, s)
 
 	staysFull := s.Waiting > s.Capacity*7/8 && growth >= 0 // a full ring hides growth
-	r.watchPatience(now, s, staysFull)
+	r.watchFull(now, s, staysFull)
 	r.lowerAllowed(s)
 	grown := staysFull || float64(s.Waiting) > r.allowed+s.growthPerRound()
-	if r.sinceGrowth += s.Taken; grown {
+	r.sinceGrowth += s.Taken
+	if grown {
 		r.sinceGrowth = 0
 	}
 
 	r.sinceRound += s.Taken
-	elapsed, resting := now.Sub(r.roundAt), now < r.restUntil
+	elapsed, holdingOff := now.Sub(r.roundAt), now < r.holdOffUntil
 	keepDown := s.Waiting > s.low() && elapsed >= longestRound && r.sinceRound >= s.Senders
-	r.rising = !resting && r.sinceGrowth < lingers
-	r.due = !resting && (keepDown || grown && elapsed >= shortestRound)
+	r.rising = !holdingOff && r.sinceGrowth < hysteresis
+	r.due = !holdingOff && (keepDown || grown && elapsed >= shortestRound)
 	if r.due {
 		r.allowed, r.roundAt, r.sinceRound = float64(s.Waiting), now, 0
 	}
@@ -109,14 +110,15 @@ func (r *Ring) lowerAllowed(s Sample) {
 	r.allowed = max(min(r.allowed-fall, float64(s.Waiting)), float64(s.low()))
 }
 
-func (r *Ring) watchPatience(now clock.Instant, s Sample, staysFull bool) {
-	if r.sinceFull += s.Taken; staysFull {
+func (r *Ring) watchFull(now clock.Instant, s Sample, staysFull bool) {
+	r.sinceFull += s.Taken
+	if staysFull {
 		r.sinceFull = 0
 	}
-	if r.sinceFull >= lingers || s.Waiting <= s.Capacity*7/8 || now < r.restUntil {
+	if r.sinceFull >= hysteresis || s.Waiting <= s.Capacity*7/8 || now < r.holdOffUntil {
 		r.notFullAt = now
-	} else if now.Sub(r.notFullAt) > patience {
-		r.restUntil = now.Add(rest)
+	} else if now.Sub(r.notFullAt) > fullTimeout {
+		r.holdOffUntil = now.Add(holdOff)
 	}
 }
 

@@ -94,10 +94,10 @@ func (d *Device) sleep(now clock.Instant) {
 	if len(d.drivers) > 0 {
 		deadline = min(deadline, now.Add(driverNap))
 	}
-	if d.nic.Doze() && !d.called.Load() {
+	if d.nic.RequestWakeup() && !d.called.Load() {
 		d.nic.Link().Wait(deadline)
 	}
-	d.nic.Rouse()
+	d.nic.CancelWakeup()
 }
 
 // Wake ends the loop's sleep. It is for a producer whose doorbell says so.

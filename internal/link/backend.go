@@ -33,10 +33,10 @@ type packetPath struct {
 	// earlier are the drops of backends that are no longer in use.
 	earlier drop.Link
 	// successor is offered by another goroutine. Receive takes it once the present backend is empty.
-	successor atomic.Pointer[succession]
+	successor atomic.Pointer[handover]
 }
 
-type succession struct {
+type handover struct {
 	backend backend
 	taken   chan struct{}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/roced/roced/internal/clock"
 )
 
-// forgiveAfter is longer than a connection manager waits before it asks again.
-const forgiveAfter = 10 * time.Second
+// suspicionTimeout is longer than a connection manager waits before it asks again.
+const suspicionTimeout = 10 * time.Second
 
 // evidence is what one look at an xdp link finds.
 type evidence struct {
@@ -38,7 +38,7 @@ func (d *deafness) judge(now clock.Instant, e evidence) (cause string) {
 	if cause == "" {
 		return ""
 	}
-	confirmed := d.suspected && now.Sub(d.since) < forgiveAfter
+	confirmed := d.suspected && now.Sub(d.since) < suspicionTimeout
 	d.suspected, d.since = true, now
 	if !confirmed {
 		return ""

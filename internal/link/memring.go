@@ -49,7 +49,8 @@ func (w *recordWriter) reserve(size int) []byte {
 		w.skip, start = len(bytes)-start, 0
 	}
 	if end := w.position + uint64(w.skip+need); end > w.limit {
-		if w.limit = w.ring.released.Load() + uint64(len(bytes)); end > w.limit {
+		w.limit = w.ring.released.Load() + uint64(len(bytes))
+		if end > w.limit {
 			return nil
 		}
 	}
@@ -65,7 +66,8 @@ func (w *recordWriter) commit(size, stride int) {
 	}
 	binary.LittleEndian.PutUint64(bytes[w.offset:], uint64(size)|uint64(stride)<<32)
 	w.position += uint64(recordSize(size))
-	if w.offset += recordSize(size); w.offset == len(bytes) {
+	w.offset += recordSize(size)
+	if w.offset == len(bytes) {
 		w.offset = 0
 	}
 }
@@ -95,7 +97,8 @@ func (r *recordReader) read(frames []Frame) (n int) {
 		start, size := r.offset+recordHeader, int(uint32(header))
 		frames[n] = Frame{Data: bytes[start : start+size : start+size], Stride: int(header >> 32)}
 		r.position += uint64(recordSize(size))
-		if r.offset += recordSize(size); r.offset == len(bytes) {
+		r.offset += recordSize(size)
+		if r.offset == len(bytes) {
 			r.offset = 0
 		}
 	}

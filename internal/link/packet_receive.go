@@ -95,7 +95,7 @@ func (r *packetReceiver) mapRing(fd int) error {
 func slotHeader(slot []byte) *unix.Tpacket2Hdr { return (*unix.Tpacket2Hdr)(unsafe.Pointer(&slot[0])) }
 
 func (r *packetReceiver) release() {
-	r.recycler.settle()
+	r.recycler.releaseRead()
 	for ; r.lent > 0; r.lent-- {
 		index := r.next - r.lent
 		if index < 0 {
@@ -115,7 +115,8 @@ func (r *packetReceiver) Receive(frames []Frame) (n int) {
 			break
 		}
 		r.lent++
-		if r.next++; r.next == len(r.slots) {
+		r.next++
+		if r.next == len(r.slots) {
 			r.next = 0
 		}
 		record := slot[header.Mac-offloadHeaderSize:][:offloadHeaderSize+header.Snaplen]

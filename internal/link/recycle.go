@@ -36,7 +36,8 @@ func (r *recycler) open(lock *portLock, buffer int) (err error) {
 		bpf.RetConstant{Val: math.MaxInt32},
 	}
 	for i, fd := range []int{lock.ipv4, lock.ipv6} {
-		if r.sockets[i].fd = fd; fd >= 0 {
+		r.sockets[i].fd = fd
+		if fd >= 0 {
 			err = errors.Join(err, growBuffer(fd, unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, buffer), attachFilter(fd, trainsOnly))
 		}
 	}
@@ -51,8 +52,8 @@ func (r *recycler) noteRead(train []byte) {
 	s.read, s.used = s.read+1, true
 }
 
-// settle lets go of as many trains as have been read. One that is not there was dropped on its way.
-func (r *recycler) settle() {
+// releaseRead lets go of as many trains as have been read. One that is not there was dropped on its way.
+func (r *recycler) releaseRead() {
 	for i := range r.sockets {
 		if s := &r.sockets[i]; s.read > 0 {
 			s.discard(s.read)

@@ -129,7 +129,7 @@ func (w *watcher) leaveXDP(cause string) error {
 		return errors.Join(err, packet.close())
 	}
 	left := mode.Mode(w.Info().Mode).Label()
-	next := &succession{packet, make(chan struct{})}
+	next := &handover{packet, make(chan struct{})}
 	w.successor.Store(next)
 	w.Wake()
 	select {

@@ -48,20 +48,20 @@ func (n *NIC) answerBells() {
 	}
 }
 
-// Doze asks every producer for a wake-up, and reports whether the engine may now sleep. Rouse must follow.
-func (n *NIC) Doze() bool {
+// RequestWakeup asks every producer for a wake-up, and reports whether the engine may now sleep. CancelWakeup must follow.
+func (n *NIC) RequestWakeup() bool {
 	for _, b := range n.bells {
-		if !b.Doorbell.Doze() {
+		if !b.Doorbell.RequestWakeup() {
 			return false
 		}
 	}
 	return true
 }
 
-// Rouse says that the engine is polling again.
-func (n *NIC) Rouse() {
+// CancelWakeup says that the engine is polling again.
+func (n *NIC) CancelWakeup() {
 	for _, b := range n.bells {
-		b.Doorbell.Rouse()
+		b.Doorbell.CancelWakeup()
 	}
 }
 

@@ -13,8 +13,8 @@ const (
 	// peerBudget bounds the packets in flight to one host, over all queue pairs: a thousand windows at
 	// once would overrun any receive ring.
 	peerBudget = 2 * recovery.MaxWindow
-	// peerPatience is how long silent queue pairs may hold the budget against the others.
-	peerPatience = 5 * time.Millisecond
+	// budgetTimeout is how long silent queue pairs may hold the budget against the others.
+	budgetTimeout = 5 * time.Millisecond
 )
 
 // peer is what the paths to one host share.
@@ -35,7 +35,7 @@ func (n *NIC) peerAt(hop route.Hop) *peer {
 	p := n.peers[hop.Destination]
 	if p == nil {
 		p = &peer{address: hop.Destination, trains: n.newTrains(hop)}
-		p.timer.Fire = func(now clock.Instant) { n.checkPatience(p, now) }
+		p.timer.Fire = func(now clock.Instant) { n.checkBudgetTimeout(p, now) }
 		n.peers[hop.Destination] = p
 	}
 	p.paths++
@@ -43,7 +43,8 @@ func (n *NIC) peerAt(hop route.Hop) *peer {
 }
 
 func (n *NIC) releasePeer(p *peer) {
-	if p.paths--; p.paths > 0 {
+	p.paths--
+	if p.paths > 0 {
 		return
 	}
 	for p.waiting.first != nil {
@@ -93,18 +94,18 @@ func (n *NIC) awaitBudget(e *Endpoint) {
 	p := e.path.peer
 	if p.waiting.first == nil {
 		p.refundedAt = n.now
-		n.Engine.Timers.FireBy(&p.timer, n.now.Add(peerPatience))
+		n.Engine.Timers.FireBy(&p.timer, n.now.Add(budgetTimeout))
 	}
 	p.waiting.push(e, awaitingBudget)
 }
 
-func (n *NIC) checkPatience(p *peer, now clock.Instant) {
+func (n *NIC) checkBudgetTimeout(p *peer, now clock.Instant) {
 	if p.waiting.first == nil {
 		return
 	}
-	if now.Sub(p.refundedAt) >= peerPatience {
+	if now.Sub(p.refundedAt) >= budgetTimeout {
 		p.epoch, p.inFlight, p.refundedAt = p.epoch+1, 0, now
 		n.admit(p)
 	}
-	n.Engine.Timers.FireBy(&p.timer, p.refundedAt.Add(peerPatience))
+	n.Engine.Timers.FireBy(&p.timer, p.refundedAt.Add(budgetTimeout))
 }

@@ -43,7 +43,7 @@ func (a *arrival) runLength(following []byte) (count int) {
 		return 1
 	}
 	begun, firstID, firstPSN, ids := icrc.Begin(a.network, p.Header), a.network.ID(), p.PSN(), a.network.IDMask()
-	for count = 1; len(following) >= size && count*size < longestRun; count, following = count+1, following[size:] {
+	for count = 1; len(following) >= size && count*size < longestRun; count++ {
 		id, psn := firstID+a.train.IDOffset(count), firstPSN.Add(uint32(count))
 		if !p.RepeatsWithPSN(following, psn) {
 			break
@@ -52,6 +52,7 @@ func (a *arrival) runLength(following []byte) (count int) {
 		if crc.Sum() != binary.LittleEndian.Uint32(following[bth.Size+mtu:]) {
 			break
 		}
+		following = following[size:]
 	}
 	return count
 }

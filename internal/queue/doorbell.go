@@ -62,11 +62,11 @@ func (d *Doorbell) Answer(into []uint16, inUse int) []uint16 {
 	return into
 }
 
-// Doze asks producers for a wake-up, and reports whether the engine may now sleep. Rouse must follow.
-func (d *Doorbell) Doze() bool {
+// RequestWakeup asks producers for a wake-up, and reports whether the engine may now sleep. CancelWakeup must follow.
+func (d *Doorbell) RequestWakeup() bool {
 	d.needWakeup.Store(1)
 	return d.groups.Load() == 0
 }
 
-// Rouse says that the engine is polling again.
-func (d *Doorbell) Rouse() { d.needWakeup.Store(0) }
+// CancelWakeup says that the engine is polling again.
+func (d *Doorbell) CancelWakeup() { d.needWakeup.Store(0) }

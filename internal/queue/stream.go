@@ -54,8 +54,8 @@ func (s *Stream) Peek() (payload []byte, offset int64, ok bool) {
 // Pop gives the oldest entry back.
 func (s *Stream) Pop() { s.consumed.Add(1) }
 
-// Doze asks for a wake-up, and reports whether the consumer may now sleep.
-func (s *Stream) Doze() bool {
+// RequestWakeup asks for a wake-up, and reports whether the consumer may now sleep.
+func (s *Stream) RequestWakeup() bool {
 	s.signal.Store(1)
 	return s.Len() == 0
 }

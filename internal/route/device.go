@@ -21,7 +21,8 @@ type device struct {
 // dump repeats a listing that a concurrent change interrupted.
 func dump[T any](list func() ([]T, error)) (items []T, err error) {
 	for range 10 {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		items, err = list()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}

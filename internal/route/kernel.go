@@ -130,7 +130,8 @@ func (t *kernelTable) Resolve(ctx context.Context, source, destination netip.Add
 		var news <-chan struct{}
 		err := t.whileOpen(func() error {
 			p, err := t.path(ends{source, destination})
-			if hop = p.hop; err == nil && p.next.addr.IsValid() {
+			hop = p.hop
+			if err == nil && p.next.addr.IsValid() {
 				hop.NextMAC, news, err = t.neighbourMAC(ctx, p.next, deadline)
 			}
 			return err

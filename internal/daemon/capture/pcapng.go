@@ -75,7 +75,8 @@ func (s *Saver) copy(in *bufio.Reader) (lost uint64, err error) {
 		if _, err := io.ReadFull(in, header); err != nil {
 			return lost, err
 		}
-		if lost = le.Uint64(header[lostAt:]); header[wayAt] == endOfStream {
+		lost = le.Uint64(header[lostAt:])
+		if header[wayAt] == endOfStream {
 			return lost, nil
 		}
 		reason := int(header[reasonAt])

@@ -58,7 +58,7 @@ func (s *stream) pump() {
 		switch moved := s.drain(); {
 		case last:
 			return
-		case moved || !s.ring.Doze():
+		case moved || !s.ring.RequestWakeup():
 			sleep(streamNap)
 			continue
 		}

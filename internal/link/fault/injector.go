@@ -48,7 +48,7 @@ func onLoop[T any](in *Injector, f func(*Link) (T, error)) (result T, err error)
 		}
 		result, err = f(in.link)
 		if in.link.Idle() {
-			in.link.onIdle, in.link.in.spare, in.link.out.spare = nil, [2]*parcel{}, [2]*parcel{}
+			in.link.onIdle, in.link.in.spare, in.link.out.spare = nil, [2]*queuedFrame{}, [2]*queuedFrame{}
 			return bare
 		}
 		// The loop cannot call into itself. Any call from outside finds the link idle and takes it away.

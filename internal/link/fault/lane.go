@@ -11,11 +11,11 @@ import (
 // MaxHeld bounds the packets that are held in each direction.
 const MaxHeld = 4096
 
-// parcel is a frame in memory of our own.
-type parcel struct {
+// queuedFrame is a frame in memory of our own.
+type queuedFrame struct {
 	link.Frame
 	header int // the length of its Ethernet, IP and UDP headers
-	next   *parcel
+	next   *queuedFrame
 
 	timer     clock.Timer
 	flow      flow
@@ -40,11 +40,11 @@ type verdict struct {
 type lane struct {
 	tap         link.Tap // may be nil
 	direction   Direction
-	first, last *parcel // ready
+	first, last *queuedFrame // ready
 	timers      clock.Timers
 	held        int
-	overtakable map[flow]*parcel
-	spare       [2]*parcel // by sizeClass
+	overtakable map[flow]*queuedFrame
+	spare       [2]*queuedFrame // by sizeClass
 }
 
 // sizeClass keeps a held packet from taking up the memory of a train.
@@ -55,23 +55,23 @@ func sizeClass(size int) int {
 	return 0
 }
 
-func (l *lane) take(size int) *parcel {
+func (l *lane) take(size int) *queuedFrame {
 	spare := &l.spare[sizeClass(size)]
 	if p := *spare; p != nil {
 		*spare, p.next = p.next, nil
 		return p
 	}
-	p := &parcel{}
+	p := &queuedFrame{}
 	p.timer.Fire = func(clock.Instant) { l.release(p) }
 	return p
 }
 
-func (l *lane) recycle(p *parcel) {
+func (l *lane) recycle(p *queuedFrame) {
 	spare := &l.spare[sizeClass(len(p.Data))]
 	p.next, *spare = *spare, p
 }
 
-func (l *lane) push(p *parcel) {
+func (l *lane) push(p *queuedFrame) {
 	if l.first == nil {
 		l.first = p
 	} else {
@@ -80,7 +80,7 @@ func (l *lane) push(p *parcel) {
 	l.last = p
 }
 
-func (l *lane) pop() *parcel {
+func (l *lane) pop() *queuedFrame {
 	p := l.first
 	l.first, p.next = p.next, nil
 	return p
@@ -94,23 +94,25 @@ func (l *lane) pushCopy(frame link.Frame) {
 	l.push(p)
 }
 
-func (l *lane) cut(t *train, from, to int, marked bool) *parcel {
+func (l *lane) cut(t *train, from, to int, marked bool) *queuedFrame {
 	p := l.take(len(t.header) + len(t.Packets(from, to)))
 	p.Frame, p.header = t.cut(p.Data, from, to, marked), len(t.header)
 	return p
 }
 
-func (l *lane) hold(p *parcel, f flow, rule *activeRule, now clock.Instant) {
+func (l *lane) hold(p *queuedFrame, f flow, rule *activeRule, now clock.Instant) {
 	l.held++
-	if p.flow, p.reordered = f, rule.Action == Reorder; p.reordered {
+	p.flow, p.reordered = f, rule.Action == Reorder
+	if p.reordered {
 		l.overtakable[f] = p
 	}
 	l.timers.FireBy(&p.timer, rule.due(now))
 }
 
-func (l *lane) release(p *parcel) {
+func (l *lane) release(p *queuedFrame) {
 	l.timers.Stop(&p.timer)
-	if l.held--; p.reordered {
+	l.held--
+	if p.reordered {
 		delete(l.overtakable, p.flow)
 	}
 	l.push(p)
@@ -138,7 +140,8 @@ func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Ins
 		if done < i {
 			l.push(l.cut(&t, done, i, false))
 		}
-		if done = i + 1; v.drop {
+		done = i + 1
+		if v.drop {
 			l.showDrop(&t, i)
 			continue
 		}
@@ -156,7 +159,8 @@ func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Ins
 			l.hold(p, f, v.holder, now())
 			continue
 		}
-		if l.push(p); overtaken != nil {
+		l.push(p)
+		if overtaken != nil {
 			l.release(overtaken)
 		}
 	}

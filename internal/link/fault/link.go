@@ -20,11 +20,11 @@ type Link struct {
 	rules  []*activeRule
 	lastID uint64
 
-	in, out   lane
-	room      []byte    // the reservation
-	lent      []*parcel // until the next Receive
-	unflushed bool
-	swallowed bool // the last batch from beneath was all dropped or held, and more may wait there
+	in, out       lane
+	room          []byte         // the reservation
+	lent          []*queuedFrame // until the next Receive
+	unflushed     bool
+	batchConsumed bool // the last batch from beneath was all dropped or held, and more may wait there
 	// onIdle, if set, is called once, from a Receive that finds the link idle.
 	onIdle func()
 }
@@ -34,8 +34,8 @@ func Wrap(bare link.Link, now func() clock.Instant) *Link {
 	tap, _ := bare.(link.Tap)
 	return &Link{
 		Link: bare, now: now,
-		in:  lane{tap: tap, direction: In, overtakable: map[flow]*parcel{}},
-		out: lane{tap: tap, direction: Out, overtakable: map[flow]*parcel{}},
+		in:  lane{tap: tap, direction: In, overtakable: map[flow]*queuedFrame{}},
+		out: lane{tap: tap, direction: Out, overtakable: map[flow]*queuedFrame{}},
 	}
 }
 
@@ -70,7 +70,8 @@ func (l *Link) Remove(id uint64) (Status, error) {
 		return Status{}, fmt.Errorf("there is no fault rule %d: list the rules to see their IDs", id)
 	}
 	status := l.rules[i].Status
-	if l.rules = slices.Delete(l.rules, i, i+1); len(l.rules) == 0 {
+	l.rules = slices.Delete(l.rules, i, i+1)
+	if len(l.rules) == 0 {
 		l.Clear()
 	}
 	return status, nil
@@ -90,7 +91,7 @@ func (l *Link) Idle() bool { return len(l.rules) == 0 && l.Deadline() == clock.N
 
 // Deadline returns when Receive next has a packet to move on.
 func (l *Link) Deadline() clock.Instant {
-	if l.in.first != nil || l.out.first != nil || l.unflushed || l.swallowed {
+	if l.in.first != nil || l.out.first != nil || l.unflushed || l.batchConsumed {
 		return 0
 	}
 	return min(l.in.timers.Next(), l.out.timers.Next())
@@ -155,7 +156,7 @@ func (l *Link) Receive(frames []link.Frame) (n int) {
 		p := l.in.pop()
 		frames[n], l.lent = p.Frame, append(l.lent, p)
 	}
-	l.swallowed = l.swallowed && n == 0 // a caller that gets frames comes back by itself
+	l.batchConsumed = l.batchConsumed && n == 0 // a caller that gets frames comes back by itself
 	if l.onIdle != nil && l.Idle() {
 		l.onIdle()
 		l.onIdle = nil
@@ -176,7 +177,7 @@ func (l *Link) receiveBare(frames []link.Frame) (n int) {
 			n++
 		}
 	}
-	l.swallowed = n == 0 && len(batch) > 0
+	l.batchConsumed = n == 0 && len(batch) > 0
 	return n
 }
 
