@@ -49,17 +49,24 @@ func perftest(server, client *host, test string) string {
 	return output
 }
 
-// The commands are chosen so that the fields which are left out when empty appear too.
 func TestJSONFields(t *testing.T) {
+	var facts []string
+	// In a subtest, so that a missing field is not buried under every command's output.
+	if t.Run("commands", func(t *testing.T) { facts = fieldsOfCommands(t) }) {
+		hold(t, "json-fields.txt", facts)
+	}
+}
+
+// fieldsOfCommands chooses its commands so that the fields which are left out when empty appear too.
+func fieldsOfCommands(t *testing.T) (facts []string) {
 	n := testbed.New(t, testbed.Options{})
 	a, b := startHost(t, n.A, "--perftest --qp-rate 1"), startHost(t, n.B, "")
-	var facts []string
 	note := func(command, output string) { facts = append(facts, jsonFields(t, command, output)...) }
 
 	doctor := a.start("doctor --json " + testbed.Interface)
 	doctor.Wait() // its verdicts depend on the machine
 	note("doctor", doctor.Stdout())
-	for _, test := range []string{"write_bw -n 5", "send_lat -n 50", "send_lat -D 1"} {
+	for _, test := range []string{"write_bw -n 5", "send_lat -n 50", "send_lat -D 2"} {
 		note("perftest", perftest(a, b, test))
 	}
 	note("fault add", a.run("fault add delay --json --direction in --qp 9 --opcode 4 --psn 1 --peer 192.0.2.9 --nth 2 --count 1 --delay 1ms"))
@@ -74,7 +81,7 @@ func TestJSONFields(t *testing.T) {
 	a.daemon.Await("a failed transfer", func() bool { return strings.Contains(a.run("status --json"), `"transfers_failed":1`) })
 	note("status", a.run("status --json"))
 	note("fault clear", a.run("fault clear --json"))
-	hold(t, "json-fields.txt", facts)
+	return facts
 }
 
 var (
