@@ -2,7 +2,7 @@ GO ?= go
 PREFIX ?= /usr/local
 SOAK ?= 30m
 
-.PHONY: build daemon libraries demo test test-arm64 interop lint bench bench-plot install uninstall package test-package test-container soak clean
+.PHONY: build daemon libraries demo test test-race test-arm64 interop lint bench bench-plot install uninstall package test-package test-container soak clean
 
 # Only roced run needs the libraries, so a machine without their headers still gets the rest.
 build: daemon
@@ -20,6 +20,13 @@ demo: daemon
 
 test:
 	$(GO) test ./...
+
+# The packages in which goroutines share state. The detector needs cgo, and so a compilation of its own.
+# It makes the drivers' model allocate, so make test alone counts allocations there.
+RACE = ./verbs ./internal/ipc/... ./internal/device ./internal/ibcm ./internal/connmgr ./internal/connmgr/source ./internal/link \
+	./internal/route ./internal/daemon/... ./internal/tool/perftest ./internal/tool/receive
+test-race:
+	CGO_ENABLED=1 $(GO) test -race -skip 'DriversModel//nothing_allocates' $(RACE)
 
 # Cross-builds the daemon and the public packages, and runs the ICRC's tests under Debian's qemu-user.
 test-arm64:

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"net/netip"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -248,16 +250,58 @@ func TestMisuseIsAnErrorThatNamesItself(t *testing.T) {
 	})
 }
 
+// allocationsUnder counts what has been allocated within a function. testing.AllocsPerRun would count the
+// daemon's goroutines too.
+func allocationsUnder(function string) (count int64) {
+	runtime.GC() // the profile is up to two collections old
+	runtime.GC()
+	size, _ := runtime.MemProfile(nil, true)
+	records := make([]runtime.MemProfileRecord, 2*size+100)
+	size, _ = runtime.MemProfile(records, true)
+	for _, record := range records[:size] {
+		if slices.ContainsFunc(record.Stack(), func(pc uintptr) bool { return strings.HasSuffix(runtime.FuncForPC(pc-1).Name(), function) }) {
+			count += record.AllocObjects
+		}
+	}
+	return count
+}
+
+//go:noinline
+func repeat(rounds int, do func(round int)) {
+	for round := range rounds {
+		do(round)
+	}
+}
+
 func TestPostingAndPollingAllocateNothing(t *testing.T) {
+	const rounds = 200
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	runtime.MemProfileRate = 1
+	allocations := func(do func(round int)) int64 {
+		before := allocationsUnder(".repeat")
+		repeat(rounds, do)
+		return allocationsUnder(".repeat") - before
+	}
 	onBoth(t, func(f fixture) {
 		a, _ := f.pair(verbs.QPConfig{})
 		region, into := get(f.domain.Alloc(128, everything)), make([]verbs.Completion, 1)
-		equal(f, testing.AllocsPerRun(50, func() {
-			check(a.PostSend(verbs.Send{Op: verbs.OpWrite, Remote: region.Remote(64)}, region.Segment(0, 64)))
-			for a.cq.Poll(into) == 0 && f.ctx.Err() == nil {
+		write := func(round int) {
+			region.Bytes[0] = byte(round)
+			check(a.PostSend(verbs.Send{ID: uint64(round), Op: verbs.OpWrite, Remote: region.Remote(64)}, region.Segment(0, 64)))
+			for a.cq.Poll(into) == 0 {
+				check(f.ctx.Err())
 				time.Sleep(time.Microsecond)
 			}
-		}), 0)
+			if c := into[0]; c.Err != nil || c.ID != uint64(round) || region.Bytes[64] != byte(round) {
+				f.Fatalf("WRITE %d placed %d, and completed as %+v", round, region.Bytes[64], c)
+			}
+		}
+		if count := allocations(write); count > rounds/20 { // the runtime makes a timer and the like once
+			f.Errorf("%d WRITEs took %d allocations", rounds, count)
+		}
+		if count := allocations(func(int) { into = make([]verbs.Completion, 1) }); count < rounds {
+			f.Errorf("%d planted allocations count as %d", rounds, count)
+		}
 	})
 }
 

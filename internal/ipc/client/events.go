@@ -63,4 +63,6 @@ func (d *Device) report(kind rdma.EventKind, number uint32, reason string) {
 	d.events <- event
 }
 
-func (d *Device) wake() { _, _ = d.channel.Write([]byte{1}) } // a daemon that has gone shows on Gone
+var wakeUp = []byte{1} // a literal in wake would be allocated under the race detector
+
+func (d *Device) wake() { _, _ = d.channel.Write(wakeUp) } // a daemon that has gone shows on Gone

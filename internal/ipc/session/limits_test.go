@@ -126,8 +126,11 @@ func TestAFullChannelLosesTheNewestAndKeepsTheOrder(t *testing.T) {
 	for c.Send(protocol.Encode(sent)) {
 		sent++
 	}
-	if len(c.backlog) != eventBacklog {
-		t.Fatalf("%d messages wait", len(c.backlog))
+	c.mutex.Lock()
+	waiting := len(c.backlog)
+	c.mutex.Unlock()
+	if waiting != eventBacklog {
+		t.Fatalf("%d messages wait", waiting)
 	}
 	for want := range sent {
 		var got uint32
