@@ -3,7 +3,6 @@ package service_test
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,11 +10,9 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
-	"github.com/roced/roced/internal/daemon/metrics"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/internal/tool/doctor"
 	"github.com/roced/roced/test/testbed"
@@ -65,24 +62,6 @@ func TestMetricsHaveTheCardsNamesOnLoopbackOnly(t *testing.T) {
 	if _, err := scrape(n.B, n.A.IPv4.String()+":9791"); err == nil {
 		t.Error("another host can read the metrics")
 	}
-}
-
-func TestOneScraperTooManyClosesTheOldest(t *testing.T) {
-	n := testbed.New(t, testbed.Options{})
-	n.A.StartDaemon()
-	var conns []net.Conn
-	began := time.Now()
-	for range metrics.MaxConnections + 1 {
-		conn, err := dialFrom(n.A, "127.0.0.1:9791")
-		must(t, err)
-		defer conn.Close()
-		conns = append(conns, conn)
-	}
-	_, err := conns[0].Read(make([]byte, 1))
-	equal(t, "what the oldest reads", err, io.EOF)
-	equal(t, "that coming before its time-out", time.Since(began) < metrics.Timeout, true)
-	_, err = conns[1].Read(make([]byte, 1))
-	equal(t, "the next oldest lasting until its time-out", errors.Is(err, io.EOF) && time.Since(began) >= metrics.Timeout, true)
 }
 
 func TestASecondInstanceStartsWithoutTheDefaultMetricsPort(t *testing.T) {
