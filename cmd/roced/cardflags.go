@@ -4,25 +4,34 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/daemon"
+	"github.com/roced/roced/internal/daemon/api"
+	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
+// socketFlag is the flag of every command that talks to a running daemon.
+type socketFlag struct {
+	Socket api.Socket `placeholder:"PATH" env:"ROCED_SOCKET" help:"The daemon's socket (default: the only one under /run/roced)."`
+}
+
 // cardFlags are the flags of a command that uses a running daemon, or with --interface a NIC of its own.
 type cardFlags struct {
 	socketFlag
-	nicFlags
+	daemon.NICSettings
 }
 
 // openCard opens the device. The path MTU and the check before attaching are only for a NIC of our own.
 func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (rdma.Device, error) {
 	if f.Interface != "" {
-		d, err := f.open(mtu, newLogger(zap.WarnLevel), beforeAttach)
+		d, err := f.Open(mtu, warnings(), beforeAttach)
 		if err != nil {
 			return nil, err
 		}
@@ -31,7 +40,7 @@ func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU, beforeAttach func
 	if f.Backend != "auto" || f.Offload != "auto" || !f.ECN || f.QPRate != 0 || f.CPU != nil || f.BusyPoll {
 		return nil, errors.New("the NIC flags need --interface: a running daemon has its own settings")
 	}
-	path, err := f.find()
+	path, err := f.Socket.Find()
 	if err != nil {
 		return nil, fmt.Errorf("%w; or give --interface to run without a daemon", err)
 	}
@@ -40,4 +49,9 @@ func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU, beforeAttach func
 		return nil, err
 	}
 	return d, nil
+}
+
+// warnings is the log of a NIC of our own.
+func warnings() *zap.Logger {
+	return logs.NewLimiter().Bounded(logs.New(os.Stderr, zap.WarnLevel, false))
 }

@@ -5,11 +5,12 @@ import (
 	"context"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 	"github.com/willabides/kongplete"
+
+	"github.com/roced/roced/internal/daemon"
 )
 
 // commandLine has a field for each subcommand, whose type has Run(ctx context.Context) error. The context
@@ -42,7 +43,7 @@ func main() {
 	parser := kong.Must(&commandLine{},
 		kong.Name("roced"),
 		kong.Description("A RoCEv2 network card in software."),
-		kong.Vars{"version": "roced " + version()},
+		kong.Vars{"version": "roced " + daemon.Version()},
 		kong.BindTo(ctx, (*context.Context)(nil)),
 	)
 	kongplete.Complete(parser) // exits if a shell is asking
@@ -51,12 +52,4 @@ func main() {
 	command, err := parser.Parse(arguments)
 	parser.FatalIfErrorf(err)
 	command.FatalIfErrorf(command.Run())
-}
-
-func version() string {
-	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		return "(unknown)"
-	}
-	return info.Main.Version
 }

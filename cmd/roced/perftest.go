@@ -13,9 +13,10 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
-	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/daemon"
+	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/tool/perftest"
@@ -124,7 +125,7 @@ func (usageError) ExitCode() int { return 80 }
 type positive int
 
 func (p *positive) UnmarshalText(text []byte) error {
-	var n number
+	var n config.Number
 	if n.UnmarshalText(text) != nil || n == 0 || n > math.MaxInt32 {
 		return fmt.Errorf("%q is not a whole number from 1 to %d", text, math.MaxInt32)
 	}
@@ -132,7 +133,7 @@ func (p *positive) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// messageSize is a byteSize in which a bare K or M is binary, as in perftest.
+// messageSize is a size in which a bare K or M is binary, as in perftest.
 type messageSize int
 
 func (s *messageSize) UnmarshalText(text []byte) error {
@@ -140,9 +141,9 @@ func (s *messageSize) UnmarshalText(text []byte) error {
 	if upper := strings.ToUpper(spelt); strings.HasSuffix(upper, "K") || strings.HasSuffix(upper, "M") || strings.HasSuffix(upper, "G") {
 		spelt += "iB"
 	}
-	var size byteSize
+	var size config.ByteSize
 	if size.UnmarshalText([]byte(spelt)) != nil || size == 0 || size > perftest.MaxSize {
-		return fmt.Errorf("%q is not a size from 1 byte to %v, such as 64, 4K or 1M", text, byteSize(perftest.MaxSize))
+		return fmt.Errorf("%q is not a size from 1 byte to %v, such as 64, 4K or 1M", text, config.ByteSize(perftest.MaxSize))
 	}
 	*s = messageSize(size)
 	return nil
@@ -215,11 +216,11 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 
 // openDevice gives a NIC of our own a connection manager, if the test needs one. The daemon has its own.
 func (c *perftestCommand) openDevice(ctx context.Context, options perftest.Options) (rdma.Device, error) {
-	checkHost := func(routes route.Table) error { return blameSetting(options.CheckHost(ctx, routes.Port())) }
+	checkHost := func(routes route.Table) error { return daemon.BlameBinding(options.CheckHost(ctx, routes.Port())) }
 	if c.Interface == "" || !c.RDMACM && !c.CommRDMACM {
 		return c.openCard(ctx, 0, checkHost)
 	}
-	d, err := c.open(0, newLogger(zap.WarnLevel), checkHost)
+	d, err := c.Open(0, warnings(), checkHost)
 	if err != nil {
 		return nil, err
 	}

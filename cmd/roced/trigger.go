@@ -7,32 +7,32 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
-	"strconv"
 	"strings"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/daemon/config"
+	"github.com/roced/roced/internal/tool/trigger"
 )
 
 // triggerCommand's pointers tell a flag that was left out from one that is zero.
 type triggerCommand struct {
-	Host string `arg:"" help:"Name, IPv4 or IPv6 address of the roced or FPGA that is to send the data."`
-	Port number `default:"17185" help:"Its control port."`
+	Host string        `arg:"" help:"Name, IPv4 or IPv6 address of the roced or FPGA that is to send the data."`
+	Port config.Number `default:"17185" help:"Its control port."`
 
-	RemQPN      *number `name:"rem-qpn" group:"QP information" placeholder:"N" help:"The receiver's QP number."`
-	LocQPN      *number `name:"loc-qpn" group:"QP information" placeholder:"N" help:"HOST's QP number, which the receiver's ACKs go to."`
-	RemPSN      *number `name:"rem-psn" group:"QP information" placeholder:"N" help:"The first PSN, which the receiver expects (default 0)."`
-	LocPSN      *number `name:"loc-psn" group:"QP information" placeholder:"N" help:"The receiver's own first PSN; unused by a WRITE (default 0)."`
-	RKey        *number `name:"r-key" aliases:"rkey" group:"QP information" placeholder:"N" help:"The key of the receiver's region."`
-	RemBaseAddr *number `name:"rem-base-addr" aliases:"addr" group:"QP information" placeholder:"N" help:"The address of the receiver's region."`
+	RemQPN      *config.Number `name:"rem-qpn" group:"QP information" placeholder:"N" help:"The receiver's QP number."`
+	LocQPN      *config.Number `name:"loc-qpn" group:"QP information" placeholder:"N" help:"HOST's QP number, which the receiver's ACKs go to."`
+	RemPSN      *config.Number `name:"rem-psn" group:"QP information" placeholder:"N" help:"The first PSN, which the receiver expects (default 0)."`
+	LocPSN      *config.Number `name:"loc-psn" group:"QP information" placeholder:"N" help:"The receiver's own first PSN; unused by a WRITE (default 0)."`
+	RKey        *config.Number `name:"r-key" aliases:"rkey" group:"QP information" placeholder:"N" help:"The key of the receiver's region."`
+	RemBaseAddr *config.Number `name:"rem-base-addr" aliases:"addr" group:"QP information" placeholder:"N" help:"The address of the receiver's region."`
 
-	Start      bool        `group:"Transfer" help:"Start the WRITE. Without this, the transfer's values are only latched."`
-	Length     *byteSize   `aliases:"dma-length" group:"Transfer" placeholder:"SIZE" help:"Bytes to write, such as 1024 or 1GiB; less than 4GiB."`
-	Offset     *byteSize   `aliases:"rem-addr-offset" group:"Transfer" placeholder:"SIZE" help:"Where in the region to write (default 0)."`
-	Immediate  bool        `group:"Transfer" help:"End the WRITE with immediate data 0xDEADBEEF."`
-	RemIP      *netip.Addr `name:"rem-ip" group:"Transfer" placeholder:"IPV4" help:"The receiver's address (default 0.0.0.0, which roced takes for this host)."`
-	RemUDPPort *number     `name:"rem-udp-port" group:"Transfer" placeholder:"N" help:"The receiver's UDP port, if HOST honours it (default 4791)."`
+	Start      bool             `group:"Transfer" help:"Start the WRITE. Without this, the transfer's values are only latched."`
+	Length     *config.ByteSize `aliases:"dma-length" group:"Transfer" placeholder:"SIZE" help:"Bytes to write, such as 1024 or 1GiB; less than 4GiB."`
+	Offset     *config.ByteSize `aliases:"rem-addr-offset" group:"Transfer" placeholder:"SIZE" help:"Where in the region to write (default 0)."`
+	Immediate  bool             `group:"Transfer" help:"End the WRITE with immediate data 0xDEADBEEF."`
+	RemIP      *netip.Addr      `name:"rem-ip" group:"Transfer" placeholder:"IPV4" help:"The receiver's address (default 0.0.0.0, which roced takes for this host)."`
+	RemUDPPort *config.Number   `name:"rem-udp-port" group:"Transfer" placeholder:"N" help:"The receiver's UDP port, if HOST honours it (default 4791)."`
 }
 
 func (*triggerCommand) Help() string {
@@ -47,21 +47,7 @@ func (c *triggerCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if d.Transfer.Offset&datagram.ClearedOffsetBit != 0 {
-		fmt.Fprintf(os.Stderr, "roced: warning: the receiver of a control datagram clears bit 48 of --offset, so %#x acts as %#x; add it to --rem-base-addr instead\n",
-			d.Transfer.Offset, d.Transfer.Offset&^datagram.ClearedOffsetBit)
-	}
-	address := net.JoinHostPort(strings.Trim(c.Host, "[]"), strconv.Itoa(int(c.Port)))
-	conn, err := new(net.Dialer).DialContext(ctx, "udp", address)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if _, err := conn.Write(d.Append(nil)); err != nil {
-		return err
-	}
-	_, err = fmt.Printf("sent %s to %s\n", triggerContents(d), conn.RemoteAddr())
-	return err
+	return trigger.Send(ctx, c.Host, int(c.Port), d)
 }
 
 func (c *triggerCommand) datagram() (d datagram.Datagram, err error) {
@@ -92,8 +78,8 @@ func (c *triggerCommand) datagram() (d datagram.Datagram, err error) {
 		d.Transfer = datagram.Transfer{
 			WithImmediate: c.Immediate,
 			RemoteIP:      fields.ipv4("--rem-ip", c.RemIP),
-			Offset:        fields.optional("--offset", (*number)(c.Offset), 64, 0),
-			Length:        uint32(fields.required("--length", (*number)(c.Length), 32)),
+			Offset:        fields.optional("--offset", (*config.Number)(c.Offset), 64, 0),
+			Length:        uint32(fields.required("--length", (*config.Number)(c.Length), 32)),
 			UDPPort:       uint16(fields.optional("--rem-udp-port", c.RemUDPPort, 16, bth.Port)),
 		}
 	}
@@ -106,14 +92,14 @@ type datagramFields struct {
 	problems []error
 }
 
-func (f *datagramFields) required(flag string, value *number, bits int) uint64 {
+func (f *datagramFields) required(flag string, value *config.Number, bits int) uint64 {
 	if value == nil {
 		f.missing = append(f.missing, flag)
 	}
 	return f.optional(flag, value, bits, 0)
 }
 
-func (f *datagramFields) optional(flag string, value *number, bits int, otherwise uint64) uint64 {
+func (f *datagramFields) optional(flag string, value *config.Number, bits int, otherwise uint64) uint64 {
 	if value == nil {
 		return otherwise
 	}
@@ -140,18 +126,4 @@ func (f *datagramFields) err() error {
 		missing = fmt.Errorf("missing %s: a datagram replaces a whole group of values", strings.Join(f.missing, ", "))
 	}
 	return errors.Join(missing, errors.Join(f.problems...))
-}
-
-func triggerContents(d datagram.Datagram) string {
-	var parts []string
-	if d.QPValid {
-		parts = append(parts, "QP information")
-	}
-	switch {
-	case d.Start:
-		parts = append(parts, fmt.Sprintf("a start of %d bytes", d.Transfer.Length))
-	case d.TransferValid:
-		parts = append(parts, "a transfer's values, without --start,")
-	}
-	return strings.Join(parts, " and ")
 }

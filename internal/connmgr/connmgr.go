@@ -35,27 +35,27 @@ type Config struct {
 }
 
 // Check names, by its flag, a setting that cannot work.
-func (c *Config) Check() error {
+func (c *Config) Check() (setting string, err error) {
 	if c.MaxMessage == 0 || c.MaxMessage > bth.MaxMessage {
-		return fmt.Errorf("--max-message is %d; it must be from 1 to %d (2GiB)", c.MaxMessage, uint64(bth.MaxMessage))
+		return "max-message", fmt.Errorf("--max-message is %d; it must be from 1 to %d (2GiB)", c.MaxMessage, uint64(bth.MaxMessage))
 	}
 	for _, prefix := range c.Allow {
 		if !prefix.IsValid() || prefix.Addr().Is4In6() {
-			return fmt.Errorf("--allow %v can match nobody: write a subnet as 192.0.2.0/24 or 2001:db8::/64", prefix)
+			return "allow", fmt.Errorf("--allow %v can match nobody: write a subnet as 192.0.2.0/24 or 2001:db8::/64", prefix)
 		}
 	}
 	if c.Source == "" {
-		return nil
+		return "", nil
 	}
 	if len(c.Allow) == 0 {
-		return errors.New("--source needs --allow, since the control datagram has no authentication: list who may read the file")
+		return "source", errors.New("--source needs --allow, since the control datagram has no authentication: list who may read the file")
 	}
 	file, err := source.Open(c.Source, 0, 0, func() {})
 	if err != nil {
-		return fmt.Errorf("--source: %w", err)
+		return "source", fmt.Errorf("--source: %w", err)
 	}
 	file.Close()
-	return nil
+	return "", nil
 }
 
 // Manager obeys control datagrams on one device. It is safe for concurrent use.

@@ -171,7 +171,7 @@ func TestSettingsThatCannotWorkAreNamed(t *testing.T) {
 		"--source needs --allow":      {MaxMessage: 1, Source: "file"},
 		"not a regular file":          {MaxMessage: 1, Source: t.TempDir(), Rules: allow},
 	} {
-		if err := config.Check(); err == nil || !strings.Contains(err.Error(), want) {
+		if setting, err := config.Check(); err == nil || !strings.HasPrefix(err.Error(), "--"+setting) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -111,7 +111,7 @@ func NewStepped(l link.Link, routes route.Table, config Config) (*Device, error)
 	d := &Device{
 		config: config, link: l, tapped: link.Tapped{Link: l}, routes: routes, random: rand.New(rand.NewChaCha8(seed)), stepped: true,
 		calls: make(chan func(), 64), stopped: make(chan struct{}), cancel: func() {},
-		events: make(chan rdma.Event, rdma.MaxEvents), toLog: make(chan rdma.Event, loggedPerSecond),
+		events: make(chan rdma.Event, rdma.MaxEvents), toLog: make(chan rdma.Event, logBacklog),
 	}
 	d.nic = nic.New(l, nic.Config{
 		Offload: config.Offload, NoECN: config.NoECN, Random: d.random, Report: d.report,

@@ -4,12 +4,12 @@ import (
 	"context"
 
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"github.com/roced/roced/internal/rdma"
 )
 
-const loggedPerSecond = 4
+const // logBacklog is how many wait for the log, which bounds their rate.
+logBacklog = 16
 
 // Events delivers what no completion reports, but nothing about another tenant's objects.
 func (d *Device) Events() <-chan rdma.Event { return d.events }
@@ -37,10 +37,8 @@ func (d *Device) enqueue(event rdma.Event) {
 }
 
 func (d *Device) logEvents(ctx context.Context) {
-	limiter := rate.NewLimiter(loggedPerSecond, loggedPerSecond)
 	log := func(event rdma.Event) {
 		switch {
-		case !limiter.Allow():
 		case event.Err == nil:
 			d.config.Log.Info(event.Kind.String())
 		case event.Kind == rdma.CQError:

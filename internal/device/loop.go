@@ -84,7 +84,7 @@ func setAffinity(cpus []int) error {
 		}
 	}
 	if err := unix.SchedSetaffinity(0, &set); err != nil {
-		return SettingError{fmt.Errorf("pin the loop to CPU %v: %w (give --cpu one that is online and allowed; see lscpu)", cpus, err)}
+		return SettingError{"cpu", fmt.Errorf("pin the loop to CPU %v: %w (give --cpu one that is online and allowed; see lscpu)", cpus, err)}
 	}
 	return nil
 }

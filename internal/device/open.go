@@ -15,7 +15,11 @@ import (
 )
 
 // SettingError is a fault in the Config, which a second try will meet again.
-type SettingError struct{ error }
+type SettingError struct {
+	// Setting is the name of the flag.
+	Setting string
+	error
+}
 
 func (e SettingError) Unwrap() error { return e.error }
 
@@ -74,12 +78,12 @@ func (c *Config) checkMTU(port route.Port, maxFrame int) error {
 	want := max(c.MTU, bth.MinMTU)
 	switch {
 	case c.MTU != 0 && !c.MTU.Valid():
-		return SettingError{fmt.Errorf("the path MTU cannot be %d: use 256, 512, 1024, 2048 or 4096", c.MTU)}
+		return SettingError{"mtu", fmt.Errorf("the path MTU cannot be %d: use 256, 512, 1024, 2048 or 4096", c.MTU)}
 	case bth.MTUWithin(port.MTU) < want:
-		return SettingError{fmt.Errorf("path MTU %d needs a link MTU of %d, and %s has %d: raise that, or use a smaller path MTU (--mtu)",
+		return SettingError{"mtu", fmt.Errorf("path MTU %d needs a link MTU of %d, and %s has %d: raise that, or use a smaller path MTU (--mtu)",
 			want, int(want)+bth.LinkOverhead, port.Name, port.MTU)}
 	case bth.MTUWithin(maxFrame-taggedEthernet) < want:
-		return SettingError{fmt.Errorf("path MTU %d does not fit the backend's frames of %d bytes on %s: use a smaller --mtu, or --backend packet",
+		return SettingError{"mtu", fmt.Errorf("path MTU %d does not fit the backend's frames of %d bytes on %s: use a smaller --mtu, or --backend packet",
 			want, maxFrame, port.Name)}
 	}
 	return nil

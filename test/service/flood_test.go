@@ -136,7 +136,7 @@ func TestAFloodLeavesTheDaemonAnsweringAndATransferIntact(t *testing.T) {
 			t.Logf("%d of %d arrived in %v; status took at most %v; %d KiB more memory; %d log lines in %v",
 				f.arrived(&status), sent, flooded, slowest, grown, lines, time.Since(began))
 			if f.arrived(&status) < f.least || grown > 64<<10 ||
-				lines > logs.MaxLinesPerSecond*int(math.Ceil(time.Since(began).Seconds())) {
+				lines > logs.MaxLinesPerSecond*(1+int(math.Ceil(time.Since(began).Seconds()))) {
 				t.Errorf("one of these is past its bound\n%+v", status)
 			}
 

@@ -2,17 +2,30 @@
 package api
 
 import (
-	"context"
+	"fmt"
+	"strings"
 
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/ibcm"
-	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/link/fault"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/tool/perftest"
 )
 
-// StatusCall is the name of the call that returns a Status.
-const StatusCall = "status"
+// The calls. Those on fault rules return the rules that they concerned.
+const (
+	StatusCall      = "status"
+	CaptureCall     = "capture"
+	FaultAddCall    = "fault.add"
+	FaultListCall   = "fault.list"
+	FaultRemoveCall = "fault.remove"
+	FaultClearCall  = "fault.clear"
+)
+
+// CaptureArguments are those of CaptureCall.
+type CaptureArguments struct {
+	Snaplen int `json:"snaplen"`
+}
 
 // Status is a snapshot of a daemon.
 type Status struct {
@@ -26,14 +39,35 @@ type Status struct {
 	LogLinesDropped   uint64                `json:"log_lines_dropped"`
 }
 
-// HandleStatus registers StatusCall. Queue pair numbers help to forge packets, so only a privileged
-// caller is shown queue pairs and transfers.
-func HandleStatus(s *admin.Server, snapshot func() (Status, error)) {
-	admin.Handle(s, StatusCall, func(_ context.Context, peer admin.Peer, _ struct{}) (Status, error) {
-		status, err := snapshot()
-		if !peer.Privileged() {
-			status.QPs, status.Control.Transfers = []rdma.QPStatus{}, []connmgr.Transfer{}
-		}
-		return status, err
-	})
+// FaultArguments returns the arguments of roced fault add that make the rule again.
+func FaultArguments(r fault.Rule) string {
+	text := fmt.Sprintf("%s --direction %s", r.Action, r.Direction)
+	if r.DestQP != nil {
+		text += fmt.Sprintf(" --qp %#x", uint32(*r.DestQP))
+	}
+	if r.Opcode != nil {
+		text += " --opcode " + strings.TrimPrefix(r.Opcode.String(), "opcode ")
+	}
+	if r.PSN != nil {
+		text += fmt.Sprintf(" --psn %#x", uint32(*r.PSN))
+	}
+	if r.Peer.IsValid() {
+		text += fmt.Sprintf(" --peer %v", r.Peer)
+	}
+	if r.Skip != 0 {
+		text += fmt.Sprintf(" --nth %d", r.Skip+1)
+	}
+	if r.Skip != 0 || r.Count != 0 {
+		text += fmt.Sprintf(" --count %d", r.Count)
+	}
+	if r.Probability != 1 {
+		text += fmt.Sprintf(" --probability %g", r.Probability)
+	}
+	if r.Probability != 1 || r.Action == fault.Corrupt {
+		text += fmt.Sprintf(" --seed %d", r.Seed)
+	}
+	if r.Delay != 0 {
+		text += fmt.Sprintf(" --delay %v", r.Delay)
+	}
+	return text
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -63,9 +64,9 @@ func TestFlagsWinEvenWithTheirDefaults(t *testing.T) {
 	if err != nil || fmt.Sprint(f) != "{é, x auto true 0.5 8 [3]}" {
 		t.Fatal(f, err)
 	}
-	for text, want := range map[string]string{"--mode and --port clash": "line 10: --mode and", "--mode is bad": ""} {
-		if got := s.Locate(fmt.Errorf("%s", text)).Error(); !strings.Contains(got, want) || (want == "") != (got == text) {
-			t.Errorf("%q is located as %q", text, got)
+	for key, want := range map[string]string{"port": "line 10: bad", "mode": ""} {
+		if got := s.Locate(Blame(key, errors.New("bad"))).Error(); !strings.Contains(got, want) || (want == "") != (got == "bad") {
+			t.Errorf("%q is located as %q", key, got)
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -114,7 +113,8 @@ func setValue(flag *kong.Flag, value any) error {
 		return err
 	}
 	if flag.Enum != "" {
-		if text = strings.ToLower(text); !flag.EnumMap()[text] {
+		text = strings.ToLower(text)
+		if !flag.EnumMap()[text] {
 			return fmt.Errorf("%.64q is not one of %s", text, strings.Join(flag.EnumSlice(), ", "))
 		}
 	}
@@ -135,21 +135,6 @@ func (s *Settings) suggest(name string) string {
 		return fmt.Sprintf("did you mean %q?", nearest)
 	}
 	return "use one of " + strings.Join(names, ", ")
-}
-
-var flagInText = regexp.MustCompile(`--([a-z][a-z-]*)`)
-
-// Locate adds the file and the line to an error that names a flag whose value is the file's.
-func (s *Settings) Locate(err error) error {
-	if err == nil {
-		return nil
-	}
-	for _, match := range flagInText.FindAllStringSubmatch(err.Error(), -1) {
-		if line, ok := s.lines[match[1]]; ok {
-			return fmt.Errorf("%q: %w", s.path, &lineError{line, err})
-		}
-	}
-	return err
 }
 
 // Changed returns the keys whose values differ from those of other, which was loaded into the same type.
@@ -188,4 +173,29 @@ func (s *Settings) Print(out io.Writer) error {
 		fmt.Fprintf(w, "%s\t# %s\n", strings.TrimSpace(string(line)), origin)
 	}
 	return w.Flush()
+}
+
+// keyError is a fault in one key's value.
+type keyError struct {
+	key string
+	error
+}
+
+func (e keyError) Unwrap() error { return e.error }
+
+// Blame marks an error, unless it is nil, as the fault of a key.
+func Blame(key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return keyError{key, err}
+}
+
+// Locate adds the file and the line to an error that blames a key whose value is the file's.
+func (s *Settings) Locate(err error) error {
+	blamed, _ := errors.AsType[keyError](err)
+	if line, ok := s.lines[blamed.key]; ok {
+		return fmt.Errorf("%q: %w", s.path, &lineError{line, err})
+	}
+	return err
 }

@@ -3,14 +3,14 @@ package logs
 
 import (
 	"fmt"
-	"sync"
-	"time"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"golang.org/x/time/rate"
 )
 
-// MaxLinesPerSecond bounds what a Bounded logger writes in any one second.
+// MaxLinesPerSecond is the rate of a Bounded logger, and its burst.
 const MaxLinesPerSecond = 10
 
 // syslogPriority is what journald reads from the start of a line.
@@ -34,13 +34,16 @@ func New(out zapcore.WriteSyncer, level zapcore.LevelEnabler, journal bool) *zap
 	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(config), zapcore.Lock(out), level))
 }
 
-// Limiter keeps loggers within MaxLinesPerSecond together. Its zero value is ready.
+// Limiter keeps loggers within MaxLinesPerSecond together.
 type Limiter struct {
-	mutex   sync.Mutex
-	written [MaxLinesPerSecond]time.Time // a ring of the last lines' times
-	oldest  int
-	dropped uint64
-	told    uint64
+	rate *rate.Limiter
+	// untold are those of the dropped lines that no later line has counted yet.
+	dropped, untold atomic.Uint64
+}
+
+// NewLimiter returns a limiter with its whole burst.
+func NewLimiter() *Limiter {
+	return &Limiter{rate: rate.NewLimiter(MaxLinesPerSecond, MaxLinesPerSecond)}
 }
 
 // Bounded returns a logger that drops what is past the limit. The next line to pass says how many.
@@ -49,23 +52,7 @@ func (l *Limiter) Bounded(log *zap.Logger) *zap.Logger {
 }
 
 // Dropped counts the lines that were not written.
-func (l *Limiter) Dropped() uint64 {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	return l.dropped
-}
-
-func (l *Limiter) admit(now time.Time) (untold uint64, ok bool) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	if now.Sub(l.written[l.oldest]) <= time.Second {
-		l.dropped++
-		return 0, false
-	}
-	l.written[l.oldest], l.oldest = now, (l.oldest+1)%MaxLinesPerSecond
-	untold, l.told = l.dropped-l.told, l.dropped
-	return untold, true
-}
+func (l *Limiter) Dropped() uint64 { return l.dropped.Load() }
 
 type bounded struct {
 	zapcore.Core
@@ -84,10 +71,13 @@ func (b bounded) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapc
 }
 
 func (b bounded) Write(entry zapcore.Entry, fields []zap.Field) error {
-	untold, ok := b.limiter.admit(entry.Time)
-	if !ok {
+	if !b.limiter.rate.AllowN(entry.Time, 1) {
+		b.limiter.dropped.Add(1)
+		b.limiter.untold.Add(1)
 		return nil
-	} else if untold > 0 {
+	}
+	untold := b.limiter.untold.Swap(0)
+	if untold > 0 {
 		fields = append(fields[:len(fields):len(fields)], zap.Uint64("lines_dropped_before", untold))
 	}
 	return b.Core.Write(entry, fields)

@@ -3,7 +3,7 @@
 package metrics
 
 import (
-	"encoding/json"
+	"reflect"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -85,8 +85,12 @@ func (e emitter) counters(prefix string, counters any) {
 }
 
 // ByName returns a struct of counters by their JSON names.
-func ByName(counters any) (named map[string]uint64) {
-	text, _ := json.Marshal(counters) // plain numbers cannot fail, either way
-	_ = json.Unmarshal(text, &named)
+func ByName(counters any) map[string]uint64 {
+	named, value := map[string]uint64{}, reflect.ValueOf(counters)
+	for _, field := range reflect.VisibleFields(value.Type()) {
+		if name := field.Tag.Get("json"); name != "" {
+			named[name] = value.FieldByIndex(field.Index).Uint()
+		}
+	}
 	return named
 }

@@ -55,7 +55,8 @@ func exchange(ctx context.Context, path string, call request) (r reply, err erro
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	// A daemon that refuses a request closes early, and its reply says why.
 	_ = json.NewEncoder(conn).Encode(call)
-	if err = json.NewDecoder(conn).Decode(&r); err != nil && ctx.Err() != nil {
+	err = json.NewDecoder(conn).Decode(&r)
+	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	return r, err

@@ -57,7 +57,7 @@ func (s *Server) Serve(ctx context.Context) {
 	defer s.Close()
 	var clients sync.WaitGroup
 	defer clients.Wait()
-	var seats seats
+	var connections connectionCounts
 	for {
 		conn, err := s.listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
@@ -67,9 +67,9 @@ func (s *Server) Serve(ctx context.Context) {
 			continue
 		}
 		peer, err := PeerOf(conn)
-		var leave func()
+		var release func()
 		if err == nil {
-			leave, err = seats.take(peer.UID)
+			release, err = connections.add(peer.UID)
 		}
 		if err != nil {
 			s.send(conn, nil, err)
@@ -78,22 +78,18 @@ func (s *Server) Serve(ctx context.Context) {
 		}
 		clients.Go(func() {
 			defer conn.Close()
-			defer leave()
+			defer release()
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
 			_ = conn.SetReadDeadline(time.Now().Add(s.timeout)) // fails only once closed, and then so does the read
 			if s.opensSession(conn) {
-				leave() // sessions have limits of their own
+				release() // sessions have limits of their own
 				s.sessions(ctx, peer, conn)
 				return
 			}
-			result, err := s.answer(ctx, peer, conn)
+			result, err := s.dispatch(ctx, peer, conn)
 			s.send(conn, result, err)
 		})
 	}
-}
-
-func (s *Server) answer(ctx context.Context, peer Peer, conn *net.UnixConn) (any, error) {
-	return s.dispatch(ctx, peer, conn)
 }
 
 func (s *Server) dispatch(ctx context.Context, peer Peer, from io.Reader) (any, error) {
@@ -140,7 +136,8 @@ func PeerOf(conn *net.UnixConn) (peer Peer, err error) {
 	}
 	closed := raw.Control(func(fd uintptr) {
 		var credentials *unix.Ucred
-		if credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+		credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if err == nil {
 			peer = Peer{PID: int(credentials.Pid), UID: credentials.Uid, GID: credentials.Gid}
 		}
 	})

@@ -133,11 +133,11 @@ func TestOneClientTooMany(t *testing.T) {
 }
 
 func TestOneUserCannotTakeAnothersSeats(t *testing.T) {
-	var seats seats
+	var connections connectionCounts
 	for range MaxClients + 1 {
-		_, _ = seats.take(1)
+		_, _ = connections.add(1)
 	}
-	if _, err := seats.take(2); err != nil {
+	if _, err := connections.add(2); err != nil {
 		t.Error(err)
 	}
 }

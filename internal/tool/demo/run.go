@@ -1,4 +1,4 @@
-package main
+package demo
 
 import (
 	"context"
@@ -10,49 +10,43 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-
-	"github.com/roced/roced/internal/tool/demo"
 )
-
-type demoCommand struct {
-	Size byteSize `default:"1GiB" help:"Bytes to move."`
-
-	InUserNamespace bool `hidden:""`
-}
 
 // exitUnavailable tells the parent that a user namespace gave too few rights.
 const exitUnavailable = 69
 
-func (c *demoCommand) Run(ctx context.Context) error {
-	if c.Size == 0 || c.Size > math.MaxUint32 {
-		return fmt.Errorf("--size is %d; it must be from 1 to %d", c.Size, uint32(math.MaxUint32))
+// Run moves size bytes in the best way that the machine allows. A child is the process in the user namespace.
+func Run(ctx context.Context, size uint64, child bool) error {
+	if size == 0 || size > math.MaxUint32 {
+		return fmt.Errorf("--size is %d; it must be from 1 to %d", size, uint32(math.MaxUint32))
 	}
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	d := demo.Demo{Roced: self, Size: uint32(c.Size), Out: os.Stdout}
+	d := Demo{Roced: self, Size: uint32(size), Out: os.Stdout}
 	const veth = "two network namespaces and a veth pair"
-	if c.InUserNamespace {
+	if child {
 		err := d.OverVeth(ctx, veth+", in a user namespace (root would allow AF_XDP)")
-		if errors.Is(err, demo.ErrUnavailable) {
+		if errors.Is(err, ErrUnavailable) {
 			fmt.Fprint(os.Stderr, err)
 			os.Exit(exitUnavailable)
 		}
 		return err
 	}
-	if err := d.OverVeth(ctx, veth); !errors.Is(err, demo.ErrUnavailable) {
+	if err := d.OverVeth(ctx, veth); !errors.Is(err, ErrUnavailable) {
 		return err
 	}
-	if err = c.inUserNamespace(ctx, self); !errors.Is(err, demo.ErrUnavailable) {
+	err = d.inUserNamespace(ctx)
+	if !errors.Is(err, ErrUnavailable) {
 		return err
 	}
 	return d.InMemory(ctx, fmt.Sprintf("a memory link within one process, since namespaces are %v", err))
 }
 
 // inUserNamespace runs the demo again as a new process, since one with threads cannot enter a user namespace.
-func (c *demoCommand) inUserNamespace(ctx context.Context, self string) error {
-	child := exec.CommandContext(ctx, self, "demo", "--in-user-namespace", "--size", strconv.FormatUint(uint64(c.Size), 10))
+func (d Demo) inUserNamespace(ctx context.Context) error {
+	child := exec.CommandContext(ctx, d.Roced, "demo", "--in-user-namespace", "--size", strconv.FormatUint(uint64(d.Size), 10))
 	var complaint strings.Builder
 	child.Stdout, child.Stderr = os.Stdout, &complaint
 	child.Cancel = func() error { return child.Process.Signal(syscall.SIGTERM) }
@@ -65,9 +59,9 @@ func (c *demoCommand) inUserNamespace(ctx context.Context, self string) error {
 	case err == nil || ctx.Err() != nil:
 		return context.Cause(ctx)
 	case child.ProcessState == nil:
-		return fmt.Errorf("%w: make a user namespace: %w", demo.ErrUnavailable, errors.Unwrap(err))
+		return fmt.Errorf("%w: make a user namespace: %w", ErrUnavailable, errors.Unwrap(err))
 	case child.ProcessState.ExitCode() == exitUnavailable:
-		return fmt.Errorf("%w%s", demo.ErrUnavailable, strings.TrimPrefix(complaint.String(), demo.ErrUnavailable.Error()))
+		return fmt.Errorf("%w%s", ErrUnavailable, strings.TrimPrefix(complaint.String(), ErrUnavailable.Error()))
 	default:
 		return fmt.Errorf("in the user namespace (%w): %s", err, strings.TrimSpace(complaint.String()))
 	}

@@ -1,4 +1,4 @@
-package main
+package daemon
 
 import (
 	"cmp"
@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/tool/perftest"
 )
@@ -25,19 +26,19 @@ type ports struct {
 }
 
 // bind leaves what it has bound for close, also when it fails.
-func (p *ports) bind(s *settings, iface string, log *zap.Logger) (err error) {
+func (p *ports) bind(s *Settings, iface string, log *zap.Logger) (err error) {
 	p.calls, err = admin.Listen(s.socket(iface))
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w (run as root, or give --socket a path of your own)", err)
+		return config.Blame("socket", fmt.Errorf("%w (run as root, or give --socket a path of your own)", err))
 	} else if err != nil {
-		return fmt.Errorf("%w (--socket names another path)", err)
+		return config.Blame("socket", fmt.Errorf("%w (--socket names another path)", err))
 	}
 	if p.control, err = connmgr.Bind(iface, uint16(s.ControlPort)); err != nil {
-		return err
+		return config.Blame("control-port", err)
 	}
 	if s.Perftest {
 		if p.perftest, err = perftest.BindTarget(iface, uint16(s.PerftestPort)); err != nil {
-			return err
+			return config.Blame("perftest-port", err)
 		}
 	}
 	p.metrics, err = bindMetrics(s.Metrics, log)
@@ -70,15 +71,15 @@ func bindMetrics(address string, log *zap.Logger) (net.Listener, error) {
 		log.Warn("no metrics: give this instance another address with --metrics", zap.Error(err))
 		return nil, nil
 	}
-	return nil, fmt.Errorf("serve metrics: %w (--metrics names another address, or off)", err)
+	return nil, config.Blame("metrics", fmt.Errorf("serve metrics: %w (--metrics names another address, or off)", err))
 }
 
-// blameSetting makes a failure to bind a configError, unless another process has the port and may let it go.
-func blameSetting(err error) error {
+// BlameBinding gives a failure to bind the exit status of a bad setting, unless another process has the port and may let it go.
+func BlameBinding(err error) error {
 	if err == nil || errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, admin.ErrTaken) {
 		return err
 	}
 	return configError{err}
 }
 
-func (s *settings) socket(iface string) string { return cmp.Or(s.Socket, admin.DefaultPath(iface)) }
+func (s *Settings) socket(iface string) string { return cmp.Or(s.Socket, admin.DefaultPath(iface)) }

@@ -1,23 +1,20 @@
-package main
+package daemon
 
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/daemon/config"
-	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
 
-// nicFlags are the flags of every command that runs a NIC.
-type nicFlags struct {
+// NICSettings are the flags of every command that runs a NIC.
+type NICSettings struct {
 	Interface string      `group:"NIC" placeholder:"IF" help:"Ethernet interface to run on."`
 	Backend   string      `group:"NIC" enum:"auto,xdp,packet" default:"auto" help:"How frames reach the interface: ${enum}."`
 	Offload   string      `group:"NIC" enum:"auto,on,off" default:"auto" help:"Send trains of packets on the packet backend: ${enum}."`
@@ -27,16 +24,16 @@ type nicFlags struct {
 	BusyPoll  bool        `group:"NIC" help:"On xdp, run the driver's receive work on the loop's core."`
 }
 
-func (f *nicFlags) check() error {
+func (f *NICSettings) check() error {
 	if rate := f.QPRate * 1e9; rate != 0 && !(rate >= rdma.MinRateLimit) { // refuses NaN too
-		return fmt.Errorf("--qp-rate is %g; the least is %g", f.QPRate, rdma.MinRateLimit/1e9)
+		return config.Blame("qp-rate", fmt.Errorf("--qp-rate is %g; the least is %g", f.QPRate, rdma.MinRateLimit/1e9))
 	}
 	return nil
 }
 
-// open starts the NIC. A path MTU of zero is the largest that the link carries. beforeAttach is
+// Open starts the NIC. A path MTU of zero is the largest that the link carries. beforeAttach is
 // device.Config's.
-func (f *nicFlags) open(mtu bth.MTU, log *zap.Logger, beforeAttach func(route.Table) error) (*device.Device, error) {
+func (f *NICSettings) Open(mtu bth.MTU, log *zap.Logger, beforeAttach func(route.Table) error) (*device.Device, error) {
 	if f.Interface == "" {
 		return nil, configError{errors.New("name the Ethernet interface with --interface (ip link lists them)")}
 	}
@@ -47,11 +44,8 @@ func (f *nicFlags) open(mtu bth.MTU, log *zap.Logger, beforeAttach func(route.Ta
 		Interface: f.Interface, Backend: f.Backend, Offload: rdma.Offload(f.Offload), MTU: mtu,
 		NoECN: !f.ECN, RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, Log: log, BeforeAttach: beforeAttach,
 	})
-	if errors.As(err, new(device.SettingError)) {
-		return nil, configError{err}
+	if setting, ok := errors.AsType[device.SettingError](err); ok {
+		return nil, configError{config.Blame(setting.Setting, err)}
 	}
 	return d, err
 }
-
-// newLogger logs to standard error.
-func newLogger(level zapcore.Level) *zap.Logger { return logs.New(os.Stderr, level, false) }

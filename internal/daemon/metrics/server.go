@@ -23,16 +23,16 @@ const (
 	Timeout = 2 * time.Second
 )
 
-// Endpoint serves /metrics.
-type Endpoint struct {
-	server   *http.Server
+// Server serves /metrics.
+type Server struct {
+	http     *http.Server
 	listener net.Listener
 
 	mutex sync.Mutex
 	open  []net.Conn // oldest first
 }
 
-// ValidAddress reports whether an address needs no name server: IP:PORT, localhost:PORT, or :PORT for all
+// ValidAddress reports whether an address needs no name http: IP:PORT, localhost:PORT, or :PORT for all
 // of the host's addresses.
 func ValidAddress(address string) bool {
 	if host, port, _ := strings.Cut(address, ":"); host == "" || strings.EqualFold(host, "localhost") {
@@ -43,37 +43,38 @@ func ValidAddress(address string) bool {
 }
 
 // Serve takes over a listener, and serves the source and the process's own figures on it.
-func Serve(listener net.Listener, source Source, log *zap.Logger) *Endpoint {
+func Serve(listener net.Listener, source Source, log *zap.Logger) *Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(source, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	e := &Endpoint{listener: listener, server: &http.Server{
+	s := &Server{listener: listener, http: &http.Server{
 		Handler: routes, ReadTimeout: Timeout, WriteTimeout: Timeout, MaxHeaderBytes: 16 << 10, ErrorLog: zap.NewStdLog(log),
 	}}
-	e.server.ConnState = e.track
-	go func() { _ = e.server.Serve(e.listener) }() // it ends only with Close
-	return e
+	s.http.ConnState = s.track
+	go func() { _ = s.http.Serve(s.listener) }() // it ends only with Close
+	return s
 }
 
-func (e *Endpoint) track(conn net.Conn, state http.ConnState) {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
+func (s *Server) track(conn net.Conn, state http.ConnState) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
 	switch state {
 	case http.StateNew:
-		if e.open = append(e.open, conn); len(e.open) > MaxConnections {
-			e.open[0].Close()
-			e.open = slices.Delete(e.open, 0, 1)
+		s.open = append(s.open, conn)
+		if len(s.open) > MaxConnections {
+			s.open[0].Close()
+			s.open = slices.Delete(s.open, 0, 1)
 		}
 	case http.StateClosed:
-		e.open = slices.DeleteFunc(e.open, func(other net.Conn) bool { return other == conn })
+		s.open = slices.DeleteFunc(s.open, func(other net.Conn) bool { return other == conn })
 	}
 }
 
-// Close frees the address at once. A nil Endpoint is closed already.
-func (e *Endpoint) Close() {
-	if e != nil {
-		_ = e.server.Close()
-		_ = e.listener.Close() // Serve may not have begun
+// Close frees the address at once. A nil Server is closed already.
+func (s *Server) Close() {
+	if s != nil {
+		_ = s.http.Close()
+		_ = s.listener.Close() // Serve may not have begun
 	}
 }

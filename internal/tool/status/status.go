@@ -1,4 +1,5 @@
-package main
+// Package status prints a daemon's status.
+package status
 
 import (
 	"context"
@@ -11,20 +12,17 @@ import (
 	"text/tabwriter"
 
 	"github.com/roced/roced/internal/daemon/api"
+	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/daemon/metrics"
 )
 
-type statusCommand struct {
-	socketFlag
-	JSON bool `help:"Print one JSON object."`
-}
-
-func (c *statusCommand) Run(ctx context.Context) error {
+// Print asks the daemon, and prints its answer.
+func Print(ctx context.Context, socket api.Socket, asJSON bool) error {
 	var raw json.RawMessage
-	if err := c.call(ctx, api.StatusCall, nil, &raw); err != nil {
+	if err := socket.Call(ctx, api.StatusCall, nil, &raw); err != nil {
 		return err
 	}
-	if c.JSON {
+	if asJSON {
 		_, err := fmt.Printf("%s\n", raw)
 		return err
 	}
@@ -55,7 +53,7 @@ func printStatus(out io.Writer, raw json.RawMessage) error {
 			peer = q.Peer.String()
 		}
 		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%d\t%d\t%v\t%v\t%d\t%s\n", q.QPN, q.Transport, q.State, peer, q.RemoteQPN, q.MTU,
-			byteSize(q.SentBytes), byteSize(q.ReceivedBytes), q.RetransmittedPackets, q.Error)
+			config.ByteSize(q.SentBytes), config.ByteSize(q.ReceivedBytes), q.RetransmittedPackets, q.Error)
 	}
 	if len(s.Control.Transfers) > 0 {
 		fmt.Fprintln(w, "\nTRANSFER\tDESTINATION\tQPN\tLENGTH\tACKNOWLEDGED\tGBIT/S\tOUTCOME\tERROR")
@@ -95,7 +93,7 @@ func printSummary(w io.Writer, s *api.Status) {
 	fmt.Fprintf(w, "connection manager\tconnections: %d; IDs: %d; lingering: %d\n", s.CM.Connections, s.CM.IDs, s.CM.Lingering)
 	target := "off"
 	if t := s.Perftest; t.Port != 0 {
-		target = fmt.Sprintf("port %d; clients: %d; memory: %v", t.Port, t.Clients, byteSize(t.Memory))
+		target = fmt.Sprintf("port %d; clients: %d; memory: %v", t.Port, t.Clients, config.ByteSize(t.Memory))
 	}
 	fmt.Fprintf(w, "perftest target\t%s\n", target)
 }

@@ -1,4 +1,4 @@
-package main
+package daemon
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 )
 
 // supervise keeps systemd informed and obeys SIGHUP, until the context ends or the interface is removed.
-func (d *daemon) supervise(ctx context.Context, hangUps <-chan os.Signal, load func() (*settings, error)) error {
+func (d *daemon) supervise(ctx context.Context, hangUps <-chan os.Signal, load func() (*Settings, error)) error {
 	watchdog, err := systemd.SdWatchdogEnabled(false)
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-package main
+package launch
 
 import (
 	"context"
@@ -9,17 +9,13 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"github.com/roced/roced/internal/daemon"
+	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/tool/launch"
+	"github.com/roced/roced/internal/ipc/session"
 )
-
-type runCommand struct {
-	Socket  string   `placeholder:"PATH" env:"ROCED_SOCKET" help:"The daemon's socket (default: the only one under /run/roced, or else a daemon on the memory link)."`
-	Memory  bool     `help:"Use the daemon on the memory link, whatever else is running."`
-	Command []string `arg:"" passthrough:"partial" help:"The program and its arguments."`
-}
 
 // notRunError exits as a shell does when it cannot run a command.
 type notRunError struct{ error }
@@ -32,32 +28,32 @@ func (e notRunError) ExitCode() int {
 }
 
 // Run replaces this process with the program, so signals and the exit status need no passing on.
-func (c *runCommand) Run(ctx context.Context) error {
-	if c.Command[0] == "--" {
-		c.Command = c.Command[1:]
+func Run(ctx context.Context, command []string, given api.Socket, memory bool) error {
+	if command[0] == "--" {
+		command = command[1:]
 	}
-	if len(c.Command) == 0 {
+	if len(command) == 0 {
 		return errors.New("name a program to run, as in roced run -- ibv_devinfo")
 	}
-	program, err := exec.LookPath(c.Command[0])
+	program, err := exec.LookPath(command[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return notRunError{err}
 	}
-	if err := c.prepare(ctx); err != nil {
+	if err := prepare(ctx, given, memory); err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return notRunError{fmt.Errorf("run %s: %w", program, launch.Exec(program, c.Command))}
+	return notRunError{fmt.Errorf("run %s: %w", program, Exec(program, command))}
 }
 
-func (c *runCommand) prepare(ctx context.Context) error {
-	libraries, err := launch.Libraries()
+func prepare(ctx context.Context, given api.Socket, memory bool) error {
+	libraries, err := Libraries()
 	if err != nil {
 		return err
 	}
-	socket, err := c.daemon()
+	socket, err := chooseSocket(given, memory)
 	if err != nil {
 		return err
 	}
@@ -70,29 +66,42 @@ func (c *runCommand) prepare(ctx context.Context) error {
 	if err := errors.Join(d.Distrust(), d.Call(protocol.CallPort, nil, &port)); err != nil {
 		return err
 	}
-	tree, err := launch.WriteTree(&port)
+	tree, err := WriteTree(&port)
 	if err != nil {
 		return err
 	}
 	if socket, err = filepath.Abs(socket); err != nil {
 		return err
 	}
-	return launch.SetEnvironment(libraries, socket, tree)
+	return SetEnvironment(libraries, socket, tree)
 }
 
-// daemon returns the socket to use, after starting the daemon on the memory link if that is the one.
-func (c *runCommand) daemon() (string, error) {
+// chooseSocket returns the socket to use, after starting the daemon on the memory link if that is the one.
+func chooseSocket(given api.Socket, memory bool) (string, error) {
 	switch {
-	case c.Memory && c.Socket != os.Getenv("ROCED_SOCKET"):
+	case memory && string(given) != os.Getenv("ROCED_SOCKET"):
 		return "", errors.New("--memory and --socket name different daemons: give one")
-	case !c.Memory && (c.Socket != "" || len(admin.Instances(admin.RunDirectory)) > 0):
-		return (&socketFlag{c.Socket}).find()
+	case !memory && (given != "" || len(admin.Instances(admin.RunDirectory)) > 0):
+		return given.Find()
 	}
-	shared, err := launch.FindShared()
+	shared, err := FindShared()
 	if err != nil {
 		return "", err
 	}
 	return shared.Socket(), shared.Hold(again("memory-daemon", "--detach", string(shared)))
+}
+
+// Serve is the daemon on the memory link. With detach, it leaves that to a new process.
+func (s Shared) Serve(ctx context.Context, detach bool) error {
+	if detach {
+		return Detach(again("memory-daemon", string(s)))
+	}
+	return daemon.ServeMemory(ctx, s.Socket(), func(sessions *session.Service) error {
+		if err := s.Ready(); err != nil {
+			return err
+		}
+		return s.AwaitLastUser(ctx, sessions.Sessions)
+	})
 }
 
 // again returns a command that runs this executable.

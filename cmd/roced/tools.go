@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/roced/roced/internal/daemon/api"
+	"github.com/roced/roced/internal/daemon/config"
+	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/tool/decode"
+	"github.com/roced/roced/internal/tool/demo"
+	"github.com/roced/roced/internal/tool/doctor"
+	"github.com/roced/roced/internal/tool/launch"
+	"github.com/roced/roced/internal/tool/record"
+	"github.com/roced/roced/internal/tool/status"
+	"github.com/roced/roced/internal/tool/top"
+)
+
+type runCommand struct {
+	Socket  api.Socket `placeholder:"PATH" env:"ROCED_SOCKET" help:"The daemon's socket (default: the only one under /run/roced, or else a daemon on the memory link)."`
+	Memory  bool       `help:"Use the daemon on the memory link, whatever else is running."`
+	Command []string   `arg:"" passthrough:"partial" help:"The program and its arguments."`
+}
+
+func (c *runCommand) Run(ctx context.Context) error {
+	return launch.Run(ctx, c.Command, c.Socket, c.Memory)
+}
+
+// memoryDaemonCommand is what roced run starts when there is no daemon.
+type memoryDaemonCommand struct {
+	Detach    bool
+	Directory launch.Shared `arg:""`
+}
+
+func (c *memoryDaemonCommand) Run(ctx context.Context) error {
+	return c.Directory.Serve(ctx, c.Detach)
+}
+
+type statusCommand struct {
+	socketFlag
+	JSON bool `help:"Print one JSON object."`
+}
+
+func (c *statusCommand) Run(ctx context.Context) error {
+	return status.Print(ctx, c.Socket, c.JSON)
+}
+
+type topCommand struct {
+	socketFlag
+	Interval time.Duration `short:"i" default:"1s" help:"Time between screens."`
+	Count    uint          `short:"n" placeholder:"N" help:"Stop after this many screens (default: at Ctrl-C)."`
+}
+
+func (c *topCommand) Run(ctx context.Context) error {
+	return top.Run(ctx, c.Socket, c.Interval, c.Count)
+}
+
+type captureCommand struct {
+	socketFlag
+	Write   string `short:"w" required:"" placeholder:"FILE" help:"The pcapng file to write, or - for standard output."`
+	Count   uint64 `short:"c" placeholder:"N" help:"Stop after this many frames (default: at Ctrl-C)."`
+	Snaplen uint16 `short:"s" placeholder:"BYTES" help:"Keep only this much of each frame; 128 holds the headers (default: all)."`
+}
+
+func (c *captureCommand) Run(ctx context.Context) error {
+	return record.Run(ctx, c.Socket, c.Write, c.Count, int(c.Snaplen))
+}
+
+type doctorCommand struct {
+	Interface string     `arg:"" help:"The Ethernet interface."`
+	Peer      netip.Addr `arg:"" optional:"" help:"An IP address whose route and neighbour to check."`
+	Socket    string     `placeholder:"PATH" help:"The socket of the interface's daemon, if that is not the default."`
+	JSON      bool       `help:"Print the findings as a JSON array."`
+}
+
+func (c *doctorCommand) Run(ctx context.Context) error {
+	return doctor.Run(ctx, c.Interface, c.Peer, cmp.Or(c.Socket, admin.DefaultPath(c.Interface)), c.JSON)
+}
+
+type demoCommand struct {
+	Size config.ByteSize `default:"1GiB" help:"Bytes to move."`
+
+	InUserNamespace bool `hidden:""`
+}
+
+func (c *demoCommand) Run(ctx context.Context) error {
+	return demo.Run(ctx, uint64(c.Size), c.InUserNamespace)
+}
+
+type decodeCommand struct {
+	File        string        `arg:"" help:"A pcap or pcapng file, gzipped or not, or - for standard input."`
+	JSON        bool          `help:"Print one JSON object a line."`
+	Summary     bool          `help:"Explain the capture flow by flow: rate, gaps, retransmissions, NAKs and bad ICRCs."`
+	ControlPort config.Number `default:"17185" help:"The UDP port of control datagrams; 0 for none."`
+}
+
+func (c *decodeCommand) Run(ctx context.Context) error {
+	if c.ControlPort > 0xFFFF {
+		return fmt.Errorf("--control-port %d is not between 0 and 65535", c.ControlPort)
+	}
+	return decode.File(ctx, c.File, c.Summary, decode.Options{JSON: c.JSON, ControlPort: uint16(c.ControlPort)})
+}
