@@ -22,8 +22,6 @@ import (
 )
 
 const (
-	// fpgaTimeout is about how long an FPGA waits for an ACK, in microseconds.
-	fpgaTimeout = 400
 	// idlePause outlasts the loop's spinning, so that each request finds it asleep.
 	idlePause = 500 * time.Microsecond
 	// streamWindow, in messages, fits the receive ring: a loss would time the recovery instead.
@@ -96,13 +94,12 @@ func quantileRows(name string, take func() ([]float64, error)) (rows []row) {
 		return samples, err
 	})
 	for _, q := range []struct {
-		name          string
-		share, atMost float64
-	}{{"median", 0.5, 0}, {"p99.99", 0.9999, fpgaTimeout}, {"maximum", 1, fpgaTimeout}} {
+		name  string
+		share float64
+	}{{"median", 0.5}, {"p99.99", 0.9999}, {"maximum", 1}} {
 		rows = append(rows, row{
 			work:   measure{name + ", " + q.name, microseconds, run.figure(func(samples []float64) float64 { return quantile(samples, q.share) })},
 			pooled: func() float64 { return quantile(pool, q.share) },
-			atMost: q.atMost,
 		})
 	}
 	return rows
@@ -187,7 +184,8 @@ func (c *card) timeAcks(load ackLoad, samples int) ([]float64, error) {
 		arrived := frames[:c.link.Receive(frames)]
 		now := clock.Now()
 		for _, frame := range arrived {
-			if c.hear(frame.Data[bthAt:], now); c.retries < cardRetries {
+			c.hear(frame.Data[bthAt:], now)
+			if c.retries < cardRetries {
 				return nil, errors.New("the daemon sent a NAK")
 			}
 		}

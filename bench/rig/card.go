@@ -94,7 +94,8 @@ func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, er
 		pinned(&group, senderCPU, func() { rate, err = c.send(r.duration()) })
 		group.Wait()
 		status, statusErr := d.Status()
-		if err = errors.Join(err, statusErr); err == nil && perPacket > 0 && status.Counters.RxOverflow == 0 {
+		err = errors.Join(err, statusErr)
+		if err == nil && perPacket > 0 && status.Counters.RxOverflow == 0 {
 			err = errors.New("the receive ring never overflowed")
 		}
 		return rate, errors.Join(err, d.Close(), same(c.message, placed.memory))

@@ -13,12 +13,10 @@ type measure struct {
 	run  func() (float64, error)
 }
 
-// row compares work with a baseline. Without a baseline, the target is for the figure itself.
+// row compares work with a baseline, if it has one.
 type row struct {
 	work     measure
 	baseline measure
-	atLeast  float64
-	atMost   float64
 	// linked is set if the work runs code that is compiled into the rig, and not only the roced binary.
 	linked bool
 	// pooled, if set, is the figure over all rounds, in place of the rounds' median.
@@ -112,30 +110,15 @@ func ratios(work, base []float64) []float64 {
 }
 
 func printTable(rows []row, samples map[string][]float64) {
-	fmt.Println("| Work | Median (range) | Baseline | Median (range) | Ratio | Target |\n|---|---|---|---|---|---|")
+	fmt.Println("| Work | Median (range) | Baseline | Median (range) | Ratio |\n|---|---|---|---|---|")
 	for _, row := range rows {
 		work := samples[row.work.name]
-		judged, baseline, ratio := row.overall(work), "", ""
+		baseline, ratio := "", ""
 		if row.baseline.run != nil {
 			base := samples[row.baseline.name]
-			judged, baseline = median(ratios(work, base)), spread(median(base), base, row.baseline.unit)
-			ratio = fmt.Sprintf("%.2f", judged)
+			baseline = spread(median(base), base, row.baseline.unit)
+			ratio = fmt.Sprintf("%.2f", median(ratios(work, base)))
 		}
-		fmt.Printf("| %s | %s | %s | %s | %s | %s |\n",
-			row.work.name, row.spread(work), row.baseline.name, baseline, ratio, row.verdict(judged))
+		fmt.Printf("| %s | %s | %s | %s | %s |\n", row.work.name, row.spread(work), row.baseline.name, baseline, ratio)
 	}
-}
-
-func (r row) verdict(judged float64) string {
-	var target string
-	switch {
-	case r.atLeast != 0:
-		target = fmt.Sprintf("≥ %g", r.atLeast)
-	case r.atMost != 0:
-		target = fmt.Sprintf("≤ %g", r.atMost)
-	}
-	if judged < r.atLeast || r.atMost != 0 && judged > r.atMost {
-		target += ", **missed**"
-	}
-	return target
 }

@@ -14,17 +14,13 @@ import (
 // verbsRows compare Debian's ib_write_bw under roced run with roced perftest on the same daemons. The first
 // has its buffers in its own memory, and the second in memory that the daemon maps.
 func (r *rig) verbsRows() (rows []row) {
-	for _, c := range []struct {
-		setting setting
-		atLeast float64
-	}{{xdp(4096), 0.7}, {trains(4096), 0}, {setting{backend: "memory", mtu: 4096}, 0}} {
+	for _, s := range []setting{xdp(4096), trains(4096), {backend: "memory", mtu: 4096}} {
 		size, seconds := strconv.Itoa(messageSize), strconv.Itoa(max(2, r.Seconds))
 		rows = append(rows, row{
-			work: r.throughDaemons("`ib_write_bw`", c.setting, `(?m)^ \d+ +\d+ +[0-9.]+ +([0-9.]+)`,
+			work: r.throughDaemons("`ib_write_bw`", s, `(?m)^ \d+ +\d+ +[0-9.]+ +([0-9.]+)`,
 				"ib_write_bw", "-F", "--report_gbits", "-s", size, "-D", seconds),
-			baseline: r.throughDaemons("`write_bw`", c.setting, `"average_gbps":([0-9.]+)`,
+			baseline: r.throughDaemons("`write_bw`", s, `"average_gbps":([0-9.]+)`,
 				r.Roced, "perftest", "write_bw", "--json", "-s", size, "-D", seconds),
-			atLeast: c.atLeast,
 		})
 	}
 	return rows

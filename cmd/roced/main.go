@@ -11,6 +11,7 @@ import (
 	"github.com/willabides/kongplete"
 
 	"github.com/roced/roced/internal/daemon"
+	"github.com/roced/roced/internal/tool/perfargs"
 )
 
 // commandLine has a field for each subcommand, whose type has Run(ctx context.Context) error. The context
@@ -47,7 +48,7 @@ func main() {
 		kong.BindTo(ctx, (*context.Context)(nil)),
 	)
 	kongplete.Complete(parser) // exits if a shell is asking
-	arguments, err := expandPerftest(parser.Model, os.Args[1:])
+	arguments, err := perfargs.Rewrite(parser.Model, os.Args[1:])
 	parser.FatalIfErrorf(err)
 	command, err := parser.Parse(arguments)
 	parser.FatalIfErrorf(err)

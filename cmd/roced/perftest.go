@@ -8,18 +8,15 @@ import (
 	"math"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"time"
-
-	"github.com/alecthomas/kong"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/daemon"
 	"github.com/roced/roced/internal/daemon/config"
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
-	"github.com/roced/roced/internal/tool/perftest"
 )
 
 // perftestCommand spells its flags as perftest does.
@@ -87,39 +84,6 @@ func (*perftestCommand) Help() string {
 	return "Give it the flags of the other end, abbreviated or not. Those that only choose or tune a card, such as -d, -i, -x, -F and -I, " +
 		"are ignored. Any other of perftest's that is not listed here is refused, with what to do instead."
 }
-
-// expandPerftest rewrites the arguments of roced perftest, which follow getopt_long's rules, for the parser.
-func expandPerftest(model *kong.Application, arguments []string) ([]string, error) {
-	if len(arguments) == 0 || arguments[0] != "perftest" {
-		return arguments, nil
-	}
-	var flags []perftest.Flag
-	for _, f := range slices.Concat(perftestNode(model).AllFlags(false)...) {
-		own := f.Group == nil || f.Group.Key == "NIC" || f.Group.Key == "Only in roced"
-		flag := perftest.Flag{Names: append([]string{f.Name}, f.Aliases...), Short: f.Short, TakesValue: !f.IsBool(), Extra: own}
-		if f.Name == "version" {
-			flag.Short = 'V'
-		}
-		flags = append(flags, flag)
-		if f.Tag.Negatable != "" {
-			flags = append(flags, perftest.Flag{Names: []string{"no-" + f.Name}, Extra: own})
-		}
-	}
-	expanded, err := perftest.Expand(arguments, flags)
-	if err != nil {
-		return nil, usageError{err}
-	}
-	return expanded, nil
-}
-
-func perftestNode(model *kong.Application) *kong.Node {
-	return model.Children[slices.IndexFunc(model.Children, func(n *kong.Node) bool { return n.Name == "perftest" })]
-}
-
-// usageError has the exit status of the parser's own errors.
-type usageError struct{ error }
-
-func (usageError) ExitCode() int { return 80 }
 
 // positive is a count whose zero value stands for a default, and so cannot be given.
 type positive int

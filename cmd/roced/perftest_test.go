@@ -13,8 +13,9 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/testenv"
-	"github.com/roced/roced/internal/tool/perftest"
+	"github.com/roced/roced/internal/tool/perfargs"
 )
 
 func perftestParser() (*kong.Kong, *perftestCommand) {
@@ -52,7 +53,7 @@ func TestEveryFlagOfTheInstalledPerftestIsKnown(t *testing.T) {
 
 	parser, _ := perftestParser()
 	outcome := func(flag string) string {
-		expanded, err := expandPerftest(parser.Model, []string{"perftest", flag})
+		expanded, err := perfargs.Rewrite(parser.Model, []string{"perftest", flag})
 		if err != nil {
 			return err.Error()
 		}
@@ -90,7 +91,7 @@ func TestPerftestLinesBecomeOptions(t *testing.T) {
 		},
 	} {
 		parser, command := perftestParser()
-		arguments, err := expandPerftest(parser.Model, strings.Fields("perftest ib_write_bw "+line))
+		arguments, err := perfargs.Rewrite(parser.Model, strings.Fields("perftest ib_write_bw "+line))
 		if err == nil {
 			_, err = parser.Parse(arguments)
 		}
@@ -114,7 +115,7 @@ func TestTheManualNamesEveryFlagOfRocedPerftest(t *testing.T) {
 	}
 	named := regexp.MustCompile(`--?[\w-]+`).FindAllString(string(page), -1)
 	parser, _ := perftestParser()
-	for _, f := range perftestNode(parser.Model).Flags {
+	for _, f := range perfargs.Command(parser.Model).Flags {
 		if (f.Group == nil || f.Group.Key != "NIC") && !slices.Contains(named, "--"+f.Name) && !slices.Contains(named, "-"+string(f.Short)) {
 			t.Errorf("the page lacks --%s", f.Name)
 		}

@@ -1,5 +1,5 @@
 // Package connmgr turns control datagrams into RDMA WRITEs. Package datagram parses them and package
-// policy judges them; here each loc_qpn gets a lane, which runs its starts in order.
+// policy judges them; here each loc_qpn gets a worker, which runs its starts in order.
 package connmgr
 
 import (
@@ -66,19 +66,19 @@ type Manager struct {
 	stallLimit time.Duration
 	ctx        context.Context
 	cancel     context.CancelFunc
-	workers    sync.WaitGroup
+	goroutines sync.WaitGroup
 
 	mutex   sync.Mutex
 	table   *policy.Table
-	lanes   map[bth.QPN]*lane
+	workers map[bth.QPN]*worker
 	sockets []*socket
 }
 
 // New makes a manager, for a checked configuration. Close it before the device.
 func New(d *device.Device, config Config, log *zap.Logger) *Manager {
-	m := &Manager{config: config, device: d, journal: newJournal(log), stallLimit: StallLimit, lanes: map[bth.QPN]*lane{}}
+	m := &Manager{config: config, device: d, journal: newJournal(log), stallLimit: StallLimit, workers: map[bth.QPN]*worker{}}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.table = policy.New(config.Rules, m.closeLane)
+	m.table = policy.New(config.Rules, m.closeWorker)
 	return m
 }
 
@@ -98,7 +98,7 @@ func (m *Manager) Serve(sockets Port) {
 	defer m.mutex.Unlock()
 	m.sockets = append(m.sockets, sockets...)
 	for _, s := range sockets {
-		m.workers.Go(func() { s.serve(m.Deliver) })
+		m.goroutines.Go(func() { s.serve(m.Deliver) })
 	}
 }
 
@@ -110,10 +110,11 @@ func (m *Manager) Deliver(from, to netip.Addr, payload []byte) {
 		return
 	}
 	start, refusal := m.table.Admit(clock.Now(), m.device.Port(), policy.Arrival{From: from, To: to, Payload: payload})
-	var l *lane
+	var w *worker
 	if start != nil {
-		l = m.laneFor(start.QP.LocalQPN)
-		if refusal = l.reserve(); refusal != "" {
+		w = m.workerFor(start.QP.LocalQPN)
+		refusal = w.reserve()
+		if refusal != "" {
 			m.table.Finish(clock.Now(), start.QP.LocalQPN)
 			start = nil
 		}
@@ -122,34 +123,34 @@ func (m *Manager) Deliver(from, to netip.Addr, payload []byte) {
 	if start != nil {
 		t := m.journal.queue(start)
 		t.config = m.config
-		l.starts <- t // the policy's bound is the channel's
+		w.starts <- t // the policy's bound is the channel's
 	}
 }
 
-func (m *Manager) laneFor(qpn bth.QPN) *lane {
-	l := m.lanes[qpn]
-	if l != nil {
-		return l
+func (m *Manager) workerFor(qpn bth.QPN) *worker {
+	w := m.workers[qpn]
+	if w != nil {
+		return w
 	}
-	l = newLane(m, qpn)
-	m.lanes[qpn] = l
-	m.workers.Go(func() {
-		for t := range l.starts {
-			outcome := l.run(m.ctx, t)
+	w = newWorker(m, qpn)
+	m.workers[qpn] = w
+	m.goroutines.Go(func() {
+		for t := range w.starts {
+			outcome := w.transfer(m.ctx, t)
 			m.mutex.Lock()
 			m.table.Finish(clock.Now(), qpn)
 			m.journal.end(t, outcome)
 			m.mutex.Unlock()
 		}
 	})
-	return l
+	return w
 }
 
-// closeLane is for a lane with no start.
-func (m *Manager) closeLane(qpn bth.QPN) {
-	close(m.lanes[qpn].starts)
-	m.lanes[qpn].close()
-	delete(m.lanes, qpn)
+// closeWorker is for a worker with no start.
+func (m *Manager) closeWorker(qpn bth.QPN) {
+	close(m.workers[qpn].starts)
+	m.workers[qpn].close()
+	delete(m.workers, qpn)
 }
 
 // Status returns the counters and the transfers.
@@ -169,17 +170,17 @@ func (m *Manager) Status() Status {
 func (m *Manager) Close() {
 	m.mutex.Lock()
 	m.cancel()
-	lanes := m.lanes
-	m.lanes = nil
+	workers := m.workers
+	m.workers = nil
 	for _, s := range m.sockets {
 		s.conn.Close()
 	}
-	for _, l := range lanes {
-		close(l.starts)
+	for _, w := range workers {
+		close(w.starts)
 	}
 	m.mutex.Unlock()
-	m.workers.Wait()
-	for _, l := range lanes {
-		l.close()
+	m.goroutines.Wait()
+	for _, w := range workers {
+		w.close()
 	}
 }

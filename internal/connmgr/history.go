@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// MaxRemembered is how many remote queue pairs a lane knows the acknowledged PSNs of.
+	// MaxRemembered is how many remote queue pairs a worker knows the acknowledged PSNs of.
 	MaxRemembered = 64
 	// duplicateRange is how far behind its expected PSN a responder takes packets for duplicates.
 	duplicateRange = 1 << 23

@@ -27,7 +27,7 @@ const (
 	RefusalLogInterval = 2 * time.Second
 )
 
-// job is a start on its way through a lane, which owns it.
+// job is a start on its way through a worker, which owns it.
 type job struct {
 	*policy.Start
 	config Config // as it was when the start came
@@ -60,10 +60,12 @@ func newJournal(log *zap.Logger) *journal {
 func (j *journal) datagram(from netip.Addr, payload []byte, refusal policy.Refusal) {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
-	if j.counters.Datagrams++; refusal == "" {
+	j.counters.Datagrams++
+	if refusal == "" {
 		return
 	}
-	if j.refused[refusal]++; !j.limiters[refusal].Allow() {
+	j.refused[refusal]++
+	if !j.limiters[refusal].Allow() {
 		return
 	}
 	fields := []zap.Field{

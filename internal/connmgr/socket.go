@@ -87,7 +87,8 @@ func (s *socket) serve(deliver func(from, to netip.Addr, payload []byte)) {
 func (s *socket) readAncillary(b []byte) (to netip.Addr) {
 	for len(b) >= unix.SizeofCmsghdr {
 		header, data, rest, err := unix.ParseOneSocketControlMessage(b)
-		if b = rest; err != nil {
+		b = rest
+		if err != nil {
 			break
 		}
 		switch [2]int32{header.Level, header.Type} {

@@ -18,7 +18,7 @@ const checksPerStall = 50
 
 // writer sends one transfer as consecutive WRITEs, on a connected queue pair.
 type writer struct {
-	lane   *lane
+	worker *worker
 	job    *job
 	region *rdma.Region
 	before rdma.QPStatus
@@ -32,9 +32,9 @@ type writer struct {
 	sentBytes uint64
 }
 
-func newWriter(l *lane, t *job, region *rdma.Region) (*writer, error) {
-	before, err := l.qp.Status()
-	return &writer{lane: l, job: t, region: region, before: before, length: uint64(t.Transfer.Length), message: t.config.MaxMessage}, err
+func newWriter(owner *worker, t *job, region *rdma.Region) (*writer, error) {
+	before, err := owner.qp.Status()
+	return &writer{worker: owner, job: t, region: region, before: before, length: uint64(t.Transfer.Length), message: t.config.MaxMessage}, err
 }
 
 // packetsIn returns how many packets carry the transfer's first bytes.
@@ -44,7 +44,7 @@ func (w *writer) packetsIn(bytes uint64) uint64 {
 }
 
 func (w *writer) write(ctx context.Context) error {
-	limit := w.lane.manager.stallLimit
+	limit := w.worker.manager.stallLimit
 	for movedAt := time.Now(); w.completed < w.length; {
 		acked := w.acked
 		turn, cancel := context.WithTimeout(ctx, limit/checksPerStall)
@@ -74,13 +74,13 @@ func (w *writer) pump(ctx context.Context) error {
 				return err
 			}
 		}
-		n, err := w.lane.cq.Wait(ctx, completions[:])
+		n, err := w.worker.cq.Wait(ctx, completions[:])
 		if err != nil {
 			return err
 		}
 		for _, c := range completions[:n] {
 			if c.Status != queue.Success {
-				return w.lane.qp.Err()
+				return w.worker.qp.Err()
 			}
 			w.completed, w.outstanding = c.ID, w.outstanding-1
 		}
@@ -97,7 +97,7 @@ func (w *writer) post() error {
 	if request.ID == w.length && w.job.Transfer.WithImmediate {
 		request.Op, request.Immediate = queue.OpWriteImm, datagram.Immediate
 	}
-	if err := w.lane.qp.PostSend(&request, queue.Segment{Addr: w.posted, Length: uint32(size), Key: w.region.Key}); err != nil {
+	if err := w.worker.qp.PostSend(&request, queue.Segment{Addr: w.posted, Length: uint32(size), Key: w.region.Key}); err != nil {
 		return err
 	}
 	w.posted, w.outstanding = request.ID, w.outstanding+1
@@ -106,7 +106,7 @@ func (w *writer) post() error {
 
 // measure reads the queue pair's counts into the transfer's record.
 func (w *writer) measure() error {
-	now, err := w.lane.qp.Status()
+	now, err := w.worker.qp.Status()
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func (w *writer) measure() error {
 	perMessage := w.packetsIn(w.message)
 	w.job.record.Bytes = min(w.acked/perMessage*w.message+w.acked%perMessage*uint64(now.MTU), w.length)
 	w.job.record.Retransmitted = now.RetransmittedPackets - w.before.RetransmittedPackets
-	w.lane.manager.journal.progress(w.job)
+	w.worker.manager.journal.progress(w.job)
 	return nil
 }
 

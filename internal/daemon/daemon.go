@@ -23,12 +23,12 @@ import (
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/daemon/metrics"
+	"github.com/roced/roced/internal/daemon/target"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/session"
 	"github.com/roced/roced/internal/route"
-	"github.com/roced/roced/internal/tool/perftest"
 )
 
 // daemon is a running roced serve.
@@ -43,7 +43,7 @@ type daemon struct {
 	ports          ports
 	control        *connmgr.Manager
 	cm             *ibcm.Manager
-	target         *perftest.Target
+	target         *target.Target
 	metrics        *metrics.Server
 	metricsAddress string
 	recorder       capture.Recorder
@@ -105,7 +105,7 @@ func (d *daemon) serve(ctx context.Context, wait func() error) (err error) {
 	defer d.cm.Close()
 	d.control = connmgr.New(d.device, d.settings.control(), d.log)
 	defer d.control.Close()
-	d.target = perftest.NewTarget(d.device, d.cm, d.log)
+	d.target = target.New(d.device, d.cm, d.log)
 	defer d.target.Close()
 	d.recorder.Device = d.device
 	d.control.Serve(d.ports.control)

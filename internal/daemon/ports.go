@@ -13,8 +13,8 @@ import (
 
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/daemon/config"
+	"github.com/roced/roced/internal/daemon/target"
 	"github.com/roced/roced/internal/ipc/admin"
-	"github.com/roced/roced/internal/tool/perftest"
 )
 
 // ports are what the daemon listens on, bound before it attaches. Those that are off are nil.
@@ -37,7 +37,7 @@ func (p *ports) bind(s *Settings, iface string, log *zap.Logger) (err error) {
 		return config.Blame("control-port", err)
 	}
 	if s.Perftest {
-		if p.perftest, err = perftest.BindTarget(iface, uint16(s.PerftestPort)); err != nil {
+		if p.perftest, err = target.Bind(iface, uint16(s.PerftestPort)); err != nil {
 			return config.Blame("perftest-port", err)
 		}
 	}

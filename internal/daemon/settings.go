@@ -15,7 +15,8 @@ import (
 	"github.com/roced/roced/internal/connmgr/policy"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/daemon/metrics"
-	"github.com/roced/roced/internal/tool/perftest"
+	"github.com/roced/roced/internal/daemon/target"
+	"github.com/roced/roced/internal/perftest"
 )
 
 // Settings are the flags of roced serve, and the keys of its configuration file.
@@ -76,7 +77,7 @@ func (s *Settings) check() error {
 		return config.Blame("control-port", fmt.Errorf("--control-port cannot be %d: use 0 to 65535, but not RoCE's own %d", s.ControlPort, bth.Port))
 	case s.PerftestPort == 0 || s.PerftestPort > 0xFFFF:
 		return config.Blame("perftest-port", fmt.Errorf("--perftest-port cannot be %d: use 1 to 65535", s.PerftestPort))
-	case s.PerftestMemory < perftest.TargetSpan:
+	case s.PerftestMemory < perftest.PassiveSpan:
 		return config.Blame("perftest-memory", fmt.Errorf("--perftest-memory is %d bytes: give it at least the 8MiB of one queue pair", s.PerftestMemory))
 	case !metrics.ValidAddress(s.Metrics) && !strings.EqualFold(s.Metrics, metricsOff):
 		return config.Blame("metrics", fmt.Errorf("--metrics cannot be %q: give an address and a port, such as %s, or :9791 for every address, or off", s.Metrics, defaultMetrics))
@@ -104,11 +105,11 @@ func (s *Settings) control() connmgr.Config {
 	return connmgr.Config{Rules: s.rules(), Source: s.Source, MaxMessage: uint64(s.MaxMessage), ReloadPSN: s.ReloadPSN}
 }
 
-func (s *Settings) target() perftest.TargetConfig {
+func (s *Settings) target() target.Config {
 	if !s.Perftest {
-		return perftest.TargetConfig{}
+		return target.Config{}
 	}
-	return perftest.TargetConfig{Port: uint16(s.PerftestPort), Memory: uint64(s.PerftestMemory), Admits: s.rules().Admits}
+	return target.Config{Port: uint16(s.PerftestPort), Memory: uint64(s.PerftestMemory), Admits: s.rules().Admits}
 }
 
 // Print writes every key with its value and origin.

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/rdma"
-	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 

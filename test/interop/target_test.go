@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roced/roced/internal/tool/perftest"
+	standing "github.com/roced/roced/internal/daemon/target"
 	"github.com/roced/roced/test/testbed"
 )
 
@@ -21,7 +21,7 @@ func visitTarget(n *testbed.Network, command string) *testbed.RxeProcess {
 	return n.B.StartRxe(words[0], append(words[1:], "-d", "rxe0", "-F", n.A.IPv4.String())...)
 }
 
-func awaitEmptyTarget(t *testing.T, daemon *testbed.Daemon) perftest.TargetCounters {
+func awaitEmptyTarget(t *testing.T, daemon *testbed.Daemon) standing.Counters {
 	t.Helper()
 	daemon.Await("the client's leaving", func() bool { return daemon.Status().Perftest.Clients == 0 })
 	status := daemon.Status()

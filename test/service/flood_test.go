@@ -16,8 +16,8 @@ import (
 	"github.com/roced/roced/internal/daemon/logs"
 	"github.com/roced/roced/internal/ibcm/mad"
 	"github.com/roced/roced/internal/ipc/admin"
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/testenv"
-	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/layers"
 	"github.com/roced/roced/test/testbed"
 )

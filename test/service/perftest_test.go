@@ -9,7 +9,7 @@ import (
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 
-	"github.com/roced/roced/internal/tool/perftest"
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 

@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/testenv"
-	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 

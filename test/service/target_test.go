@@ -11,12 +11,13 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/daemon/target"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
-	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 
@@ -74,7 +75,7 @@ func (c oldClient) swapKeys(qpn bth.QPN, gid netip.Addr) (k targetKeys, err erro
 }
 
 func TestEachClientOfTheTargetGetsZerosAndKeysOfItsOwn(t *testing.T) {
-	const span = perftest.TargetSpan
+	const span = perftest.PassiveSpan
 	n := testbed.New(t, testbed.Options{MTU: 4200})
 	daemon, card := n.A.StartDaemon("--perftest"), n.B.OpenNIC(device.Config{}, span)
 	join := func() (c oldClient, k targetKeys, do func(queue.Op, targetKeys) queue.Status) {
@@ -141,15 +142,15 @@ func TestIdleClientsGiveWayAtEachLimit(t *testing.T) {
 	}
 	startVisitor(n.B, n.A, "read_bw -n 5").Succeed()
 	daemon.Await("an empty target", func() bool { return daemon.Status().Perftest.Clients == 0 })
-	equal(t, "the counters", daemon.Status().Perftest.Counters, perftest.TargetCounters{Connections: 2, Served: 1, Evicted: 1})
+	equal(t, "the counters", daemon.Status().Perftest.Counters, target.Counters{Connections: 2, Served: 1, Evicted: 1})
 
 	oldest := dialTarget(t, n)
-	for range perftest.MaxTargetClients {
+	for range target.MaxClients {
 		dialTarget(t, n)
 	}
 	_, err := oldest.Read(make([]byte, 1))
 	equal(t, "what the oldest of one too many reads", err, io.EOF)
-	equal(t, "the clients", daemon.Status().Perftest.Clients, perftest.MaxTargetClients)
+	equal(t, "the clients", daemon.Status().Perftest.Clients, target.MaxClients)
 }
 
 func TestTheTargetFollowsAClientThatNamesItsTest(t *testing.T) {
@@ -164,7 +165,7 @@ func TestTheTargetFollowsAClientThatNamesItsTest(t *testing.T) {
 		equal(t, "the exit status of "+test, startVisitor(n.B, n.A, test).Wait(), 1)
 		daemon.AwaitOutput(reason)
 	}
-	equal(t, "the counters", daemon.Status().Perftest.Counters, perftest.TargetCounters{Connections: 6, Served: 3, Failed: 3})
+	equal(t, "the counters", daemon.Status().Perftest.Counters, target.Counters{Connections: 6, Served: 3, Failed: 3})
 }
 
 func TestOneOfTwoLossySendersIsKilled(t *testing.T) {

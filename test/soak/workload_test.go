@@ -13,10 +13,10 @@ import (
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/testenv"
-	"github.com/roced/roced/internal/tool/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/roced/roced/internal/tool/perftest"
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/test/testbed"
 )
 

@@ -104,7 +104,8 @@ func (t *Table) Admit(now clock.Instant, port route.Port, a Arrival) (*Start, Re
 		s = &sender{}
 		t.senders[a.From] = s
 	}
-	if s.activeAt = now; d.QPValid {
+	s.activeAt = now
+	if d.QPValid {
 		t.epoch++
 		s.epoch, s.started, s.lost = t.epoch, false, false
 	}
@@ -153,7 +154,8 @@ func (t *Table) enqueue(now clock.Instant, s *sender) Refusal {
 		c = &claim{owner: s}
 		t.claims[qpn] = c
 	}
-	if c.starts++; c.starts == 1 {
+	c.starts++
+	if c.starts == 1 {
 		s.busy++
 	}
 	s.started = true
@@ -164,7 +166,8 @@ func (t *Table) enqueue(now clock.Instant, s *sender) Refusal {
 func (t *Table) Finish(now clock.Instant, qpn bth.QPN) {
 	c := t.claims[qpn]
 	c.activeAt, c.owner.activeAt = now, now
-	if c.starts--; c.starts == 0 {
+	c.starts--
+	if c.starts == 0 {
 		c.owner.busy--
 	}
 }

@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/roced/roced/internal/connmgr"
+	"github.com/roced/roced/internal/daemon/target"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/link/fault"
 	"github.com/roced/roced/internal/rdma"
-	"github.com/roced/roced/internal/tool/perftest"
 )
 
 // The calls. Those on fault rules return the rules that they concerned.
@@ -32,11 +32,11 @@ type Status struct {
 	Version string `json:"version"`
 	PID     int    `json:"pid"`
 	rdma.Status
-	Control           connmgr.Status        `json:"control"`
-	CM                ibcm.Status           `json:"cm"`
-	Perftest          perftest.TargetStatus `json:"perftest"`
-	CaptureFramesLost uint64                `json:"capture_frames_lost"`
-	LogLinesDropped   uint64                `json:"log_lines_dropped"`
+	Control           connmgr.Status `json:"control"`
+	CM                ibcm.Status    `json:"cm"`
+	Perftest          target.Status  `json:"perftest"`
+	CaptureFramesLost uint64         `json:"capture_frames_lost"`
+	LogLinesDropped   uint64         `json:"log_lines_dropped"`
 }
 
 // FaultArguments returns the arguments of roced fault add that make the rule again.

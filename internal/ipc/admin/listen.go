@@ -79,7 +79,8 @@ func lock(path string) (*os.File, error) {
 		return nil, err
 	}
 	for range 100 {
-		if err = unix.Flock(int(directory.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		err = unix.Flock(int(directory.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil {
 			return directory, nil
 		}
 		time.Sleep(10 * time.Millisecond)

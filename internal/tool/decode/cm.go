@@ -92,7 +92,8 @@ func cmOf(t *layers.BTH) (m cmMessage) {
 		m.add("q_key", "%#x", c.QKey)
 		private = c.Private[:]
 	}
-	if private = bytes.TrimRight(private, "\x00"); len(private) > 0 {
+	private = bytes.TrimRight(private, "\x00")
+	if len(private) > 0 {
 		m.add("private", "%s", hex.EncodeToString(private))
 	}
 	return m

@@ -54,7 +54,8 @@ func (f *flow) add(p *packet) {
 	const congested = 3
 	f.Packets++
 	f.PayloadBytes += uint64(p.PayloadLength)
-	if f.Seconds = f.extend(p.at); f.Seconds > 0 {
+	f.Seconds = f.extend(p.at)
+	if f.Seconds > 0 {
 		f.Rate = float64(f.PayloadBytes) * 8 / 1e9 / f.Seconds
 	}
 	if p.ECN != nil && *p.ECN == congested {

@@ -71,7 +71,8 @@ func endaceRecord(frame []byte) (gopacket.LayerType, []byte) {
 			return gopacket.LayerTypeZero, nil
 		}
 	}
-	switch kind &^= moreHeaders; {
+	kind &^= moreHeaders
+	switch {
 	case kind == infiniBand:
 		return layers.LayerTypeLRH, rest
 	case kind == ethernet && len(rest) >= ethernetPad:

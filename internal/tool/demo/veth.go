@@ -63,7 +63,8 @@ func (d Demo) OverVeth(ctx context.Context, where string) error {
 // right to it, auto chooses.
 func openNIC() (nic *device.Device, backend string, err error) {
 	for _, backend = range []string{"xdp", "auto"} {
-		if nic, err = device.Open(device.Config{Interface: interfaceName, Backend: backend}); err == nil {
+		nic, err = device.Open(device.Config{Interface: interfaceName, Backend: backend})
+		if err == nil {
 			break
 		}
 	}

@@ -119,7 +119,8 @@ func followSymlinks(path string) (string, error) {
 		if err != nil {
 			return path, nil // not a symlink
 		}
-		if path = next; !filepath.IsAbs(next) {
+		path = next
+		if !filepath.IsAbs(next) {
 			path = directory + "/" + next // Join would drop a ".." that follows a symlink
 		}
 	}

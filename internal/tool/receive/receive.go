@@ -212,7 +212,8 @@ func (r *Receiver) Run(ctx context.Context, control io.Writer, out io.WriterAt) 
 
 func (r *Receiver) closeRegion() error {
 	region := r.region
-	if r.region = nil; region == nil {
+	r.region = nil
+	if region == nil {
 		return nil
 	}
 	return region.Close()

@@ -61,7 +61,8 @@ func (s *spool) WriteAt(payload []byte, offset int64) (int, error) {
 	if offset != c.offset+int64(len(c.data)) || len(payload) > cap(c.data)-len(c.data) {
 		s.flush()
 		*c = chunk{s.take(), offset}
-		if s.starved = c.data == nil; s.starved {
+		s.starved = c.data == nil
+		if s.starved {
 			return 0, mr.ErrNotReady
 		}
 		if s.first.IsZero() {

@@ -25,7 +25,8 @@ type writer struct {
 func (w *writer) run(s *spool) {
 	defer close(w.done)
 	for c := range s.filled {
-		if w.err = w.save(c); w.err != nil {
+		w.err = w.save(c)
+		if w.err != nil {
 			return
 		}
 		s.recycle(c)

@@ -16,14 +16,17 @@ import (
 	"github.com/roced/roced/internal/route"
 )
 
+// BindToDevice returns the Control function of a socket that uses only one interface.
+func BindToDevice(iface string) func(network, address string, raw syscall.RawConn) error {
+	return func(_, _ string, raw syscall.RawConn) (err error) {
+		closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), iface) })
+		return errors.Join(closed, err)
+	}
+}
+
 // meet makes the TCP connection, on the named interface only. A server takes one client.
 func meet(ctx context.Context, o Options, interfaceName string, reporter Reporter) (net.Conn, error) {
-	bindToDevice := func(_, _ string, raw syscall.RawConn) (err error) {
-		if closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), interfaceName) }); closed != nil {
-			return closed
-		}
-		return err
-	}
+	bindToDevice := BindToDevice(interfaceName)
 	port := strconv.Itoa(int(o.Port))
 	if o.client() {
 		network, dialer := "tcp", net.Dialer{Timeout: StepTimeout, Control: bindToDevice}

@@ -1,4 +1,4 @@
-package perftest
+package perfargs
 
 import (
 	"slices"

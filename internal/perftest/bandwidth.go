@@ -13,7 +13,7 @@ const mostForPeak = 20000
 
 // bandwidthRun keeps every send queue full, and counts what arrives. An end that does both reports its sends.
 type bandwidthRun struct {
-	*endpoint
+	*resources
 	size         int
 	stride, wrap int
 	depth, batch uint64
@@ -36,9 +36,9 @@ type cursor struct {
 	offset            int
 }
 
-func newBandwidthRun(e *endpoint, size int) *bandwidthRun {
+func newBandwidthRun(e *resources, size int) *bandwidthRun {
 	r := &bandwidthRun{
-		endpoint: e, size: size, depth: uint64(e.txDepth()), batch: uint64(e.moderation()),
+		resources: e, size: size, depth: uint64(e.txDepth()), batch: uint64(e.moderation()),
 		each: math.MaxUint64, total: math.MaxUint64, meter: e.newMeter(),
 	}
 	r.stride, r.wrap = e.rotation(size)
@@ -83,15 +83,16 @@ func (r *bandwidthRun) send(now clock.Instant) error {
 		now = clock.Now() // a daemon works on while this step runs
 	}
 	for i := 0; err == nil && i < len(completions); i++ {
-		lane := int(completions[i].ID)
-		c := &r.cursors[lane]
+		index := int(completions[i].ID)
+		c := &r.cursors[index]
 		messages := min(r.batch, r.each-c.completed)
 		c.completed += messages
 		r.completed += messages
-		if r.meter.add(now, messages); r.completedAt != nil {
+		r.meter.add(now, messages)
+		if r.completedAt != nil {
 			r.completedAt[r.completed-1] = time.Duration(now)
 		}
-		err = r.refill(lane, now)
+		err = r.refill(index, now)
 	}
 	if err == nil && r.Pace.Rate != 0 {
 		err = r.postDue(now)
@@ -99,24 +100,24 @@ func (r *bandwidthRun) send(now clock.Instant) error {
 	return err
 }
 
-// refill fills a lane's send queue, unless the run is paced.
-func (r *bandwidthRun) refill(lane int, now clock.Instant) error {
-	for c := &r.cursors[lane]; r.Pace.Rate == 0 && r.hasRoom(c); {
-		if err := r.postNext(lane, now); err != nil {
+// refill fills a queue pair's send queue, unless the run is paced.
+func (r *bandwidthRun) refill(index int, now clock.Instant) error {
+	for c := &r.cursors[index]; r.Pace.Rate == 0 && r.hasRoom(c); {
+		if err := r.postNext(index, now); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// postDue gives the lanes of a paced run a message each, in turn.
+// postDue gives the queue pairs of a paced run a message each, in turn.
 func (r *bandwidthRun) postDue(now clock.Instant) error {
 	for due := r.Pace.due(now.Sub(r.startedAt), r.size, len(r.cursors)); r.paced < due; r.paced++ {
-		lane := int(r.paced % uint64(len(r.cursors)))
-		if !r.hasRoom(&r.cursors[lane]) {
+		index := int(r.paced % uint64(len(r.cursors)))
+		if !r.hasRoom(&r.cursors[index]) {
 			break
 		}
-		if err := r.postNext(lane, now); err != nil {
+		if err := r.postNext(index, now); err != nil {
 			return err
 		}
 	}
@@ -127,17 +128,19 @@ func (r *bandwidthRun) hasRoom(c *cursor) bool {
 	return c.posted < r.each && c.posted-c.completed < r.depth
 }
 
-func (r *bandwidthRun) postNext(lane int, now clock.Instant) error {
+func (r *bandwidthRun) postNext(index int, now clock.Instant) error {
 	var flags queue.SendFlags
-	c := &r.cursors[lane]
+	c := &r.cursors[index]
 	c.posted++
-	if c.unsignalled++; c.unsignalled == r.batch || c.posted == r.each {
+	c.unsignalled++
+	if c.unsignalled == r.batch || c.posted == r.each {
 		flags, c.unsignalled = queue.Signaled, 0
 	}
-	if err := r.post(lane, c.offset, r.size, flags); err != nil {
+	if err := r.post(index, c.offset, r.size, flags); err != nil {
 		return err
 	}
-	if c.offset += r.stride; c.offset >= r.wrap {
+	c.offset += r.stride
+	if c.offset >= r.wrap {
 		c.offset = 0
 	}
 	if r.postedAt != nil {
@@ -148,7 +151,8 @@ func (r *bandwidthRun) postNext(lane int, now clock.Instant) error {
 
 func (r *bandwidthRun) receive() error {
 	messages, err := r.takeReceives(r.total - r.received)
-	if r.received += messages; messages > 0 && r.cursors == nil {
+	r.received += messages
+	if messages > 0 && r.cursors == nil {
 		now := clock.Now()
 		r.meter.start(now)
 		r.meter.add(now, messages)

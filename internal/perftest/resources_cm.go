@@ -16,19 +16,19 @@ import (
 const introductionSize = 4
 
 // connectOverCM has the connection manager connect each queue pair, for -R.
-func (e *endpoint) connectOverCM(ctx context.Context) error {
+func (e *resources) connectOverCM(ctx context.Context) error {
 	e.undo.add(func() error { return disconnect(e.conns...) })
 	options := ibcm.Defaults()
 	options.Transport, options.MTU, options.TrafficClass = e.Connection.transport(), e.mtu, e.TrafficClass
 	options.AckTimeout, options.HasAckTimeout = e.AckTimeout, true
 	options.MaxRdAtomic, options.Retry = uint8(e.outstanding()), e.retries()
-	connect := e.acceptLane
+	connect := e.acceptQP
 	if e.client() {
-		connect = e.dialLane
+		connect = e.dialQP
 	}
-	for i := range e.lanes {
-		if err := connect(ctx, &e.lanes[i], options); err != nil {
-			return fmt.Errorf("connect queue pair %d of %d: %w", i+1, len(e.lanes), err)
+	for i := range e.pairs {
+		if err := connect(ctx, &e.pairs[i], options); err != nil {
+			return fmt.Errorf("connect queue pair %d of %d: %w", i+1, len(e.pairs), err)
 		}
 	}
 	if e.Connection != UD {
@@ -37,8 +37,8 @@ func (e *endpoint) connectOverCM(ctx context.Context) error {
 	return e.connector.stopListening()
 }
 
-func (e *endpoint) dialLane(ctx context.Context, l *lane, options ibcm.Options) error {
-	conn, err := e.connector.redial(ctx, l.qp, options)
+func (e *resources) dialQP(ctx context.Context, pair *queuePair, options ibcm.Options) error {
+	conn, err := e.connector.redial(ctx, pair.qp, options)
 	if err != nil {
 		return err
 	}
@@ -47,29 +47,29 @@ func (e *endpoint) dialLane(ctx context.Context, l *lane, options ibcm.Options) 
 		return nil
 	}
 	a := conn.Attributes
-	if err := e.addressLane(ctx, l, a.Address, a.RemoteQPN, a.QKey); err != nil || !e.receives() {
+	if err := e.addressQP(ctx, pair, a.Address, a.RemoteQPN, a.QKey); err != nil || !e.receives() {
 		return err
 	}
-	introduction := l.request
-	introduction.Op, introduction.Flags, introduction.Immediate = queue.OpSendImm, queue.Signaled, uint32(l.qp.Number())
-	if err := l.qp.PostSend(&introduction, e.region.Segment(l.source, introductionSize)); err != nil {
+	introduction := pair.request
+	introduction.Op, introduction.Flags, introduction.Immediate = queue.OpSendImm, queue.Signaled, uint32(pair.qp.Number())
+	if err := pair.qp.PostSend(&introduction, e.region.Segment(pair.source, introductionSize)); err != nil {
 		return err
 	}
 	_, err = awaitIntroduction(ctx, e.sendCQ)
 	return err
 }
 
-func (e *endpoint) acceptLane(ctx context.Context, l *lane, options ibcm.Options) error {
+func (e *resources) acceptQP(ctx context.Context, pair *queuePair, options ibcm.Options) error {
 	introduced := e.Connection == UD && e.sends()
 	if introduced {
-		if err := ibcm.Prepare(ctx, l.qp, bth.UD); err != nil {
+		if err := ibcm.Prepare(ctx, pair.qp, bth.UD); err != nil {
 			return err
 		}
-		if err := l.qp.PostRecv(0, e.region.Segment(l.target, rdma.GRHSize+introductionSize)); err != nil {
+		if err := pair.qp.PostRecv(0, e.region.Segment(pair.target, rdma.GRHSize+introductionSize)); err != nil {
 			return err
 		}
 	}
-	conn, err := e.connector.accept(ctx, l.qp, options)
+	conn, err := e.connector.accept(ctx, pair.qp, options)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (e *endpoint) acceptLane(ctx context.Context, l *lane, options ibcm.Options
 	if err != nil {
 		return err
 	}
-	return e.addressLane(ctx, l, conn.Attributes.Address, bth.QPN(introduction.Immediate), ibcm.DatagramQKey)
+	return e.addressQP(ctx, pair, conn.Attributes.Address, bth.QPN(introduction.Immediate), ibcm.DatagramQKey)
 }
 
 func awaitIntroduction(ctx context.Context, cq rdma.CQ) (queue.Completion, error) {
@@ -99,19 +99,19 @@ func awaitIntroduction(ctx context.Context, cq rdma.CQ) (queue.Completion, error
 }
 
 // flushedOverCM reports whether a failure may be the peer's disconnection, which flushes the queue pair.
-func (e *endpoint) flushedOverCM(err error) bool {
-	failure, ok := errors.AsType[laneFailure](err)
+func (e *resources) flushedOverCM(err error) bool {
+	failure, ok := errors.AsType[completionError](err)
 	return ok && e.RDMACM && failure.status == queue.Flushed
 }
 
 // disconnected reports whether the peer's disconnection is the cause of a failure. It may wait.
-func (e *endpoint) disconnected(err error) bool {
-	failure, ok := errors.AsType[laneFailure](err)
+func (e *resources) disconnected(err error) bool {
+	failure, ok := errors.AsType[completionError](err)
 	if !ok || !e.RDMACM {
 		return false
 	}
 	select {
-	case <-e.conns[failure.lane].Done():
+	case <-e.conns[failure.index].Done():
 		return true
 	case <-time.After(LingerTimeout):
 		return false

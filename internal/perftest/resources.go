@@ -17,8 +17,8 @@ import (
 // qKey is the one that perftest uses on UD.
 const qKey = 0x11111111
 
-// endpoint is this end's queue pairs and their buffer: a source for each, then a target for each.
-type endpoint struct {
+// resources are this end's queue pairs and their buffer: a source for each, then a target for each.
+type resources struct {
 	plan
 	device    rdma.Device
 	pd        rdma.Domain
@@ -26,29 +26,29 @@ type endpoint struct {
 	region    *rdma.Region
 	sendCQ    rdma.CQ
 	receiveCQ rdma.CQ
-	lanes     []lane
+	pairs     []queuePair
 	ours      []keys
 	undo      cleanup
-	// With -R, connector makes conns, one for each lane.
+	// With -R, connector makes conns, one for each queue pair.
 	connector *connector
 	conns     []*ibcm.Conn
 
 	completions [64]queue.Completion
 }
 
-// lane is one queue pair.
-type lane struct {
+// queuePair is a QP and its part of the buffer.
+type queuePair struct {
 	qp             *rdma.QP
 	source, target int        // offsets in the buffer
 	request        queue.Send // all but the ID and the flags, for the first slot at the peer
 }
 
-func openEndpoint(d rdma.Device, p plan, local netip.Addr) (*endpoint, error) {
+func openResources(d rdma.Device, p plan, local netip.Addr) (*resources, error) {
 	pd, err := d.NewDomain()
 	if err != nil {
 		return nil, err
 	}
-	e := &endpoint{plan: p, device: d, pd: pd, undo: cleanup{pd.Close}}
+	e := &resources{plan: p, device: d, pd: pd, undo: cleanup{pd.Close}}
 	err = e.openBuffer()
 	if err == nil {
 		err = e.openQueues(local)
@@ -60,12 +60,7 @@ func openEndpoint(d rdma.Device, p plan, local netip.Addr) (*endpoint, error) {
 	return e, nil
 }
 
-// rights are those of the test's own verb, as in perftest.
-func (e *endpoint) rights() mr.Access {
-	return map[Verb]mr.Access{Write: mr.RemoteWrite, Read: mr.RemoteRead, Atomic: mr.RemoteAtomic}[e.Test.Verb]
-}
-
-func (e *endpoint) openBuffer() (err error) {
+func (e *resources) openBuffer() (err error) {
 	size := 2*e.qps()*e.span() + rdma.GRHSize
 	mapped, err := e.device.Map(size)
 	if err != nil {
@@ -79,13 +74,14 @@ func (e *endpoint) openBuffer() (err error) {
 	} else {
 		pattern.Width(64).Fill(e.memory, 0)
 	}
-	if e.region, err = e.pd.Register(e.memory, mr.LocalWrite|e.rights()); err == nil {
+	e.region, err = e.pd.Register(e.memory, mr.LocalWrite|e.rights())
+	if err == nil {
 		e.undo.add(e.region.Close)
 	}
 	return err
 }
 
-func (e *endpoint) openQueues(local netip.Addr) (err error) {
+func (e *resources) openQueues(local netip.Addr) (err error) {
 	config := rdma.QPConfig{Transport: e.Connection.transport()}
 	if e.sends() {
 		config.SendDepth = e.txDepth()
@@ -101,21 +97,21 @@ func (e *endpoint) openQueues(local netip.Addr) (err error) {
 	}
 	config.SendCQ, config.ReceiveCQ = e.sendCQ, e.receiveCQ
 	for i := range e.qps() {
-		l := lane{source: i * e.span(), target: (e.qps() + i) * e.span()}
-		if l.qp, err = e.pd.CreateQP(config); err != nil {
+		pair := queuePair{source: i * e.span(), target: (e.qps() + i) * e.span()}
+		if pair.qp, err = e.pd.CreateQP(config); err != nil {
 			return err
 		}
-		e.lanes = append(e.lanes, l)
-		e.undo.add(l.qp.Close)
+		e.pairs = append(e.pairs, pair)
+		e.undo.add(pair.qp.Close)
 		e.ours = append(e.ours, keys{
-			outstanding: e.outstanding(), qpn: l.qp.Number(), psn: e.device.RandomPSN(),
-			rkey: e.region.Key, address: e.region.Addr + uint64(l.target), gid: local,
+			outstanding: e.outstanding(), qpn: pair.qp.Number(), psn: e.device.RandomPSN(),
+			rkey: e.region.Key, address: e.region.Addr + uint64(pair.target), gid: local,
 		})
 	}
 	return nil
 }
 
-func (e *endpoint) openCQ(depthOfEach int) (rdma.CQ, error) {
+func (e *resources) openCQ(depthOfEach int) (rdma.CQ, error) {
 	cq, err := e.device.CreateCQ(max(1, depthOfEach*e.qps()))
 	if err == nil {
 		e.undo.add(cq.Close)
@@ -123,17 +119,17 @@ func (e *endpoint) openCQ(depthOfEach int) (rdma.CQ, error) {
 	return cq, err
 }
 
-func (e *endpoint) keys() []keys { return e.ours }
+func (e *resources) keys() []keys { return e.ours }
 
-func (e *endpoint) connect(ctx context.Context, peer []keys) error {
-	for i := range e.lanes {
-		l := &e.lanes[i]
-		l.request.Op, l.request.RemoteAddr, l.request.RKey = e.operation(), peer[i].address, peer[i].rkey
-		if l.request.Op == queue.OpFetchAdd {
-			l.request.SwapOrAdd = 1
+func (e *resources) connect(ctx context.Context, peer []keys) error {
+	for i := range e.pairs {
+		pair := &e.pairs[i]
+		pair.request.Op, pair.request.RemoteAddr, pair.request.RKey = e.operation(), peer[i].address, peer[i].rkey
+		if pair.request.Op == queue.OpFetchAdd {
+			pair.request.SwapOrAdd = 1
 		}
 		if !e.RDMACM {
-			if err := e.connectLane(ctx, i, peer[i]); err != nil {
+			if err := e.connectQP(ctx, i, peer[i]); err != nil {
 				return fmt.Errorf("connect to the peer's queue pair at %v: %w", peer[i].gid, err)
 			}
 		}
@@ -146,8 +142,8 @@ func (e *endpoint) connect(ctx context.Context, peer []keys) error {
 	return nil
 }
 
-func (e *endpoint) connectLane(ctx context.Context, i int, peer keys) error {
-	l, ours := &e.lanes[i], e.ours[i]
+func (e *resources) connectQP(ctx context.Context, i int, peer keys) error {
+	pair, ours := &e.pairs[i], e.ours[i]
 	a := rdma.Defaults()
 	a.Address = rdma.Address{Destination: peer.gid, Source: ours.gid}
 	a.Address.TrafficClass, a.Address.HopLimit, a.Retry = e.TrafficClass, e.HopLimit, e.retries()
@@ -158,25 +154,25 @@ func (e *endpoint) connectLane(ctx context.Context, i int, peer keys) error {
 	a.RemoteQPN, a.SendPSN, a.ReceivePSN = peer.qpn, ours.psn, peer.psn
 	a.MaxRdAtomic = uint8(min(peer.outstanding, ours.outstanding))
 	if e.Connection == UD {
-		if err := e.addressLane(ctx, l, a.Address, peer.qpn, qKey); err != nil {
+		if err := e.addressQP(ctx, pair, a.Address, peer.qpn, qKey); err != nil {
 			return err
 		}
 	}
-	return l.qp.Connect(ctx, a)
+	return pair.qp.Connect(ctx, a)
 }
 
-// addressLane says where a UD lane's messages go.
-func (e *endpoint) addressLane(ctx context.Context, l *lane, address rdma.Address, qpn bth.QPN, key uint32) error {
+// addressQP says where a UD queue pair's messages go.
+func (e *resources) addressQP(ctx context.Context, pair *queuePair, address rdma.Address, qpn bth.QPN, key uint32) error {
 	handle, err := e.pd.CreateAddressHandle(ctx, address)
 	if err != nil {
 		return err
 	}
 	e.undo.add(handle.Close)
-	l.request.AddressHandle, l.request.RemoteQPN, l.request.QKey = handle.Number, uint32(qpn), key
+	pair.request.AddressHandle, pair.request.RemoteQPN, pair.request.QKey = handle.Number, uint32(qpn), key
 	return nil
 }
 
-func (e *endpoint) operation() queue.Op {
+func (e *resources) operation() queue.Op {
 	if e.Test.Verb == Atomic && e.CompareSwap {
 		return queue.OpCompareSwap
 	}
@@ -186,41 +182,41 @@ func (e *endpoint) operation() queue.Op {
 	return map[Verb]queue.Op{Send: queue.OpSend, Write: queue.OpWrite, Read: queue.OpRead, Atomic: queue.OpFetchAdd}[e.Test.Verb]
 }
 
-// post sends one message from an offset in the lane's source to the same offset in the peer's target.
-func (e *endpoint) post(i, offset, size int, flags queue.SendFlags) error {
-	l := &e.lanes[i]
-	request := l.request
+// post sends one message from an offset in the queue pair's source to the same offset in the peer's target.
+func (e *resources) post(i, offset, size int, flags queue.SendFlags) error {
+	pair := &e.pairs[i]
+	request := pair.request
 	request.ID, request.Flags = uint64(i), flags
 	request.RemoteAddr += uint64(offset)
-	return l.qp.PostSend(&request, e.region.Segment(l.source+offset, size))
+	return pair.qp.PostSend(&request, e.region.Segment(pair.source+offset, size))
 }
 
-func (e *endpoint) postReceive(i int) error {
+func (e *resources) postReceive(i int) error {
 	size := e.largest() + rdma.GRHSize*int(flag(e.Connection == UD))
-	return e.lanes[i].qp.PostRecv(uint64(i), e.region.Segment(e.lanes[i].target, size))
+	return e.pairs[i].qp.PostRecv(uint64(i), e.region.Segment(e.pairs[i].target, size))
 }
 
-// laneFailure is a completion that was no success.
-type laneFailure struct {
-	lane   int
+// completionError is a completion that was no success.
+type completionError struct {
+	index  int
 	status queue.Status
 }
 
-func (f laneFailure) Error() string { return f.status.String() }
+func (f completionError) Error() string { return f.status.String() }
 
 // poll returns up to most completions, which are valid until the next call.
-func (e *endpoint) poll(cq rdma.CQ, most uint64) ([]queue.Completion, error) {
+func (e *resources) poll(cq rdma.CQ, most uint64) ([]queue.Completion, error) {
 	completions := e.completions[:cq.Poll(e.completions[:min(most, uint64(len(e.completions)))])]
 	for i := range completions {
 		if c := &completions[i]; c.Status != queue.Success {
-			return nil, laneFailure{int(c.ID), c.Status}
+			return nil, completionError{int(c.ID), c.Status}
 		}
 	}
 	return completions, nil
 }
 
 // takeReceives returns how many messages have arrived, up to most, and replaces their buffers.
-func (e *endpoint) takeReceives(most uint64) (taken uint64, err error) {
+func (e *resources) takeReceives(most uint64) (taken uint64, err error) {
 	for {
 		completions, err := e.poll(e.receiveCQ, most-taken)
 		if len(completions) == 0 {
@@ -236,12 +232,12 @@ func (e *endpoint) takeReceives(most uint64) (taken uint64, err error) {
 }
 
 // explain adds the queue pair's own reason to a failed completion.
-func (e *endpoint) explain(err error) error {
-	var failure laneFailure
+func (e *resources) explain(err error) error {
+	var failure completionError
 	if !errors.As(err, &failure) {
 		return err
 	}
-	if cause := e.lanes[failure.lane].qp.Err(); cause != nil {
+	if cause := e.pairs[failure.index].qp.Err(); cause != nil {
 		err = cause
 	}
 	if failure.status == queue.RetryExceeded {
@@ -251,7 +247,7 @@ func (e *endpoint) explain(err error) error {
 }
 
 // progress leaves NAKs and duplicates out, since they can go on for ever.
-func (e *endpoint) progress() uint64 {
+func (e *resources) progress() uint64 {
 	status, _ := e.device.Status() // a closed device makes none
 	sum := status.Counters.RxAtomicRequests
 	for _, q := range status.QPs {

@@ -27,7 +27,7 @@ var (
 	errPeerEnded = errors.New("the peer has ended the test")
 )
 
-func (e *endpoint) run(ctx context.Context, size int, peer *peerState, interim func(Result)) (Result, error) {
+func (e *resources) run(ctx context.Context, size int, peer *peerState, interim func(Result)) (Result, error) {
 	if e.WarmUp && !e.Test.Latency && !e.consumesReceives() {
 		if err := e.warmUp(ctx, size, peer); err != nil {
 			return Result{}, err
@@ -48,7 +48,10 @@ func (e *endpoint) run(ctx context.Context, size int, peer *peerState, interim f
 		case errors.Is(err, errQuiet):
 			if now := e.progress(); now != seen {
 				seen, idle = now, 0
-			} else if idle += progressInterval; idle >= IdleTimeout {
+			} else {
+				idle += ProgressInterval
+			}
+			if idle >= IdleTimeout {
 				return Result{}, fmt.Errorf("no progress for %v: check that UDP port 4791 gets through, and %s", IdleTimeout, sameFlags)
 			}
 		case errors.Is(err, errPeerEnded) && r.work.mayEndEarly():
@@ -63,7 +66,7 @@ func (e *endpoint) run(ctx context.Context, size int, peer *peerState, interim f
 	}
 }
 
-func (e *endpoint) warmUp(ctx context.Context, size int, peer *peerState) error {
+func (e *resources) warmUp(ctx context.Context, size int, peer *peerState) error {
 	once := *e
 	once.Iterations, once.Duration, once.Forever, once.WarmUp = e.txDepth(), 0, false, false
 	_, err := once.run(ctx, size, peer, nil)
@@ -102,7 +105,7 @@ func (r *runner) step(now clock.Instant) (bool, error) {
 		return true, nil
 	case now.Sub(max(r.movedAt, r.peerEndedAt)) >= LingerTimeout+r.Gap:
 		return false, errPeerEnded
-	case now.Sub(r.movedAt) >= progressInterval:
+	case now.Sub(r.movedAt) >= ProgressInterval:
 		return false, errQuiet
 	}
 	return false, nil
@@ -132,7 +135,8 @@ func (m *meter) start(now clock.Instant) {
 		return
 	}
 	m.running, m.from, m.until = true, now.Add(m.margin), clock.Never
-	if m.last = m.from; m.length != 0 {
+	m.last = m.from
+	if m.length != 0 {
 		m.until = m.from.Add(m.length)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/mr"
 )
 
 // plan is a test as both ends have agreed it.
@@ -68,3 +69,8 @@ func (p plan) rotation(size int) (stride, end int) {
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
+
+// rights are those of the test's own verb, as in perftest.
+func (p plan) rights() mr.Access {
+	return map[Verb]mr.Access{Write: mr.RemoteWrite, Read: mr.RemoteRead, Atomic: mr.RemoteAtomic}[p.Test.Verb]
+}

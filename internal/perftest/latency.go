@@ -10,7 +10,7 @@ import (
 
 // latencyRun has one message on its way at a time, and times the gaps between its posts.
 type latencyRun struct {
-	*endpoint
+	*resources
 	size  int
 	peer  *peerState
 	total uint64
@@ -23,9 +23,9 @@ type latencyRun struct {
 	meter                       meter
 }
 
-func newLatencyRun(e *endpoint, size int, peer *peerState) *latencyRun {
+func newLatencyRun(e *resources, size int, peer *peerState) *latencyRun {
 	r := &latencyRun{
-		endpoint: e, size: size, peer: peer, total: math.MaxUint64, meter: e.newMeter(),
+		resources: e, size: size, peer: peer, total: math.MaxUint64, meter: e.newMeter(),
 		lead: uint64(flag(e.initiates() != (e.Test.Verb == Write))),
 	}
 	if e.counted() {
@@ -63,7 +63,7 @@ func (r *latencyRun) collect() error {
 			return err
 		}
 	case r.Test.Verb == Write:
-		if r.received < r.total && r.memory[r.lanes[0].target+r.size-1] == byte(r.received+1) {
+		if r.received < r.total && r.memory[r.pairs[0].target+r.size-1] == byte(r.received+1) {
 			r.received++
 		}
 	default:
@@ -79,14 +79,16 @@ func (r *latencyRun) endedByPeer(err error) bool {
 }
 
 func (r *latencyRun) postNext(now clock.Instant) error {
-	if r.meter.start(now); r.posted > 0 {
-		if r.meter.add(now, 1); r.gaps != nil {
+	r.meter.start(now)
+	if r.posted > 0 {
+		r.meter.add(now, 1)
+		if r.gaps != nil {
 			r.gaps = append(r.gaps, now.Sub(r.postedAt))
 		}
 	}
 	r.posted, r.postedAt = r.posted+1, now
 	if r.Test.Verb == Write {
-		r.memory[r.lanes[0].source+r.size-1] = byte(r.posted)
+		r.memory[r.pairs[0].source+r.size-1] = byte(r.posted)
 	}
 	return r.post(0, 0, r.size, queue.Signaled)
 }

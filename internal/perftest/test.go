@@ -73,7 +73,8 @@ func (t Test) String() string {
 func ParseTest(name string) (Test, error) {
 	names := make([]string, len(Tests))
 	for i, test := range Tests {
-		if names[i] = test.String(); names[i] == strings.TrimPrefix(name, "ib_") {
+		names[i] = test.String()
+		if names[i] == strings.TrimPrefix(name, "ib_") {
 			return test, nil
 		}
 	}

@@ -16,8 +16,8 @@ import (
 // sameFlags is the fix for most failures: before version 6.28 nothing tells one end what the other runs.
 const sameFlags = "give both ends the same test and flags"
 
-// progressInterval is how often a waiting end looks at the device's counters.
-const progressInterval = 2 * time.Second
+// ProgressInterval is how often a waiting end looks at the device's counters.
+const ProgressInterval = 2 * time.Second
 
 var errPeerLeft = errors.New("the peer closed the connection")
 
@@ -79,13 +79,16 @@ func (c *channel) await(ctx context.Context, size int) error {
 	}
 	var seen uint64
 	for idle := time.Duration(0); ; {
-		err := c.peek(ctx, size, progressInterval)
+		err := c.peek(ctx, size, ProgressInterval)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
 		if now := c.progress(); now != seen {
 			seen, idle = now, 0
-		} else if idle += progressInterval; idle >= IdleTimeout {
+		} else {
+			idle += ProgressInterval
+		}
+		if idle >= IdleTimeout {
 			return err
 		}
 	}

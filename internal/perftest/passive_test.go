@@ -3,14 +3,13 @@ package perftest
 import (
 	"bytes"
 	"encoding/hex"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
-
-	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
@@ -44,7 +43,25 @@ type recording struct {
 func (r recording) Read(p []byte) (int, error) { return r.said.Read(p) }
 func (recording) Write(p []byte) (int, error)  { return len(p), nil }
 
-func FuzzAVisitLeavesNothingBehind(f *testing.F) {
+// quota is a client that may reach every host.
+type quota struct {
+	Client
+	left uint64
+}
+
+func (*quota) MarkActive()                    {}
+func (*quota) CheckGID(_, _ netip.Addr) error { return nil }
+
+func (q *quota) Reserve(size uint64) error {
+	size = max(size, 1<<20)
+	if size > q.left {
+		return errors.New("no room")
+	}
+	q.left -= size
+	return nil
+}
+
+func FuzzAPassiveEndLeavesNothingBehind(f *testing.F) {
 	opening := func(v version) []byte { return append(v.encode(), "\x00\x00\x10\x00\x00\x00\x00\x403\x00"...) }
 	second := strings.Replace(ipv4Keys, "000011", "000012", 1)
 	f.Add(slices.Concat(opening(606), []byte(strings.Repeat(ipv4Keys, 5))))
@@ -60,18 +77,12 @@ func FuzzAVisitLeavesNothingBehind(f *testing.F) {
 		f.Fatal(err)
 	}
 	defer d.Close()
-	target := NewTarget(d, nil, zap.NewNop())
-	target.config = TargetConfig{Port: 1, Memory: 3 * TargetSpan, Admits: func(route.Port, netip.Addr, netip.Addr) bool { return true }}
 	f.Fuzz(func(t *testing.T, said []byte) {
 		conn, _ := net.Pipe() // for its deadlines
 		defer conn.Close()
-		v := &visit{seat: target.seat(local.Prev(), local), channel: newChannel(recording{conn, bytes.NewReader(said)}, false)}
-		outcome := v.serveTCP()
-		held := target.Status().Memory
-		target.leave(v, outcome)
-		status, _ := d.Status()
-		if after := target.Status(); outcome == nil || held > target.config.Memory || after.Memory != 0 || after.Clients+len(status.QPs)+status.Regions != 0 {
-			t.Errorf("with no RDMA request the outcome is %v, after holding %d bytes; %+v and %+v are left", outcome, held, after, status)
+		_, outcome := ServeTCP(t.Context(), d, &quota{left: 3 * PassiveSpan}, recording{conn, bytes.NewReader(said)}, local)
+		if status, _ := d.Status(); outcome == nil || len(status.QPs)+status.Regions != 0 {
+			t.Errorf("with no RDMA request the outcome is %v, and %+v is left", outcome, status)
 		}
 	})
 }

@@ -1,4 +1,5 @@
-package perftest
+// Package target is the daemon's standing perftest server: its port, and the bounds on its clients.
+package target
 
 import (
 	"context"
@@ -9,23 +10,22 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"syscall"
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
+	"github.com/roced/roced/internal/perftest"
 	"github.com/roced/roced/internal/route"
 )
 
-// TargetConfig sets up a Target. Its zero value is off.
-type TargetConfig struct {
+// Config sets up a Target. Its zero value is off.
+type Config struct {
 	// Port is zero for none.
 	Port uint16
-	// Bound, if set, is Port from BindTarget, which a target that is off takes over.
+	// Bound, if set, is Port from Bind, which a target that is off takes over.
 	Bound net.Listener
 	// Memory is the most that all clients' buffers may come to.
 	Memory uint64
@@ -33,17 +33,17 @@ type TargetConfig struct {
 	Admits func(port route.Port, from, to netip.Addr) bool
 }
 
-// TargetStatus is a snapshot of a Target.
-type TargetStatus struct {
+// Status is a snapshot of a Target.
+type Status struct {
 	// Port is zero if the target is off.
-	Port     uint16         `json:"port"`
-	Clients  int            `json:"clients"`
-	Memory   uint64         `json:"memory"`
-	Counters TargetCounters `json:"counters"`
+	Port     uint16   `json:"port"`
+	Clients  int      `json:"clients"`
+	Memory   uint64   `json:"memory"`
+	Counters Counters `json:"counters"`
 }
 
-// TargetCounters count connections. Each that has ended is in one of the outcomes.
-type TargetCounters struct {
+// Counters count connections. Each that has ended is in one of the outcomes.
+type Counters struct {
 	Connections uint64 `json:"connections"`
 	Served      uint64 `json:"served"`
 	NotAllowed  uint64 `json:"not_allowed"`
@@ -51,7 +51,7 @@ type TargetCounters struct {
 	Failed      uint64 `json:"failed"`
 }
 
-// Target is a standing server for the one-way bandwidth tests, in which the server only lends memory. It
+// Target is a standing server for the one-way bandwidth tests, in which the server only offers memory. It
 // serves many clients at once, and is safe for concurrent use.
 type Target struct {
 	device  *device.Device
@@ -60,24 +60,24 @@ type Target struct {
 	workers sync.WaitGroup
 
 	mutex      sync.Mutex
-	config     TargetConfig
+	config     Config
 	listeners  []io.Closer
 	connecting map[netip.Addr]chan *ibcm.Request // by the host of a -R client
-	seats      map[*seat]bool
+	clients    map[*client]bool
 	memory     uint64
-	counters   TargetCounters
+	counters   Counters
 }
 
-// NewTarget makes a target that is off. Close it before the device.
-func NewTarget(d *device.Device, manager ibcm.Provider, log *zap.Logger) *Target {
-	return &Target{device: d, cm: manager, log: log, connecting: map[netip.Addr]chan *ibcm.Request{}, seats: map[*seat]bool{}}
+// New makes a target that is off. Close it before the device.
+func New(d *device.Device, manager ibcm.Provider, log *zap.Logger) *Target {
+	return &Target{device: d, cm: manager, log: log, connecting: map[netip.Addr]chan *ibcm.Request{}, clients: map[*client]bool{}}
 }
 
-var errTargetOff = errors.New("the target was turned off, or no longer allows this client")
+var errOff = errors.New("the target was turned off, or no longer allows this client")
 
 // Configure turns the target on or off, in the calling thread's network namespace, and ends the tests of
 // clients that it no longer admits. If it fails, nothing has changed.
-func (t *Target) Configure(config TargetConfig) error {
+func (t *Target) Configure(config Config) error {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	if config.Port != t.config.Port {
@@ -86,9 +86,9 @@ func (t *Target) Configure(config TargetConfig) error {
 		}
 	}
 	t.config = config
-	for s := range t.seats {
-		if !t.admits(s.remote, s.local) {
-			s.end(errTargetOff)
+	for c := range t.clients {
+		if !t.admits(c.remote, c.local) {
+			c.end(errOff)
 		}
 	}
 	return nil
@@ -110,12 +110,9 @@ func (t *Target) move(port uint16, bound net.Listener) (err error) {
 
 const listenFailure = "answer perftest: %w (--perftest-port names another port; --perftest turns it on and off)"
 
-// BindTarget takes a target's TCP port on an interface, which needs no device yet.
-func BindTarget(iface string, port uint16) (net.Listener, error) {
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), iface) })
-		return errors.Join(closed, err)
-	}}
+// Bind takes a target's TCP port on an interface, which needs no device yet.
+func Bind(iface string, port uint16) (net.Listener, error) {
+	config := net.ListenConfig{Control: perftest.BindToDevice(iface)}
 	tcp, err := config.Listen(context.Background(), "tcp", fmt.Sprint(":", port))
 	if err != nil {
 		return nil, fmt.Errorf(listenFailure, err)
@@ -125,7 +122,7 @@ func BindTarget(iface string, port uint16) (net.Listener, error) {
 
 func (t *Target) listen(port uint16, tcp net.Listener) (_ []io.Closer, err error) {
 	if tcp == nil {
-		if tcp, err = BindTarget(t.device.Port().Name, port); err != nil {
+		if tcp, err = Bind(t.device.Port().Name, port); err != nil {
 			return nil, err
 		}
 	}
@@ -144,15 +141,15 @@ func (t *Target) admits(remote, local netip.Addr) bool {
 
 // Close ends every test.
 func (t *Target) Close() {
-	_ = t.Configure(TargetConfig{}) // only listening can fail
+	_ = t.Configure(Config{}) // only listening can fail
 	t.workers.Wait()
 }
 
 // Status returns the counters.
-func (t *Target) Status() TargetStatus {
+func (t *Target) Status() Status {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	return TargetStatus{Port: t.config.Port, Clients: len(t.seats), Memory: t.memory, Counters: t.counters}
+	return Status{Port: t.config.Port, Clients: len(t.clients), Memory: t.memory, Counters: t.counters}
 }
 
 func (t *Target) accept(listener net.Listener) {
@@ -165,31 +162,29 @@ func (t *Target) accept(listener net.Listener) {
 			continue
 		}
 		host := func(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("") }
-		s := t.seat(host(conn.RemoteAddr()), host(conn.LocalAddr()))
-		if s == nil {
+		c := t.add(host(conn.RemoteAddr()), host(conn.LocalAddr()))
+		if c == nil {
 			conn.Close()
 			continue
 		}
 		t.workers.Go(func() {
 			defer conn.Close()
-			v := &visit{seat: s, channel: newChannel(conn, false)}
-			t.leave(v, v.serveTCP())
+			outcome, err := perftest.ServeTCP(c.ctx, t.device, c, conn, c.local)
+			t.finish(c, outcome, err)
 		})
 	}
 }
 
-// leave frees a client's queue pairs and seat, and logs how it went.
-func (t *Target) leave(v *visit, err error) {
-	err = v.explain(err)
-	v.undo.run()
-	t.vacate(v.seat, err)
+// finish removes a client, and logs how its test went.
+func (t *Target) finish(c *client, outcome perftest.Outcome, err error) {
+	t.remove(c, err)
 	if err != nil {
-		t.log.Warn("perftest client not served", zap.Stringer("client", v.remote), zap.Error(err))
+		t.log.Warn("perftest client not served", zap.Stringer("client", c.remote), zap.Error(err))
 		return
 	}
-	fields := []zap.Field{zap.Stringer("client", v.remote), zap.Stringer("version", v.peerVersion), zap.Int("qps", len(v.lanes))}
-	if b := v.result.Bandwidth; b != nil {
-		fields = append(fields, zap.Int("size", v.result.Size), zap.Uint64("iterations", v.result.Iterations), zap.Float64("gbit_per_second", math.Round(b.AverageGbps*1e3)/1e3))
+	fields := []zap.Field{zap.Stringer("client", c.remote), zap.Stringer("version", outcome.Version), zap.Int("qps", outcome.QPs)}
+	if b := outcome.Bandwidth; b != nil {
+		fields = append(fields, zap.Int("size", outcome.Size), zap.Uint64("iterations", outcome.Iterations), zap.Float64("gbit_per_second", math.Round(b.AverageGbps*1e3)/1e3))
 	}
 	t.log.Info("perftest client served", fields...)
 }

@@ -1,4 +1,5 @@
-package perftest
+// Package perfargs reads the command line of roced perftest as perftest's getopt_long does.
+package perfargs
 
 import (
 	"fmt"
@@ -6,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	"github.com/alecthomas/kong"
 )
 
 // Flag is a flag of the command line.
@@ -140,3 +142,37 @@ func (f Flag) String() string {
 	}
 	return fmt.Sprintf("-%c (--%s)", f.Short, f.Names[0])
 }
+
+// Rewrite prepares the arguments of roced perftest, which follow getopt_long's rules, for the parser.
+func Rewrite(model *kong.Application, arguments []string) ([]string, error) {
+	if len(arguments) == 0 || arguments[0] != "perftest" {
+		return arguments, nil
+	}
+	var flags []Flag
+	for _, f := range slices.Concat(Command(model).AllFlags(false)...) {
+		own := f.Group == nil || f.Group.Key == "NIC" || f.Group.Key == "Only in roced"
+		flag := Flag{Names: append([]string{f.Name}, f.Aliases...), Short: f.Short, TakesValue: !f.IsBool(), Extra: own}
+		if f.Name == "version" {
+			flag.Short = 'V'
+		}
+		flags = append(flags, flag)
+		if f.Tag.Negatable != "" {
+			flags = append(flags, Flag{Names: []string{"no-" + f.Name}, Extra: own})
+		}
+	}
+	expanded, err := Expand(arguments, flags)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return expanded, nil
+}
+
+// Command finds roced perftest in the parser's model.
+func Command(model *kong.Application) *kong.Node {
+	return model.Children[slices.IndexFunc(model.Children, func(n *kong.Node) bool { return n.Name == "perftest" })]
+}
+
+// usageError has the exit status of the parser's own errors.
+type usageError struct{ error }
+
+func (usageError) ExitCode() int { return 80 }

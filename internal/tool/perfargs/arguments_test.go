@@ -1,4 +1,4 @@
-package perftest
+package perfargs
 
 import (
 	"slices"
@@ -45,7 +45,9 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		"--pkey 1":       "--pkey_index is refused",
 	} {
 		_, err := Expand(strings.Fields(line), someFlags)
-		wantError(t, err, want)
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got the error %v, want one with %q", err, want)
+		}
 	}
 }
 

@@ -50,7 +50,7 @@ func runOver(ctx context.Context, c *channel, connector *connector, local netip.
 	if err != nil {
 		return err
 	}
-	e, err := openEndpoint(d, p, local)
+	e, err := openResources(d, p, local)
 	if err != nil {
 		return err
 	}
