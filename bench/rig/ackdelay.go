@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -16,7 +14,6 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/link"
-	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/netlab"
 	"github.com/roced/roced/internal/rdma"
 )
@@ -113,13 +110,8 @@ func quantile(values []float64, share float64) float64 {
 
 // ackDelays returns one round's samples, in microseconds.
 func (r *rig) ackDelays(mtu bth.MTU, flags []string, load ackLoad) (delays []float64, err error) {
-	directory, err := os.MkdirTemp("", "rig")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(directory)
 	_, err = onVeth(mtu, func(hosts [2]*netlab.Host) (float64, error) {
-		d, err := r.startDaemon(hosts[1], filepath.Join(directory, "socket"), flags)
+		d, err := r.startDaemon(hosts[1], flags)
 		if err != nil {
 			return 0, err
 		}
@@ -135,7 +127,8 @@ func (r *rig) ackDelays(mtu bth.MTU, flags []string, load ackLoad) (delays []flo
 		}
 		defer memory.Close()
 		c := &card{mtu: int(mtu), message: noise(load.size)}
-		if err := c.aimAtDaemon(responder, memory.Bytes); err != nil {
+		register := func(pd rdma.Domain) (*rdma.Region, error) { return pd.Register(memory.Bytes, writable) }
+		if err := c.aimAt(responder, register); err != nil {
 			return 0, err
 		}
 		if err := c.open(hosts[0], responder.Port().MAC); err != nil {
@@ -149,29 +142,6 @@ func (r *rig) ackDelays(mtu bth.MTU, flags []string, load ackLoad) (delays []flo
 		return 0, errors.Join(err, same(c.message, memory.Bytes))
 	})
 	return delays, err
-}
-
-func (c *card) aimAtDaemon(d rdma.Device, memory []byte) error {
-	pd, err := d.NewDomain()
-	if err != nil {
-		return err
-	}
-	region, err := pd.Register(memory, mr.LocalWrite|mr.RemoteWrite)
-	if err != nil {
-		return err
-	}
-	cq, err := d.CreateCQ(1)
-	if err != nil {
-		return err
-	}
-	q, err := pd.CreateQP(rdma.QPConfig{SendCQ: cq})
-	if err != nil {
-		return err
-	}
-	c.qpn, c.target = q.Number(), bth.RETH{Addr: region.Addr, RKey: region.Key, Length: uint32(len(memory))}
-	a := rdma.Defaults()
-	a.Address.Destination, a.RemoteQPN, a.MTU = addresses[0], cardQPN, bth.MTU(c.mtu)
-	return q.Connect(context.Background(), a)
 }
 
 // timeAcks times each message from just before its last packet goes to the kernel until its ACK is seen.

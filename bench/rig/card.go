@@ -4,14 +4,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
@@ -83,7 +81,10 @@ func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, er
 		defer d.Close()
 		c := &card{mtu: int(mtu), message: noise(messageSize)}
 		placed := &slowMemory{make([]byte, messageSize), perPacket}
-		if err := c.aimAt(d, placed); err != nil {
+		register := func(pd rdma.Domain) (*rdma.Region, error) {
+			return pd.RegisterBacking(mr.Sink{WriterAt: placed}, 0, messageSize, writable)
+		}
+		if err := c.aimAt(d, register); err != nil {
 			return 0, err
 		}
 		if err := c.open(hosts[0], d.Port().MAC); err != nil {
@@ -102,12 +103,14 @@ func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, er
 	})
 }
 
-func (c *card) aimAt(d *device.Device, memory io.WriterAt) error {
+const writable = mr.LocalWrite | mr.RemoteWrite
+
+func (c *card) aimAt(d rdma.Device, register func(rdma.Domain) (*rdma.Region, error)) error {
 	pd, err := d.NewDomain()
 	if err != nil {
 		return err
 	}
-	region, err := pd.RegisterBacking(mr.Sink{WriterAt: memory}, 0, messageSize, mr.LocalWrite|mr.RemoteWrite)
+	region, err := register(pd)
 	if err != nil {
 		return err
 	}
@@ -119,7 +122,7 @@ func (c *card) aimAt(d *device.Device, memory io.WriterAt) error {
 	if err != nil {
 		return err
 	}
-	c.qpn, c.target = q.Number(), bth.RETH{RKey: region.Key, Length: messageSize}
+	c.qpn, c.target = q.Number(), bth.RETH{Addr: region.Addr, RKey: region.Key, Length: uint32(len(c.message))}
 	return connect(q, addresses[0], cardQPN, bth.MTU(c.mtu))
 }
 

@@ -31,15 +31,30 @@ func (d daemon) status() (s api.Status, err error) {
 	return s, admin.Call(context.Background(), d.socket, api.StatusCall, nil, &s)
 }
 
-// withDaemon runs f with a daemon on the sender's host.
-func (r *rig) withDaemon(s setting, f func(d daemon, far *netlab.Host) (float64, error)) (float64, error) {
+func (r *rig) startDaemon(host *netlab.Host, flags []string) (d daemon, err error) {
 	directory, err := os.MkdirTemp("", "rig")
 	if err != nil {
-		return 0, err
+		return d, err
 	}
-	defer os.RemoveAll(directory)
+	d.socket = filepath.Join(directory, "socket")
+	if d.process, err = r.startRoced(host, append([]string{"serve", "--socket", d.socket}, flags...)); err != nil {
+		return d, errors.Join(err, os.Remove(directory))
+	}
+	if err = await("the daemon", func() bool { _, err := d.status(); return err == nil }); err != nil {
+		d.end()
+	}
+	return d, err
+}
+
+func (d daemon) end() {
+	d.process.end()
+	_ = os.RemoveAll(filepath.Dir(d.socket))
+}
+
+// withDaemon runs f with a daemon on the sender's host.
+func (r *rig) withDaemon(s setting, f func(d daemon, far *netlab.Host) (float64, error)) (float64, error) {
 	return onVeth(s.mtu, func(hosts [2]*netlab.Host) (_ float64, err error) {
-		d, err := r.startDaemon(hosts[0], filepath.Join(directory, "socket"), s.flags(0))
+		d, err := r.startDaemon(hosts[0], s.flags(0))
 		if err != nil {
 			return 0, err
 		}

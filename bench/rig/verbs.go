@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -29,11 +27,6 @@ func (r *rig) verbsRows() (rows []row) {
 // throughDaemons runs both ends of a program under roced run, and finds the rate in the client's output.
 func (r *rig) throughDaemons(name string, s setting, pattern string, command ...string) measure {
 	return measure{fmt.Sprintf("%s through the daemon, %v", name, s), gigabits, func() (float64, error) {
-		directory, err := os.MkdirTemp("", "rig")
-		if err != nil {
-			return 0, err
-		}
-		defer os.RemoveAll(directory)
 		return onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
 			var commands [2][]string
 			for side, host := range hosts {
@@ -41,7 +34,7 @@ func (r *rig) throughDaemons(name string, s setting, pattern string, command ...
 					hosts[side], commands[side] = hosts[1], slices.Concat([]string{"run", "--memory", "--"}, command)
 					continue
 				}
-				d, err := r.startDaemon(host, filepath.Join(directory, strconv.Itoa(side)), s.flags(side))
+				d, err := r.startDaemon(host, s.flags(side))
 				if err != nil {
 					return 0, err
 				}
@@ -59,17 +52,6 @@ func (r *rig) throughDaemons(name string, s setting, pattern string, command ...
 			return strconv.ParseFloat(string(found[1]), 64)
 		})
 	}}
-}
-
-func (r *rig) startDaemon(host *netlab.Host, socket string, flags []string) (d daemon, err error) {
-	d.socket = socket
-	if d.process, err = r.startRoced(host, append([]string{"serve", "--socket", socket}, flags...)); err != nil {
-		return d, err
-	}
-	if err = await("the daemon", func() bool { _, err := d.status(); return err == nil }); err != nil {
-		d.end()
-	}
-	return d, err
 }
 
 // serverAndClient runs roced twice, and returns the client's output.

@@ -23,7 +23,7 @@ import (
 type perftestCommand struct {
 	Test string `arg:"" help:"write_bw, write_lat, read_bw, read_lat, send_bw, send_lat, atomic_bw or atomic_lat."`
 	Host string `arg:"" optional:"" help:"The server. Without it, this end is the server."`
-	cardFlags
+	deviceFlags
 
 	Connection    string      `group:"Both ends" short:"c" default:"RC" help:"RC, UC or UD."`
 	Size          messageSize `group:"Both ends" short:"s" placeholder:"SIZE" help:"Message size: 64, 4K, 1M (default 65536; 2 for latency)."`
@@ -171,22 +171,22 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d, err := c.openDevice(ctx, options)
+	d, err := c.openFor(ctx, options)
 	if err != nil {
 		return err
 	}
 	return errors.Join(perftest.Run(ctx, d, options, reporter), d.Close())
 }
 
-// openDevice gives a NIC of our own a connection manager, if the test needs one. The daemon has its own.
-func (c *perftestCommand) openDevice(ctx context.Context, options perftest.Options) (rdma.Device, error) {
+// openFor gives a NIC of our own a connection manager, if the test needs one. The daemon has its own.
+func (c *perftestCommand) openFor(ctx context.Context, options perftest.Options) (rdma.Device, error) {
 	checkHost := func(routes route.Table) error { return daemon.BlameBinding(options.CheckHost(ctx, routes.Port())) }
 	if c.Interface == "" || !c.RDMACM && !c.CommRDMACM {
-		return c.openCard(ctx, 0, checkHost)
+		return c.open(ctx, 0, checkHost)
 	}
 	d, err := c.Open(0, warnings(), checkHost)
 	if err != nil {
 		return nil, err
 	}
-	return perftest.EmbedWithCM(d)
+	return perftest.WithCM(d)
 }

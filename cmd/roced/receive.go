@@ -29,7 +29,7 @@ type receiveCommand struct {
 	Port    config.Number   `default:"17185" help:"HOST's control port."`
 	Buffer  config.ByteSize `default:"256MiB" help:"Memory for data that waits for the disk."`
 
-	cardFlags
+	deviceFlags
 	MTU bth.MTU `group:"NIC" placeholder:"N" help:"Path MTU (default: the sender's)."`
 }
 
@@ -74,7 +74,7 @@ func (c *receiveCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	open := func(check func(route.Table) error) (rdma.Device, error) { return c.openCard(ctx, c.MTU, check) }
+	open := func(check func(route.Table) error) (rdma.Device, error) { return c.open(ctx, c.MTU, check) }
 	command := receive.Command{Config: transfer, Host: c.Host, Port: uint16(c.Port), Out: c.Out, Wait: c.Wait, OpenDevice: open}
 	return command.Run(ctx)
 }

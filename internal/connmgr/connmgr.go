@@ -71,7 +71,7 @@ type Manager struct {
 	mutex   sync.Mutex
 	table   *policy.Table
 	workers map[bth.QPN]*worker
-	sockets []*socket
+	sockets Port
 }
 
 // New makes a manager, for a checked configuration. Close it before the device.
@@ -82,21 +82,12 @@ func New(d *device.Device, config Config, log *zap.Logger) *Manager {
 	return m
 }
 
-// Listen takes datagrams from a UDP port of the device's interface, in the calling thread's namespace.
-func (m *Manager) Listen(port uint16) error {
-	sockets, err := Bind(m.device.Port().Name, port)
-	if err != nil {
-		return err
-	}
-	m.Serve(sockets)
-	return nil
-}
-
-// Serve takes over a bound port.
+// Serve takes over a bound port, and frees any earlier one.
 func (m *Manager) Serve(sockets Port) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	m.sockets = append(m.sockets, sockets...)
+	m.sockets.Close()
+	m.sockets = sockets
 	for _, s := range sockets {
 		m.goroutines.Go(func() { s.serve(m.Deliver) })
 	}
@@ -172,9 +163,7 @@ func (m *Manager) Close() {
 	m.cancel()
 	workers := m.workers
 	m.workers = nil
-	for _, s := range m.sockets {
-		s.conn.Close()
-	}
+	m.sockets.Close()
 	for _, w := range workers {
 		close(w.starts)
 	}
@@ -183,4 +172,27 @@ func (m *Manager) Close() {
 	for _, w := range workers {
 		w.close()
 	}
+}
+
+// Reconfigure gives later datagrams a checked configuration. Starts that were accepted keep theirs.
+func (m *Manager) Reconfigure(config Config) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.config = config
+	m.table.SetRules(config.Rules)
+}
+
+// Move listens on another port instead, or on none for zero. If it fails, the old port stays.
+func (m *Manager) Move(port uint16) error {
+	m.mutex.Lock()
+	same := len(m.sockets) == 0 && port == 0 || len(m.sockets) > 0 && m.sockets[0].port == port
+	m.mutex.Unlock()
+	if same {
+		return nil
+	}
+	sockets, err := Bind(m.device.Port().Name, port)
+	if err == nil {
+		m.Serve(sockets)
+	}
+	return err
 }

@@ -51,11 +51,7 @@ func newWorker(m *Manager, number bth.QPN) *worker {
 func (w *worker) reserve() policy.Refusal {
 	var err error
 	if w.cq == nil {
-		var cq rdma.CQ
-		cq, err = w.manager.device.CreateCQ(postedWrites)
-		if err == nil {
-			w.cq = cq
-		}
+		w.cq, err = w.manager.device.CreateCQ(postedWrites)
 	}
 	if err == nil && w.qp == nil {
 		w.qp, err = w.domain.CreateQP(rdma.QPConfig{Number: w.number, SendCQ: w.cq, SendDepth: postedWrites, SignalAll: true})

@@ -47,10 +47,8 @@ func meet(ctx context.Context, o Options, interfaceName string, reporter Reporte
 		address = net.JoinHostPort(o.Source.String(), port)
 	}
 	listener, err := (&net.ListenConfig{Control: bindToDevice}).Listen(ctx, "tcp", address)
-	if errors.Is(err, unix.EADDRINUSE) {
-		return nil, fmt.Errorf("%w (stop the other server, or give both ends another -p)", err)
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, explainListening(err)
 	}
 	defer listener.Close()
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
@@ -60,6 +58,13 @@ func meet(ctx context.Context, o Options, interfaceName string, reporter Reporte
 		err = context.Cause(ctx)
 	}
 	return conn, err
+}
+
+func explainListening(err error) error {
+	if errors.Is(err, unix.EADDRINUSE) {
+		return fmt.Errorf("%w (stop the other server, or give both ends another -p)", err)
+	}
+	return err
 }
 
 // checkAddress refuses, before any peer is kept waiting, an address that the interface lacks.

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
@@ -34,8 +33,8 @@ type connector struct {
 	listeners map[bth.Transport]*ibcm.Listener
 }
 
-// EmbedWithCM is card.Embed for -R and -z. If it fails, it closes the device.
-func EmbedWithCM(d *device.Device) (rdma.Device, error) {
+// WithCM gives a device the connection manager that -R and -z need. If it fails, it closes the device.
+func WithCM(d *device.Device) (rdma.Device, error) {
 	manager, err := ibcm.New(d.Management())
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -107,10 +106,8 @@ func (c *connector) acceptClient(ctx context.Context, o Options, q ibcm.QP, opti
 	}
 	for _, transport := range transports {
 		listener, err := ibcm.Listen(c.provider, transport, netip.AddrPortFrom(c.local, c.port), 0)
-		if errors.Is(err, syscall.EADDRINUSE) {
-			return nil, fmt.Errorf("%w (stop the other server, or give both ends another -p)", err)
-		} else if err != nil {
-			return nil, err
+		if err != nil {
+			return nil, explainListening(err)
 		}
 		c.listeners[transport], c.port = listener, listener.Address.Port()
 	}

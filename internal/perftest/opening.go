@@ -72,6 +72,15 @@ func agreeOnMTU(ctx context.Context, c *channel, ours bth.MTU) (bth.MTU, error) 
 
 const negotiationStep = "the test's parameters"
 
+// readParameters also returns the size of the peer's record, which depends on its build.
+func readParameters(ctx context.Context, c *channel, peer version) (theirs parameters, size int, err error) {
+	record, err := c.read(ctx, negotiationStep, shortNegotiationSize, negotiationSize)
+	if err == nil {
+		theirs, err = parseParameters(record, peer)
+	}
+	return theirs, len(record), err
+}
+
 // propose is the client's side of the negotiation.
 func propose(ctx context.Context, c *channel, p plan) error {
 	if err := p.check(); err != nil {
@@ -84,34 +93,26 @@ func propose(ctx context.Context, c *channel, p plan) error {
 	if err := c.write(negotiationStep, p.parameters().encode(size)); err != nil {
 		return err
 	}
-	record, err := c.read(ctx, negotiationStep, shortNegotiationSize, negotiationSize)
+	theirs, theirSize, err := readParameters(ctx, c, p.peerVersion)
 	if err != nil {
 		return err
 	}
-	if len(record) < size {
-		return fmt.Errorf("the server was built without the mlx5 headers, and takes %d bytes of parameters: add --short-negotiation", len(record))
-	}
-	theirs, err := parseParameters(record, p.peerVersion)
-	if err != nil {
-		return err
+	if theirSize < size {
+		return fmt.Errorf("the server was built without the mlx5 headers, and takes %d bytes of parameters: add --short-negotiation", theirSize)
 	}
 	return p.parameters().same(theirs)
 }
 
 // follow is the server's side of the negotiation: it runs what the client asks for, within the limits.
 func follow(ctx context.Context, c *channel, p plan) (plan, error) {
-	record, err := c.read(ctx, negotiationStep, shortNegotiationSize, negotiationSize)
-	if err != nil {
-		return p, err
-	}
-	theirs, err := parseParameters(record, p.peerVersion)
+	theirs, size, err := readParameters(ctx, c, p.peerVersion)
 	if err != nil {
 		return p, err
 	}
 	followed, err := p.following(theirs)
 	if err != nil {
-		_ = c.write(negotiationStep, p.parameters().encode(len(record))) // so that the client names the difference too
+		_ = c.write(negotiationStep, p.parameters().encode(size)) // so that the client names the difference too
 		return p, err
 	}
-	return followed, c.write(negotiationStep, followed.parameters().encode(len(record)))
+	return followed, c.write(negotiationStep, followed.parameters().encode(size))
 }

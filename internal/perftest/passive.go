@@ -46,8 +46,6 @@ type passiveEnd struct {
 	local   netip.Addr
 	plan
 	channel *channel
-	codec   keysCodec
-	overCM  bool
 
 	pd     rdma.Domain
 	cq     rdma.CQ
@@ -63,7 +61,7 @@ type passiveQP struct {
 
 // ServeTCP is the passive end of one client's test. It leaves nothing on the device.
 func ServeTCP(ctx context.Context, d rdma.Device, client Client, conn net.Conn, local netip.Addr) (Outcome, error) {
-	e := &passiveEnd{ctx: ctx, device: d, account: client, local: local, channel: newChannel(conn, false), codec: textKeys}
+	e := &passiveEnd{ctx: ctx, device: d, account: client, local: local, channel: newChannel(conn, false)}
 	return e.finish(e.serveTCP())
 }
 
@@ -73,7 +71,7 @@ func (e *passiveEnd) finish(err error) (Outcome, error) {
 }
 
 func (e *passiveEnd) serveTCP() error {
-	if err := e.begin(); err != nil {
+	if err := e.begin(false); err != nil {
 		return err
 	}
 	first, err := e.readKeys()
@@ -87,17 +85,13 @@ func (e *passiveEnd) serveTCP() error {
 }
 
 // begin performs the opening, and takes the test from a client that names it.
-func (e *passiveEnd) begin() (err error) {
-	options := Options{Test: Test{Verb: Write}, Size: PassiveSpan, ExchangeOverCM: e.overCM}
+func (e *passiveEnd) begin(overCM bool) (err error) {
+	options := Options{Test: Test{Verb: Write}, Size: PassiveSpan, ExchangeOverCM: overCM}
 	e.plan, err = greet(e.ctx, e.channel, options, e.device.MTU())
 	if err != nil || e.peerVersion < negotiatingVersion {
 		return err
 	}
-	record, err := e.channel.read(e.ctx, negotiationStep, shortNegotiationSize, negotiationSize)
-	if err != nil {
-		return err
-	}
-	theirs, err := parseParameters(record, e.peerVersion)
+	theirs, size, err := readParameters(e.ctx, e.channel, e.peerVersion)
 	if err != nil {
 		return err
 	}
@@ -112,7 +106,7 @@ func (e *passiveEnd) begin() (err error) {
 		e.plan = followed
 	}
 	// After a refusal our own parameters make the client name the difference too.
-	return errors.Join(err, e.channel.write(negotiationStep, e.parameters().encode(len(record))))
+	return errors.Join(err, e.channel.write(negotiationStep, e.parameters().encode(size)))
 }
 
 // meetQPs makes a queue pair for each of the client's, and connects them. The client names each twice,
@@ -167,15 +161,11 @@ func (e *passiveEnd) awaitReport() error {
 	if err := e.writeKeys(e.pairs[0].ours); err != nil {
 		return err
 	}
-	var words resultWords
-	for i := range words {
-		theirs, err := e.channel.swap(e.ctx, "the results", words[i][:])
-		if err != nil {
-			return err
-		}
-		copy(words[i][:], theirs)
+	s := sequence{plan: e.plan, ctx: e.ctx, channel: e.channel}
+	e.result = s.swapResults(Result{})
+	if s.err != nil {
+		return s.err
 	}
-	e.result = words.result()
 	if err := e.swapKeys(e.pairs[0]); err != nil {
 		return err
 	}
@@ -184,16 +174,17 @@ func (e *passiveEnd) awaitReport() error {
 }
 
 func (e *passiveEnd) readKeys() (keys, error) {
-	message, err := e.channel.read(e.ctx, "the keys", e.codec.size, e.codec.size)
+	codec := e.keysCodec()
+	message, err := e.channel.read(e.ctx, "the keys", codec.size, codec.size)
 	if err != nil {
 		return keys{}, err
 	}
 	e.account.MarkActive()
-	return e.codec.parse(message)
+	return codec.parse(message)
 }
 
 func (e *passiveEnd) writeKeys(ours keys) error {
-	return e.channel.write("the keys", e.codec.encode(ours))
+	return e.channel.write("the keys", e.keysCodec().encode(ours))
 }
 
 func (e *passiveEnd) swapKeys(pairs ...passiveQP) error {
@@ -255,7 +246,7 @@ func (e *passiveEnd) addQP(local netip.Addr) (err error) {
 		return fmt.Errorf("allocate a buffer of %d bytes: %w", size, err)
 	}
 	e.undo.add(func() error { return unix.Munmap(memory) })
-	// Not at its own address, which would writeKeys the client how the daemon's memory is laid out.
+	// Not at its own address, which would tell the client how the daemon's memory is laid out.
 	region, err := e.pd.RegisterAt(memory, targetAddress, mr.LocalWrite|e.rights())
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 
 // ServeCM is ServeTCP for such a client's first connection request.
 func ServeCM(ctx context.Context, d rdma.Device, client Client, request *ibcm.Request) (Outcome, error) {
-	e := &passiveEnd{ctx: ctx, device: d, account: client, local: request.Local.Addr(), overCM: true}
+	e := &passiveEnd{ctx: ctx, device: d, account: client, local: request.Local.Addr()}
 	return e.finish(e.serveCM(request))
 }
 
@@ -43,10 +43,9 @@ func (e *passiveEnd) serveCM(request *ibcm.Request) (err error) {
 			e.channel.breakOff()
 		}
 	}()
-	if err := e.begin(); err != nil {
+	if err := e.begin(true); err != nil {
 		return err
 	}
-	e.codec = binaryKeys(e.peerVersion)
 	first, err := e.readKeys()
 	if err != nil {
 		return err

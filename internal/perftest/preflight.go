@@ -25,10 +25,8 @@ func (o Options) CheckHost(ctx context.Context, port route.Port) error {
 	if o.usesCM() {
 		return nil // a new device has every port free
 	}
-	if err := o.tryPort(port.Name); errors.Is(err, unix.EADDRINUSE) {
-		return fmt.Errorf("listen on TCP port %d: %w (stop the other server, or give both ends another -p)", o.Port, err)
-	} else if err != nil {
-		return fmt.Errorf("listen on TCP port %d: %w", o.Port, err)
+	if err := o.tryPort(port.Name); err != nil {
+		return fmt.Errorf("listen on TCP port %d: %w", o.Port, explainListening(err))
 	}
 	return nil
 }

@@ -45,6 +45,9 @@ type output struct {
 	err    error
 }
 
+func (o *output) Listening(string, uint16) {}
+func (o *output) End() error               { return o.err }
+
 func (o *output) printf(format string, arguments ...any) {
 	if o.err == nil {
 		_, o.err = fmt.Fprintf(o.writer, format, arguments...)
@@ -59,9 +62,7 @@ type jsonReport struct {
 	setup Setup
 }
 
-func (r *jsonReport) Listening(string, uint16) {}
-func (r *jsonReport) Begin(setup Setup)        { r.setup = setup }
-func (r *jsonReport) End() error               { return r.err }
+func (r *jsonReport) Begin(setup Setup) { r.setup = setup }
 
 func (r *jsonReport) Row(result Result, counters any) {
 	if r.err == nil {
@@ -90,9 +91,7 @@ type figureReport struct {
 	messageRate, gbits bool
 }
 
-func (r *figureReport) Listening(string, uint16) {}
-func (r *figureReport) Begin(setup Setup)        { r.gbits = setup.plan.Gbits }
-func (r *figureReport) End() error               { return r.err }
+func (r *figureReport) Begin(setup Setup) { r.gbits = setup.plan.Gbits }
 
 func (r *figureReport) Row(result Result, _ any) {
 	switch b := result.Bandwidth; {

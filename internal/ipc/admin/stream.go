@@ -4,8 +4,6 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"net"
 	"time"
@@ -36,7 +34,7 @@ func (s *Server) stream(conn net.Conn, stream Stream) {
 
 // StreamReader is the client's end of a Stream.
 type StreamReader struct {
-	io.Reader
+	*bufio.Reader
 	conn *net.UnixConn
 }
 
@@ -45,35 +43,3 @@ func (r *StreamReader) Stop() { _ = r.conn.CloseWrite() }
 
 // Close abandons the stream.
 func (r *StreamReader) Close() error { return r.conn.Close() }
-
-// OpenStream is Call for a call whose result is a Stream.
-func OpenStream(path, call string, arguments, result any) (_ *StreamReader, err error) {
-	raw, err := json.Marshal(arguments)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := Dial(path)
-	if err != nil {
-		return nil, fmt.Errorf("call the daemon on %q: %w", path, err)
-	}
-	_ = conn.SetDeadline(time.Now().Add(2 * CallTimeout))
-	_ = json.NewEncoder(conn).Encode(request{Version: Version, Call: call, Arguments: raw}) // the reply says why not
-	in := bufio.NewReader(conn)
-	var r reply
-	line, err := in.ReadBytes('\n')
-	if err == nil {
-		err = json.Unmarshal(line, &r)
-	}
-	if err == nil && r.Error != "" {
-		err = errors.New(r.Error)
-	}
-	if err == nil && result != nil {
-		err = json.Unmarshal(r.Result, result)
-	}
-	if err != nil {
-		conn.Close()
-		return nil, err
-	}
-	_ = conn.SetDeadline(time.Time{})
-	return &StreamReader{in, conn}, nil
-}

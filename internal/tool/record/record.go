@@ -28,7 +28,7 @@ func Run(ctx context.Context, socket api.Socket, file string, count uint64, snap
 	if err != nil {
 		return err
 	}
-	stream, err := admin.OpenStream(path, api.CaptureCall, api.CaptureArguments{Snaplen: snaplen}, nil)
+	stream, err := admin.OpenStream(ctx, path, api.CaptureCall, api.CaptureArguments{Snaplen: snaplen}, nil)
 	if err != nil {
 		return err
 	}

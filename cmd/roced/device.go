@@ -22,14 +22,14 @@ type socketFlag struct {
 	Socket api.Socket `placeholder:"PATH" env:"ROCED_SOCKET" help:"The daemon's socket (default: the only one under /run/roced)."`
 }
 
-// cardFlags are the flags of a command that uses a running daemon, or with --interface a NIC of its own.
-type cardFlags struct {
+// deviceFlags are the flags of a command that uses a running daemon, or with --interface a NIC of its own.
+type deviceFlags struct {
 	socketFlag
 	daemon.NICSettings
 }
 
-// openCard opens the device. The path MTU and the check before attaching are only for a NIC of our own.
-func (f *cardFlags) openCard(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (rdma.Device, error) {
+// open opens the device. The path MTU and the check before attaching are only for a NIC of our own.
+func (f *deviceFlags) open(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (rdma.Device, error) {
 	if f.Interface != "" {
 		d, err := f.Open(mtu, warnings(), beforeAttach)
 		if err != nil {
