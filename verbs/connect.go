@@ -60,7 +60,8 @@ func (o *Options) resolve(transport bth.Transport) (resolved ibcm.Options, err e
 	if o.ReadDepth > 0 {
 		resolved.MaxRdAtomic = uint8(o.ReadDepth)
 	}
-	if resolved.HasAckTimeout = o.AckTimeout > 0; resolved.HasAckTimeout {
+	resolved.HasAckTimeout = o.AckTimeout > 0
+	if resolved.HasAckTimeout {
 		resolved.AckTimeout = uint8(max(1, bits.Len64(uint64((o.AckTimeout-1)/timeoutUnit)))) // code 0 is never
 	}
 	resolved.MTU, err = pathMTU(o.MTU)

@@ -54,7 +54,8 @@ type Device struct {
 // Open uses the daemon at a Unix socket. An empty path is $ROCED_SOCKET, which roced run sets, or else the only
 // daemon on the host.
 func Open(ctx context.Context, socket string) (*Device, error) {
-	if socket = cmp.Or(socket, os.Getenv("ROCED_SOCKET")); socket == "" {
+	socket = cmp.Or(socket, os.Getenv("ROCED_SOCKET"))
+	if socket == "" {
 		switch paths := admin.Instances(admin.RunDirectory); len(paths) {
 		case 0:
 			return nil, ErrNoDaemon

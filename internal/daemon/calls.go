@@ -34,14 +34,17 @@ func (d *daemon) serveCalls(ctx context.Context, wait func(*session.Service) err
 
 // statusFor shows queue pairs and transfers only to a privileged caller, since their numbers help to forge packets.
 func (d *daemon) statusFor(_ context.Context, peer admin.Peer, _ struct{}) (api.Status, error) {
-	s, err := d.status()
-	if !peer.Privileged() {
-		s.QPs, s.Control.Transfers = []rdma.QPStatus{}, []connmgr.Transfer{}
+	if peer.Privileged() {
+		return d.status(d.device.Status)
 	}
+	s, err := d.summary()
+	s.Control.Transfers = []connmgr.Transfer{}
 	return s, err
 }
 
-func (d *daemon) status() (s api.Status, err error) {
+func (d *daemon) summary() (api.Status, error) { return d.status(d.device.Summary) }
+
+func (d *daemon) status(ofDevice func() (rdma.Status, error)) (s api.Status, err error) {
 	s = api.Status{Version: Version(), PID: os.Getpid(), LogLinesDropped: d.limiter.Dropped(), CaptureFramesLost: d.recorder.Lost()}
 	if d.control != nil { // not on the memory link
 		s.Control, s.Perftest = d.control.Status(), d.target.Status()
@@ -49,7 +52,7 @@ func (d *daemon) status() (s api.Status, err error) {
 	if s.CM, err = d.cm.Status(); err != nil {
 		return s, err
 	}
-	s.Status, err = d.device.Status()
+	s.Status, err = ofDevice()
 	return s, err
 }
 

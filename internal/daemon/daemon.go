@@ -151,7 +151,7 @@ func (d *daemon) moveMetrics(address string) error {
 func (d *daemon) serveMetrics(listener net.Listener, address string) {
 	d.metrics, d.metricsAddress = nil, ""
 	if listener != nil {
-		d.metrics, d.metricsAddress = metrics.Serve(listener, d.status, d.log), address
+		d.metrics, d.metricsAddress = metrics.Serve(listener, d.summary, d.log), address
 	}
 }
 
@@ -182,7 +182,7 @@ func (d *daemon) reload(load func() (*Settings, error)) error {
 }
 
 func (d *daemon) logReady() error {
-	s, err := d.device.Status()
+	s, err := d.device.Summary()
 	if err != nil {
 		return err
 	}

@@ -70,7 +70,7 @@ type Device struct {
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
 
-	events     chan rdma.Event
+	events     rdma.EventQueue
 	toLog      chan rdma.Event
 	lostEvents uint64
 }

@@ -26,14 +26,10 @@ func (d *Device) report(event rdma.Event) {
 }
 
 func (d *Device) enqueue(event rdma.Event) {
-	if len(d.events) == cap(d.events) {
-		select {
-		case <-d.events:
-			d.lostEvents++
-		default:
-		}
+	lost := d.events.Push(event)
+	if lost {
+		d.lostEvents++
 	}
-	d.events <- event
 }
 
 func (d *Device) logEvents(ctx context.Context) {

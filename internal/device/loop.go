@@ -34,7 +34,8 @@ func (d *Device) Gather() time.Duration { return d.nic.Gather() }
 func (d *Device) loop(started chan<- error) {
 	defer close(d.stopped)
 	err := pin(d.config.CPUs)
-	if started <- err; err != nil {
+	started <- err
+	if err != nil {
 		return
 	}
 	var listenAt clock.Instant

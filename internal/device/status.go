@@ -1,13 +1,33 @@
 package device
 
 import (
+	"slices"
+
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/rdma"
 )
 
-// Status returns the device's state, counters and queue pairs.
-func (d *Device) Status() (s rdma.Status, err error) {
+// statusPage is how many queue pairs a status reads in one step of the loop, which moves no packet meanwhile.
+const statusPage = 256
+
+// Status returns the device's state, counters and queue pairs. Those made or closed meanwhile may be missed.
+func (d *Device) Status() (rdma.Status, error) { return d.status(d.nic.Bells, list) }
+
+// Summary is Status with the queue pairs only counted.
+func (d *Device) Summary() (rdma.Status, error) {
+	return d.status(d.nic.Bells, func(s *rdma.Status, e *nic.Endpoint) { s.ByState[e.State()]++ })
+}
+
+// Status is the device's, with only the tenant's queue pairs.
+func (t *Tenant) Status() (rdma.Status, error) {
+	return t.device.status(func() []*nic.Bell { return []*nic.Bell{&t.bell} }, list)
+}
+
+func list(s *rdma.Status, e *nic.Endpoint) { s.QPs = append(s.QPs, statusOf(e)) }
+
+func (d *Device) status(choose func() []*nic.Bell, add func(*rdma.Status, *nic.Endpoint)) (s rdma.Status, err error) {
+	var bells []*nic.Bell
 	err = d.do(func() error {
 		info := d.link.Info()
 		s = rdma.Status{
@@ -21,11 +41,18 @@ func (d *Device) Status() (s rdma.Status, err error) {
 		} else if s.Offload == "" {
 			s.Offload = rdma.OffloadAuto
 		}
-		for _, e := range d.nic.Endpoints() {
-			s.QPs = append(s.QPs, statusOf(e))
-		}
+		bells = choose()
 		return nil
 	})
+	for _, bell := range bells {
+		for first, more := 0, true; more && err == nil; first += statusPage {
+			s.QPs = slices.Grow(s.QPs, statusPage) // so that the loop never copies the list
+			err = d.do(func() error {
+				more = bell.Visit(first, statusPage, func(e *nic.Endpoint) { add(&s, e) })
+				return nil
+			})
+		}
+	}
 	return s, err
 }
 

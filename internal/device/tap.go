@@ -16,7 +16,8 @@ func (d *Device) SetTap(tap link.Tap) error {
 // useLink gives the NIC a wrapper, or else the device's link, bare unless there is a tap.
 func (d *Device) useLink(l link.Link) {
 	if l == d.link || l == link.Link(&d.tapped) {
-		if l = d.link; d.tapped.Tap != nil {
+		l = d.link
+		if d.tapped.Tap != nil {
 			l = &d.tapped
 		}
 	}

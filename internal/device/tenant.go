@@ -54,7 +54,8 @@ func (t *Tenant) Close() error {
 // nameQueue numbers a completion queue or a shared receive queue.
 func (t *Tenant) nameQueue() uint32 {
 	d := t.device
-	for d.numbers++; d.numbers == 0 || d.owners[subject{number: d.numbers}] != nil; { // it may have wrapped
+	d.numbers++
+	for d.numbers == 0 || d.owners[subject{number: d.numbers}] != nil { // it may have wrapped
 		d.numbers++
 	}
 	d.owners[subject{number: d.numbers}] = t

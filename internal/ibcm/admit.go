@@ -12,7 +12,8 @@ import (
 
 func (m *Manager) takeREQ(a *arrival, req *mad.REQ) {
 	if id := m.byPeerID[peerKey{address: a.back.Destination, guid: req.GUID, number: req.LocalID}]; id != nil {
-		if m.counters.Duplicates++; id.state == reqReceived {
+		m.counters.Duplicates++
+		if id.state == reqReceived {
 			id.askForTime(mad.AnswersREQ)
 		} else if id.state == repSent || id.state == timeWait {
 			id.repeat(a.now, mad.KindREP, mad.KindREJ)

@@ -138,7 +138,8 @@ func (ch *Channel) Settle() (settled bool) {
 }
 
 func (ch *Channel) settle() (settled bool) {
-	if settled, ch.signalled = ch.signalled, ch.events.Len() > 0; ch.signalled {
+	settled, ch.signalled = ch.signalled, ch.events.Len() > 0
+	if ch.signalled {
 		ch.signal()
 	}
 	return settled

@@ -43,7 +43,8 @@ func (id *ID) enterGuests() {
 
 func (id *ID) leaveGuests() {
 	if guests := id.m.early.guests; id.admitted {
-		if guests[id.guest()]--; guests[id.guest()] == 0 {
+		guests[id.guest()]--
+		if guests[id.guest()] == 0 {
 			delete(guests, id.guest())
 		}
 	}
@@ -79,7 +80,8 @@ func (m *Manager) releaseEarly(now clock.Instant, due func(*earlyRequest) bool) 
 		}
 	}
 	m.port.Timers().Stop(&e.timer)
-	if e.held = nil; len(kept) > 0 {
+	e.held = nil
+	if len(kept) > 0 {
 		e.held = kept
 		m.port.Timers().FireBy(&e.timer, kept[0].now.Add(listenerGrace))
 	}

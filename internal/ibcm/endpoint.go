@@ -100,7 +100,8 @@ func (e *endpoint) Next(ctx context.Context) (Event, Endpoint, error) {
 // take moves a request to its own channel in the same step, before another goroutine can take its next event.
 func (e *endpoint) take() (event *Event, request Endpoint, err error) {
 	err = e.do(func(now clock.Instant) error {
-		if event = e.events.take(now); event != nil && event.Kind == Requested {
+		event = e.events.take(now)
+		if event != nil && event.Kind == Requested {
 			r := e.m.newEndpoint()
 			r.ID, request = event.ID, r
 			r.moveTo(r.events)

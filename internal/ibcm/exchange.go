@@ -71,7 +71,8 @@ type exchange struct {
 func (id *ID) enrol() {
 	m := id.m
 	delete(m.byLocalID, id.localID)
-	for id.localID = 0; id.localID == 0 || m.byLocalID[id.localID] != nil; {
+	id.localID = 0
+	for id.localID == 0 || m.byLocalID[id.localID] != nil {
 		id.localID = m.port.Random()
 	}
 	m.byLocalID[id.localID] = id
@@ -125,7 +126,8 @@ func (id *ID) send(message mad.Message, now clock.Instant) {
 }
 
 func (id *ID) sendLast(now clock.Instant) {
-	if id.unsent = !id.m.transmit(id.hop, id.attributes.Address.Marks, id.last); id.unsent {
+	id.unsent = !id.m.transmit(id.hop, id.attributes.Address.Marks, id.last)
+	if id.unsent {
 		id.m.port.Timers().FireBy(&id.timer, now.Add(linkPause))
 	}
 }

@@ -229,7 +229,8 @@ func (id *ID) Describe() (d Description, err error) {
 			a.Timeout = id.settings.AckTimeout
 		}
 		if id.agreed && id.transport != bth.UD {
-			if a.Access = mr.RemoteWrite; a.MaxDestRdAtomic > 0 {
+			a.Access = mr.RemoteWrite
+			if a.MaxDestRdAtomic > 0 {
 				a.Access |= mr.RemoteRead | mr.RemoteAtomic
 			}
 		}

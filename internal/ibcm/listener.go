@@ -78,7 +78,8 @@ func (r *Request) Accept(ctx context.Context, q QP, o Options) (_ *Conn, err err
 	a := &c.Attributes
 	o.Transport, o.QPN = r.transport, q.Number()
 	o.MaxRdAtomic, o.MaxDestRdAtomic = min(o.MaxRdAtomic, a.MaxRdAtomic), min(o.MaxDestRdAtomic, a.MaxDestRdAtomic)
-	if a.MaxRdAtomic, a.MaxDestRdAtomic = o.MaxRdAtomic, o.MaxDestRdAtomic; o.HasAckTimeout {
+	a.MaxRdAtomic, a.MaxDestRdAtomic = o.MaxRdAtomic, o.MaxDestRdAtomic
+	if o.HasAckTimeout {
 		a.Timeout = o.AckTimeout
 	}
 	if o.QKey != 0 {

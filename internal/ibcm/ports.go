@@ -45,7 +45,8 @@ func (id *ID) bind(address netip.AddrPort) error {
 	case !addr.IsUnspecified() && !addr.IsLoopback() && !m.port.Owns(addr):
 		return refuse(syscall.EADDRNOTAVAIL, "%v is not an address of the device's interface", addr)
 	case port == 0:
-		if port = m.freePort(id.space); port == 0 {
+		port = m.freePort(id.space)
+		if port == 0 {
 			return refuse(syscall.EADDRNOTAVAIL, "all %d ephemeral ports are in use: close some connections", ephemeralPorts)
 		}
 	case port < firstUnprivileged && !id.client.privileged:
@@ -118,7 +119,8 @@ func (id *ID) Listen(backlog int) error {
 		if err := id.checkSharing(id.local, false); err != nil {
 			return err
 		}
-		if id.state, id.backlog = listening, backlog; backlog <= 0 || backlog > MaxBacklog {
+		id.state, id.backlog = listening, backlog
+		if backlog <= 0 || backlog > MaxBacklog {
 			id.backlog = MaxBacklog
 		}
 		id.m.releaseEarly(now, func(r *earlyRequest) bool { return r.service == id.service() })
@@ -173,7 +175,8 @@ func (id *ID) BeginResolve(source, destination netip.AddrPort, announce bool) (f
 				return err
 			}
 		}
-		if id.state, to.Source = resolving, id.local.Addr(); to.Source.IsLoopback() {
+		id.state, to.Source = resolving, id.local.Addr()
+		if to.Source.IsLoopback() {
 			to.Source = ownIfLoopback(id.m.port.Port(), to.Source)
 		}
 		return nil

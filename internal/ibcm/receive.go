@@ -117,7 +117,8 @@ func (m *Manager) takeREP(a *arrival, rep *mad.REP) bool {
 		if id.agreed && id.peerID != rep.LocalID {
 			return false
 		}
-		if m.counters.Duplicates++; id.state == repReceived {
+		m.counters.Duplicates++
+		if id.state == repReceived {
 			id.askForTime(mad.AnswersREP)
 		}
 		id.repeat(a.now, mad.KindRTU, mad.KindREJ)
@@ -232,7 +233,8 @@ func (m *Manager) takeDREQ(a *arrival, dreq *mad.DREQ) bool {
 	stopped := id.state == dreqSent
 	id.transaction, id.unsent, id.last = a.transaction, false, nil
 	id.enter(dreqReceived, clock.Never)
-	if id.reportDisconnected(0); stopped {
+	id.reportDisconnected(0)
+	if stopped {
 		id.disconnect(a.now)
 	}
 	return true

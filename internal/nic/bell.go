@@ -65,6 +65,19 @@ func (n *NIC) CancelWakeup() {
 	}
 }
 
+// Bells returns the doorbells that have queue pairs.
+func (n *NIC) Bells() []*Bell { return slices.Clone(n.bells) }
+
+// Visit calls f for the queue pairs in a range of slots, and reports whether more slots follow.
+func (b *Bell) Visit(first, count int, f func(*Endpoint)) (more bool) {
+	for slot := first; slot < min(first+count, len(b.slots)); slot++ {
+		if e := b.slots[slot]; e != nil {
+			f(e)
+		}
+	}
+	return first+count < len(b.slots)
+}
+
 // Endpoints returns every queue pair, by doorbell and slot.
 func (n *NIC) Endpoints() []*Endpoint {
 	endpoints := make([]*Endpoint, 0, len(n.endpoints))

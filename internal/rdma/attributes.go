@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 	"strings"
@@ -89,56 +90,41 @@ func Defaults() Attributes {
 
 // Merged returns a with the selected attributes of b, checked. The state and the address stay.
 func (a Attributes) Merged(b *Attributes, mask Mask) (Attributes, error) {
-	var err error
-	bounded := func(field Mask, value, limit uint32) bool {
-		if mask&field != 0 && value > limit {
-			err = fmt.Errorf("the %v is %d; the most is %d", field, value, limit)
-		}
-		return mask&field != 0
+	take(mask&SetNotifyDrain, &a.NotifyDrain, b.NotifyDrain)
+	take(mask&SetAccess, &a.Access, b.Access)
+	take(mask&SetQKey, &a.QKey, b.QKey)
+	take(mask&SetMTU, &a.MTU, b.MTU)
+	if mask&SetMTU != 0 && !b.MTU.Valid() {
+		return a, fmt.Errorf("the path MTU is %d; use 256, 512, 1024, 2048 or 4096", b.MTU)
 	}
-	if mask&SetNotifyDrain != 0 {
-		a.NotifyDrain = b.NotifyDrain
-	}
-	if mask&SetAccess != 0 {
-		a.Access = b.Access
-	}
-	if mask&SetQKey != 0 {
-		a.QKey = b.QKey
-	}
-	if mask&SetMTU != 0 {
-		a.MTU = b.MTU
-		if !a.MTU.Valid() {
-			err = fmt.Errorf("the path MTU is %d; use 256, 512, 1024, 2048 or 4096", b.MTU)
-		}
-	}
-	if bounded(SetRemoteQPN, uint32(b.RemoteQPN), uint32(bth.MulticastQPN)) {
-		a.RemoteQPN = b.RemoteQPN
-	}
-	if bounded(SetReceivePSN, uint32(b.ReceivePSN), uint32(bth.MaxPSN)) {
-		a.ReceivePSN = b.ReceivePSN
-	}
-	if bounded(SetSendPSN, uint32(b.SendPSN), uint32(bth.MaxPSN)) {
-		a.SendPSN = b.SendPSN
-	}
-	if bounded(SetTimeout, uint32(b.Timeout), 31) {
-		a.Timeout = b.Timeout
-	}
-	if bounded(SetRetry, uint32(b.Retry), 7) {
-		a.Retry = b.Retry
-	}
-	if bounded(SetRNRRetry, uint32(b.RNRRetry), RetryForever) {
-		a.RNRRetry = b.RNRRetry
-	}
-	if bounded(SetRNRTimer, uint32(b.RNRTimer), 31) {
-		a.RNRTimer = b.RNRTimer
-	}
-	if bounded(SetMaxRdAtomic, uint32(b.MaxRdAtomic), MaxRdAtomic) {
-		a.MaxRdAtomic = powerOfTwo(max(b.MaxRdAtomic, 1)) // with none, a READ would wait for ever
-	}
-	if bounded(SetMaxDestRdAtomic, uint32(b.MaxDestRdAtomic), MaxRdAtomic) {
-		a.MaxDestRdAtomic = powerOfTwo(b.MaxDestRdAtomic)
-	}
+	err := cmp.Or(
+		takeUpTo(mask&SetRemoteQPN, &a.RemoteQPN, b.RemoteQPN, bth.MulticastQPN),
+		takeUpTo(mask&SetReceivePSN, &a.ReceivePSN, b.ReceivePSN, bth.MaxPSN),
+		takeUpTo(mask&SetSendPSN, &a.SendPSN, b.SendPSN, bth.MaxPSN),
+		takeUpTo(mask&SetTimeout, &a.Timeout, b.Timeout, 31),
+		takeUpTo(mask&SetRetry, &a.Retry, b.Retry, 7),
+		takeUpTo(mask&SetRNRRetry, &a.RNRRetry, b.RNRRetry, RetryForever),
+		takeUpTo(mask&SetRNRTimer, &a.RNRTimer, b.RNRTimer, 31),
+		// With none, a READ would wait for ever.
+		takeUpTo(mask&SetMaxRdAtomic, &a.MaxRdAtomic, max(b.MaxRdAtomic, 1), MaxRdAtomic),
+		takeUpTo(mask&SetMaxDestRdAtomic, &a.MaxDestRdAtomic, b.MaxDestRdAtomic, MaxRdAtomic),
+	)
+	a.MaxRdAtomic, a.MaxDestRdAtomic = powerOfTwo(a.MaxRdAtomic), powerOfTwo(a.MaxDestRdAtomic)
 	return a, err
+}
+
+func take[T any](selected Mask, field *T, value T) {
+	if selected != 0 {
+		*field = value
+	}
+}
+
+func takeUpTo[T ~uint8 | ~uint32](selected Mask, field *T, value, limit T) error {
+	if selected != 0 && value > limit {
+		return fmt.Errorf("the %v is %d; the most is %d", selected, value, limit)
+	}
+	take(selected, field, value)
+	return nil
 }
 
 func powerOfTwo(n uint8) uint8 {

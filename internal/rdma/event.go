@@ -6,9 +6,6 @@ import (
 	"github.com/roced/roced/internal/bth"
 )
 
-// MaxEvents is how many events wait for a reader. Then the oldest goes.
-const MaxEvents = 256
-
 // EventKind is what happened. The values below 128 are libibverbs'.
 type EventKind uint8
 
@@ -55,6 +52,25 @@ type Event struct {
 	// Number is the QPN, or the number of the completion queue or shared receive queue.
 	Number uint32
 	Err    error
+}
+
+// MaxEvents is how many events wait for a reader.
+const MaxEvents = 256
+
+// EventQueue has one writer, which never waits.
+type EventQueue chan Event
+
+// Push adds an event, and reports whether the oldest had to go.
+func (q EventQueue) Push(event Event) (lost bool) {
+	if len(q) == cap(q) {
+		select {
+		case <-q:
+			lost = true
+		default:
+		}
+	}
+	q <- event
+	return lost
 }
 
 // MTUError says that the two ends of a connection disagree about the path MTU.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/queue"
 )
 
 // Status is a snapshot of a device.
@@ -22,6 +23,9 @@ type Status struct {
 	LostEvents uint64         `json:"lost_events"`
 	Counters   Counters       `json:"counters"`
 	QPs        []QPStatus     `json:"qps"`
+
+	// ByState counts the queue pairs in each state. It is a summary's, in place of QPs.
+	ByState [queue.Error + 1]int `json:"-"`
 }
 
 // QPStatus is a snapshot of a queue pair.

@@ -63,7 +63,9 @@ func (t *kernelTable) neighbourMAC(ctx context.Context, next nextHop, deadline t
 	if !n.known && ctx.Err() == nil && time.Now().Before(deadline) {
 		return MAC{}, n.news, nil
 	}
-	n.reported = true
+	if n.known || ctx != NoWait { // whoever would not wait asks again
+		n.reported = true
+	}
 	switch {
 	case n.known:
 		return n.mac, nil, nil

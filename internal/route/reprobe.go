@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// reprobeSet carries reprobes away from a caller that must not wait for the kernel.
+// reprobeSet carries requests away from a caller that must not wait for the kernel.
 type reprobeSet struct {
 	mu    sync.Mutex
 	hops  map[ends]struct{}

@@ -61,3 +61,10 @@ type Table interface {
 	// Close stops following the interface.
 	Close() error
 }
+
+// NoWait makes Resolve fail with context.Canceled where it would wait for a neighbour.
+var NoWait = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()

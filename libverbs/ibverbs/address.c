@@ -62,7 +62,8 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	struct roced_object name;
 	struct ibv_ah *ah = malloc(sizeof(*ah));
 
-	if (!ah || address_from(pd->context, attr, &request.address) || ASK(pd->context, ROCED_CALL_CREATE_HANDLE, &request, &name))
+	if (!ah || address_from(pd->context, attr, &request.address) ||
+	    call_towards(pd->context, &request.address, ROCED_CALL_CREATE_HANDLE, &request, sizeof(request), &name, sizeof(name)))
 		return abandon(ah, errno);
 	*ah = (struct ibv_ah){ pd->context, pd, name.number };
 	return ah;
@@ -123,7 +124,7 @@ int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr 
 	struct roced_address address;
 	struct roced_hop hop;
 
-	if (address_from(context, attr, &address) || ASK(context, ROCED_CALL_RESOLVE, &address, &hop))
+	if (address_from(context, attr, &address) || resolve(context, &address, &hop))
 		return -errno;
 	memcpy(mac, hop.next_mac, sizeof(hop.next_mac));
 	if (vlan)

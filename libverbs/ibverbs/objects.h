@@ -114,6 +114,9 @@ static inline void *abandon(void *object, int error)
 int session_open(struct context *context);
 void session_close(struct context *context);
 int session_grant_memory(struct context *context);
+int resolve(struct ibv_context *context, const struct roced_address *address, struct roced_hop *hop);
+int call_towards(struct ibv_context *context, const struct roced_address *address, uint16_t call,
+		 const void *request, size_t request_size, void *reply, size_t reply_size);
 bool session_ended(struct context *context);
 int close_object(struct ibv_context *context, uint32_t kind, uint32_t number);
 int ring_map(struct ibv_context *context, struct ring *ring, struct roced_ring place);

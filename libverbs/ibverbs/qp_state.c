@@ -62,7 +62,7 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 	if (error)
 		return fail(error);
 	if ((mask & IBV_QP_AV && address_from(verbs->context, &attr->ah_attr, &request.attributes.address)) ||
-	    (request.mask && TELL(verbs->context, ROCED_CALL_MODIFY_QP, &request)))
+	    (request.mask && call_towards(verbs->context, &request.attributes.address, ROCED_CALL_MODIFY_QP, &request, sizeof(request), NULL, 0)))
 		return errno;
 	if (mask & IBV_QP_STATE)
 		verbs->state = attr->qp_state;

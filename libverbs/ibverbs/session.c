@@ -121,6 +121,38 @@ int roced_call(struct ibv_context *context, uint16_t call, const void *request, 
 	return error;
 }
 
+/* The lookup's reply comes on a socket of its own, so that other threads' calls go on meanwhile. */
+int resolve(struct ibv_context *context, const struct roced_address *address, struct roced_hop *hop)
+{
+	struct exchange x = { .reply = hop, .reply_size = sizeof(*hop) };
+	int fd, cancel_state;
+
+	if (roced_call(context, ROCED_CALL_RESOLVE, address, sizeof(*address), NULL, 0, &fd))
+		return errno;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	int error = receive_reply(fd, &x);
+
+	close(fd);
+	if (*x.reason && secure_getenv("ROCED_DEBUG"))
+		complain("%s", x.reason);
+	pthread_setcancelstate(cancel_state, NULL);
+	return error ? fail(error < 0 ? EIO : error) : 0;
+}
+
+/* Makes a call that needs a neighbour's address, and waits for that if the daemon lacks it. */
+int call_towards(struct ibv_context *context, const struct roced_address *address, uint16_t call,
+		 const void *request, size_t request_size, void *reply, size_t reply_size)
+{
+	for (struct roced_hop hop;;) {
+		int error = roced_call(context, call, request, request_size, reply, reply_size, NULL);
+
+		if (error != EINPROGRESS)
+			return error;
+		if (resolve(context, address, &hop))
+			return errno;
+	}
+}
+
 /* An object whose daemon has gone counts as closed, so that a program can clean up. */
 int close_object(struct ibv_context *context, uint32_t kind, uint32_t number)
 {
@@ -139,7 +171,7 @@ static int grant_memory(struct context *context)
 	}
 	int fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
 	if (fd < 0) {
-		complain("lend the daemon this program's memory: open /proc/self/mem: %m%s",
+		complain("grant the daemon this program's memory: open /proc/self/mem: %m%s",
 			 errno == EACCES ? " (a program that has changed its user must call prctl(PR_SET_DUMPABLE, 1) first)" : "");
 		return errno;
 	}

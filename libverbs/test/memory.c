@@ -78,7 +78,7 @@ void lost_memory(struct rig *rig)
 	CHECK(!ibv_dereg_mr(good) && !ibv_dereg_mr(bad) && !ibv_destroy_qp(c) && !ibv_destroy_qp(d));
 }
 
-/* An ordinary user's process that is not dumpable cannot lend its memory, and may try again once it is. */
+/* An ordinary user's process that is not dumpable cannot grant its memory, and may try again once it is. */
 void guarded_memory(struct rig *rig)
 {
 	struct ibv_context *context = ibv_open_device(rig->context->device);

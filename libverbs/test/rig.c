@@ -104,7 +104,7 @@ static const struct {
 	ALONE(any_memory), ALONE(bad_memory), ALONE(lost_memory), ALONE(guarded_memory),
 	ALONE(windows), ALONE(extended_posts), ALONE(refused_posts),
 	ALONE(datagrams), ALONE(threads), ALONE(completion_events), ALONE(stale_events), ALONE(async_events), ALONE(forks),
-	DIRECTED(traced), DIRECTED(outliving),
+	DIRECTED(traced), DIRECTED(outliving), DIRECTED(silent_neighbour),
 };
 
 int main(int count, char **arguments)

@@ -39,3 +39,4 @@ bool readable(int fd);
 void any_memory(struct rig *), bad_memory(struct rig *), lost_memory(struct rig *), guarded_memory(struct rig *), windows(struct rig *);
 void extended_posts(struct rig *), refused_posts(struct rig *), datagrams(struct rig *), threads(struct rig *), traced(struct rig *);
 void completion_events(struct rig *), stale_events(struct rig *), async_events(struct rig *), forks(struct rig *), outliving(struct rig *);
+void silent_neighbour(struct rig *);

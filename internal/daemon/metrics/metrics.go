@@ -35,15 +35,8 @@ func (source Source) Collect(out chan<- prometheus.Metric) {
 	e.gauge("port_up", "Whether the interface is up and has a carrier.", up)
 	e.gauge("path_mtu_bytes", "The largest path MTU that a queue pair may use.", int(s.MTU))
 	e.gauge("memory_regions", "Registered regions and windows.", s.Regions)
-	states := map[string]int{}
-	for state := range queue.Error + 1 {
-		states[state.String()] = 0
-	}
-	for _, q := range s.QPs {
-		states[q.State]++
-	}
-	for state, count := range states {
-		e.gauge("queue_pairs", "Queue pairs in each state.", count, "state", state)
+	for state, count := range s.ByState {
+		e.gauge("queue_pairs", "Queue pairs in each state.", count, "state", queue.State(state).String())
 	}
 	e.counters("", s.Counters)
 

@@ -34,7 +34,7 @@ type Device struct {
 	rings    []byte
 	doorbell *queue.Doorbell
 	channel  *net.UnixConn
-	events   chan rdma.Event
+	events   rdma.EventQueue
 	gone     chan struct{}
 	closing  atomic.Bool
 	polled   atomic.Bool // a poll has found completions since Drive last looked
@@ -82,7 +82,8 @@ func Over(ctx context.Context, conn *net.UnixConn) (*Device, error) {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
-		if conn.Close(); d.channel != nil {
+		conn.Close()
+		if d.channel != nil {
 			d.channel.Close()
 		}
 		return nil, err
@@ -128,13 +129,17 @@ func (d *Device) CallWithFiles(call protocol.Call, request, reply any, expected 
 	defer d.calling.Unlock()
 	// A daemon that refuses a session closes early, and its reply says why.
 	_ = protocol.Write(d.conn, uint16(call), protocol.Encode(request), passed...)
-	frame, err := protocol.Read(d.conn, protocol.MaxReply)
+	return readReply(d.conn, reply, expected)
+}
+
+func readReply(conn *net.UnixConn, reply any, expected int) ([]*os.File, error) {
+	frame, err := protocol.Read(conn, protocol.MaxReply)
 	switch {
 	case errors.Is(err, protocol.ErrFraming):
-		d.conn.Close()
+		conn.Close()
 		return nil, errors.New("the daemon takes no session now: it is busy, or older than the client")
 	case err != nil:
-		d.conn.Close()
+		conn.Close()
 		return nil, ErrGone
 	case frame.Code != 0:
 		err = &protocol.Error{Errno: unix.Errno(frame.Code), Reason: string(frame.Body)}

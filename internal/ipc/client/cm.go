@@ -57,12 +57,7 @@ func (d *Device) readCMSignals(conn *net.UnixConn) {
 		if n, err := conn.Read(message); err != nil || protocol.Decode(message[:n], &queue) != nil {
 			return
 		}
-		d.mutex.Lock()
-		waiter := d.waiters[protocol.Event{Kind: eventCM, Number: queue.Number}]
-		d.mutex.Unlock()
-		if waiter != nil {
-			waiter()
-		}
+		d.notify(protocol.Event{Kind: eventCM, Number: queue.Number})
 	}
 }
 

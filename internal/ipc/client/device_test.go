@@ -20,6 +20,7 @@ import (
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/testenv"
+	"github.com/roced/roced/test/testbed/silent"
 )
 
 var localhost = rdma.Address{Destination: netip.MustParseAddr("127.0.0.1")}
@@ -217,4 +218,27 @@ func TestBackingTakesMoreThanAStreamHolds(t *testing.T) {
 		check(sink.Close())
 		testenv.SameBytes(t, "the backing", backing.memory, want)
 	})
+}
+
+type neverReady struct{}
+
+func (neverReady) WriteAt([]byte, int64) (int, error) { return 0, mr.ErrNotReady }
+
+func TestClosingAStreamReportsWhatWasAcknowledgedAndLost(t *testing.T) {
+	d := must(client.Dial(t.Context(), silent.Start(t).Socket))
+	defer d.Close()
+	pd, cq := must(d.NewDomain()), must(d.CreateCQ(1))
+	q := must(pd.CreateQP(rdma.QPConfig{SendCQ: cq, SendDepth: 1, SignalAll: true}))
+	a := rdma.Defaults()
+	a.Address.Destination, a.RemoteQPN = d.Port().Addresses[0].Addr(), q.Number()
+	check(q.Connect(t.Context(), a))
+	source := must(pd.Register(make([]byte, 100), mr.LocalRead))
+	sink := must(pd.RegisterBacking(mr.Sink{WriterAt: neverReady{}}, 0, 100, mr.LocalWrite|mr.RemoteWrite))
+	check(q.PostSend(&queue.Send{Op: queue.OpWrite, RKey: sink.Key}, source.Segment(0, 100)))
+	(&pair{t: t, cq: cq}).expect(queue.Success)
+	wantIs(t, sink.Close(), mr.ErrNotReady)
+	wantIs(t, sink.Close(), rdma.ErrClosed)
+	if regions := must(d.Status()).Regions; regions != 1 {
+		t.Errorf("%d regions remain", regions)
+	}
 }

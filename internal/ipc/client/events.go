@@ -22,6 +22,15 @@ func (d *Device) await(kind, number uint32, f func()) {
 	}
 }
 
+func (d *Device) notify(event protocol.Event) {
+	d.mutex.Lock()
+	waiter := d.waiters[event]
+	d.mutex.Unlock()
+	if waiter != nil {
+		waiter()
+	}
+}
+
 func (d *Device) readEvents() {
 	defer close(d.gone)
 	defer d.channel.Close()
@@ -33,12 +42,7 @@ func (d *Device) readEvents() {
 			break
 		}
 		_ = protocol.Decode(message[:size], &event) // the size is right
-		d.mutex.Lock()
-		waiter := d.waiters[event]
-		d.mutex.Unlock()
-		if waiter != nil {
-			waiter()
-		}
+		d.notify(event)
 		if event.Kind < protocol.EventCompletion {
 			d.report(rdma.EventKind(event.Kind), event.Number, string(message[size:n]))
 		}
@@ -48,19 +52,12 @@ func (d *Device) readEvents() {
 	}
 }
 
-// report drops the oldest event when nobody reads.
 func (d *Device) report(kind rdma.EventKind, number uint32, reason string) {
 	event := rdma.Event{Kind: kind, Number: number}
 	if reason != "" {
 		event.Err = errors.New(reason)
 	}
-	if len(d.events) == cap(d.events) {
-		select {
-		case <-d.events:
-		default:
-		}
-	}
-	d.events <- event
+	d.events.Push(event)
 }
 
 var wakeUp = []byte{1} // a literal in wake would be allocated under the race detector

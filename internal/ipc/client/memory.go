@@ -116,7 +116,8 @@ func (pd *domain) Register(memory []byte, access mr.Access) (*rdma.Region, error
 
 func (pd *domain) RegisterAt(memory []byte, start uint64, access mr.Access) (*rdma.Region, error) {
 	request := protocol.Register{Start: start, Access: uint32(access)}
-	if pd.device.locate(memory, &request); request.Source == protocol.SourceProcess {
+	pd.device.locate(memory, &request)
+	if request.Source == protocol.SourceProcess {
 		if err := pd.device.grant(); err != nil {
 			return nil, err
 		}
@@ -125,13 +126,12 @@ func (pd *domain) RegisterAt(memory []byte, start uint64, access mr.Access) (*rd
 }
 
 func (pd *domain) Allocate(kind mr.Kind) (*rdma.Region, error) {
-	source, ok := map[mr.Kind]protocol.Source{
-		mr.Fast: protocol.SourceFast, mr.Window1: protocol.SourceWindow1, mr.Window2: protocol.SourceWindow2,
-	}[kind]
-	if !ok {
-		return nil, mr.ErrKind
+	for source, itsKind := range protocol.ViewKinds {
+		if itsKind == kind {
+			return pd.register(protocol.Register{Source: source}, nil)
+		}
 	}
-	return pd.register(protocol.Register{Source: source}, nil)
+	return nil, mr.ErrKind
 }
 
 func (pd *domain) register(request protocol.Register, memory []byte) (*rdma.Region, error) {
@@ -146,12 +146,9 @@ func (pd *domain) register(request protocol.Register, memory []byte) (*rdma.Regi
 }
 
 func (pd *domain) CreateAddressHandle(ctx context.Context, address rdma.Address) (*rdma.AddressHandle, error) {
-	if _, err := pd.device.Resolve(ctx, address); err != nil { // the part that ctx can cut short
-		return nil, err
-	}
 	h := &object{device: pd.device}
 	request := protocol.CreateHandle{Domain: pd.name.Number, Address: protocol.AddressOf(address)}
-	if err := pd.call(protocol.CallCreateHandle, request, &h.name); err != nil {
+	if err := pd.callTowards(ctx, address, protocol.CallCreateHandle, request, &h.name); err != nil {
 		return nil, err
 	}
 	return &rdma.AddressHandle{Number: h.name.Number, Closer: h}, nil

@@ -1,10 +1,10 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"net/netip"
 
@@ -43,27 +43,52 @@ func (*Device) RandomPSN() bth.PSN {
 	return bth.PSN(binary.NativeEndian.Uint32(b[:])) & bth.MaxPSN
 }
 
-// Resolve finds the way to an address. If ctx ends first, the session's next call waits for the lookup.
-func (d *Device) Resolve(ctx context.Context, address rdma.Address) (route.Hop, error) {
+func checkAddress(address rdma.Address) error {
 	if address.Tag != 0 || address.Port != 0 && address.Port != bth.Port {
-		return route.Hop{}, errors.New("a client of the daemon chooses neither the VLAN tag nor the UDP port")
+		return errors.New("a client of the daemon chooses neither the VLAN tag nor the UDP port")
 	}
+	return nil
+}
+
+// Resolve finds the way to an address. The session's other calls go on meanwhile.
+func (d *Device) Resolve(ctx context.Context, address rdma.Address) (route.Hop, error) {
+	if err := checkAddress(address); err != nil {
+		return route.Hop{}, err
+	}
+	files, err := d.CallWithFiles(protocol.CallResolve, protocol.AddressOf(address), nil, 1)
+	if err != nil {
+		return route.Hop{}, err
+	}
+	conn, err := protocol.ConnOf(files[0])
+	if err != nil {
+		return route.Hop{}, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	var hop protocol.Hop
-	result := make(chan error, 1)
-	go func() { result <- d.Call(protocol.CallResolve, protocol.AddressOf(address), &hop) }()
-	select {
-	case err := <-result:
-		return hop.Unpack(), err
-	case <-ctx.Done():
-		return route.Hop{}, context.Cause(ctx)
+	if _, err := readReply(conn, &hop, 0); err != nil {
+		return route.Hop{}, cmp.Or(context.Cause(ctx), err)
+	}
+	return hop.Unpack(), nil
+}
+
+// callTowards makes a call that needs a neighbour's address, and waits for that if the daemon lacks it.
+func (o *object) callTowards(ctx context.Context, address rdma.Address, call protocol.Call, request, reply any) error {
+	if err := checkAddress(address); err != nil {
+		return err
+	}
+	for {
+		if err := o.call(call, request, reply); !errors.Is(err, unix.EINPROGRESS) {
+			return err
+		}
+		if _, err := o.device.Resolve(ctx, address); err != nil {
+			return err
+		}
 	}
 }
 
 // Status returns the device's state and counters, and this session's queue pairs.
 func (d *Device) Status() (status rdma.Status, err error) {
-	var text []byte
-	if err = d.Call(protocol.CallStatus, nil, &text); err == nil {
-		err = json.Unmarshal(text, &status)
-	}
+	err = d.Call(protocol.CallStatus, nil, protocol.JSON{Into: &status})
 	return status, err
 }

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -16,8 +15,7 @@ import (
 
 type queuePair struct {
 	object
-	pair      queue.Pair
-	transport bth.Transport
+	pair queue.Pair
 }
 
 // numberOf returns the number of one of this session's queues, or zero for nil.
@@ -57,9 +55,8 @@ func (pd *domain) CreateQP(c rdma.QPConfig) (*rdma.QP, error) {
 		return nil, err
 	}
 	q := &queuePair{
-		object:    object{device: d, name: protocol.Object{Kind: protocol.KindQP, Number: reply.Number}},
-		pair:      queue.Pair{Sends: queue.SendQueueAt(d.place(reply.Sends)), Doorbell: d.doorbell, Slot: uint16(reply.Slot), Wake: d.wake},
-		transport: c.Transport,
+		object: object{device: d, name: protocol.Object{Kind: protocol.KindQP, Number: reply.Number}},
+		pair:   queue.Pair{Sends: queue.SendQueueAt(d.place(reply.Sends)), Doorbell: d.doorbell, Slot: uint16(reply.Slot), Wake: d.wake},
 	}
 	if c.SRQ == nil {
 		q.pair.Receives = queue.ReceiveQueueAt(d.place(reply.Receives))
@@ -74,16 +71,12 @@ func (q *queuePair) Modify(ctx context.Context, a rdma.Attributes, mask rdma.Mas
 }
 
 func (q *queuePair) Connect(ctx context.Context, a rdma.Attributes) error {
-	return q.change(ctx, protocol.CallConnectQP, a, rdma.Required(q.transport, queue.Init, queue.ReadyToReceive))
+	return q.change(ctx, protocol.CallConnectQP, a, 0)
 }
 
 func (q *queuePair) change(ctx context.Context, call protocol.Call, a rdma.Attributes, mask rdma.Mask) error {
-	if mask&rdma.SetAddress != 0 {
-		if _, err := q.device.Resolve(ctx, a.Address); err != nil { // the part that ctx can cut short
-			return err
-		}
-	}
-	return q.call(call, protocol.ModifyQP{Number: q.name.Number, Mask: uint32(mask), Attributes: protocol.AttributesOf(a)}, nil)
+	request := protocol.ModifyQP{Number: q.name.Number, Mask: uint32(mask), Attributes: protocol.AttributesOf(a)}
+	return q.callTowards(ctx, a.Address, call, request, nil)
 }
 
 func (q *queuePair) Query() (rdma.Attributes, error) {
@@ -93,10 +86,7 @@ func (q *queuePair) Query() (rdma.Attributes, error) {
 }
 
 func (q *queuePair) Status() (status rdma.QPStatus, err error) {
-	var text []byte
-	if err = q.call(protocol.CallQPStatus, q.name, &text); err == nil {
-		err = json.Unmarshal(text, &status)
-	}
+	err = q.call(protocol.CallQPStatus, q.name, protocol.JSON{Into: &status})
 	return status, err
 }
 

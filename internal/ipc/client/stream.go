@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
@@ -55,7 +57,8 @@ func (s *stream) pump() {
 	defer close(s.stopped)
 	for s.failure == nil {
 		last := len(s.stop) > 0
-		switch moved := s.drain(); {
+		moved := s.drain()
+		switch {
 		case last:
 			return
 		case moved || !s.ring.RequestWakeup():
@@ -88,10 +91,17 @@ func (s *stream) drain() (moved bool) {
 	return moved
 }
 
-// Close first gives the backing what has arrived, as far as it takes it.
+// Close refuses further WRITEs, and then gives the backing what has arrived. If the backing is not ready for
+// all of that, the error is mr.ErrNotReady.
 func (s *stream) Close() error {
+	if err := s.call(protocol.CallSealStream, s.name, nil); err != nil && !errors.Is(err, ErrGone) && !errors.Is(err, unix.ENODEV) {
+		return err
+	}
 	signal(s.stop)
 	<-s.stopped
 	s.device.await(protocol.EventStream, s.name.Number, nil)
+	if left := s.ring.Len(); left > 0 && s.failure == nil {
+		s.failure = fmt.Errorf("%d packets that the peer has written are lost: %w", left, mr.ErrNotReady)
+	}
 	return errors.Join(s.failure, s.object.Close())
 }

@@ -40,7 +40,7 @@ func (d *Device) grantMemory() error {
 	}
 	memory, err := os.OpenFile("/proc/self/mem", os.O_RDWR, 0)
 	if err != nil {
-		return fmt.Errorf("lend the daemon this program's memory: %w (a program that has changed its user cannot; use mapped memory)", err)
+		return fmt.Errorf("grant the daemon this program's memory: %w (a program that has changed its user cannot; use mapped memory)", err)
 	}
 	defer memory.Close()
 	_, err = d.CallWithFiles(protocol.CallGrantMemory, nil, nil, 0, memory)

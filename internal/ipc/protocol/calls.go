@@ -7,7 +7,7 @@ type Call uint16
 const (
 	CallHello        Call = iota + 1 // Hello; Welcome, with the ring memory and the event channel
 	CallPort                         // nothing; Port
-	CallResolve                      // Address; Hop
+	CallResolve                      // Address; nothing, with a socket on which a second reply, Hop, follows
 	CallStatus                       // nothing; JSON, with the caller's queue pairs only
 	CallClose                        // Object; nothing
 	CallOpenChannel                  // nothing; Object, with the channel
@@ -31,6 +31,7 @@ const (
 	CallLeave                        // Membership; nothing
 	CallCreateHandle                 // CreateHandle; Object
 	CallReregister                   // Reregister; nothing
+	CallSealStream                   // Object; nothing. The region takes no more, and its ring lasts until CallClose
 )
 
 // Kind is a kind of object. A session that ends closes its objects in this order.
@@ -55,6 +56,15 @@ type Object struct {
 	Kind   Kind
 	Number uint32
 }
+
+// Addressed is a request about one object, which it names by its Number.
+type Addressed interface{ Subject() uint32 }
+
+func (r Object) Subject() uint32     { return r.Number }
+func (r Setting) Subject() uint32    { return r.Number }
+func (r Moderation) Subject() uint32 { return r.Number }
+func (r ModifyQP) Subject() uint32   { return r.Number }
+func (r Membership) Subject() uint32 { return r.Number }
 
 // Hello opens a session.
 type Hello struct {

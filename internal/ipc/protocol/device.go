@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"context"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -59,6 +60,9 @@ func (e *Error) Is(target error) bool {
 
 // ErrnoOf returns the errno that stands for an error: a sentinel's, one that it wraps, or else EINVAL.
 func ErrnoOf(err error) unix.Errno {
+	if errors.Is(err, context.Canceled) { // a lookup that was not waited for
+		return unix.EINPROGRESS
+	}
 	for sentinel, errno := range errnos {
 		if errors.Is(err, sentinel) {
 			return errno
@@ -69,3 +73,6 @@ func ErrnoOf(err error) unix.Errno {
 	}
 	return unix.EINVAL
 }
+
+// ViewKinds are the sources that get their range from a send request.
+var ViewKinds = map[Source]mr.Kind{SourceFast: mr.Fast, SourceWindow1: mr.Window1, SourceWindow2: mr.Window2}

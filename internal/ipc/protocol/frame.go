@@ -6,6 +6,7 @@ package protocol
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -92,7 +93,8 @@ func Read(conn *net.UnixConn, limit uint32) (f Frame, err error) {
 	if _, err := io.ReadFull(conn, header[n:]); err != nil {
 		return f, err
 	}
-	switch _ = Decode(header[:], &f.Header); {
+	_ = Decode(header[:], &f.Header)
+	switch {
 	case f.Mark != Mark:
 		return f, ErrFraming
 	case f.Length > limit:
@@ -126,11 +128,17 @@ func Encode(body any) []byte {
 	return b
 }
 
-// Decode fills a fixed-size structure from exactly its bytes, or a byte slice from any.
+// JSON is a body that is JSON text.
+type JSON struct{ Into any }
+
+// Decode fills a fixed-size structure from exactly its bytes, a byte slice from any, or JSON.
 func Decode(b []byte, body any) error {
-	if raw, ok := body.(*[]byte); ok {
-		*raw = b
+	switch body := body.(type) {
+	case *[]byte:
+		*body = b
 		return nil
+	case JSON:
+		return json.Unmarshal(b, body.Into)
 	}
 	if size := binary.Size(body); size != len(b) {
 		return fmt.Errorf("the body has %d bytes, and this call's has %d", len(b), size)

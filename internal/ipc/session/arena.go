@@ -55,7 +55,8 @@ func (a *arena) take(size int) ([]byte, error) {
 	}
 	e := &a.free[i]
 	taken := a.memory[e.start:][:size:size]
-	if e.start += size; e.start == e.end {
+	e.start += size
+	if e.start == e.end {
 		a.free = slices.Delete(a.free, i, i+1)
 	}
 	return taken, nil

@@ -23,9 +23,6 @@ const (
 // Channel carries messages to a descriptor that the client can poll. The client reads the end of the file
 // once the channel, the session or the daemon has gone.
 type Channel struct {
-	// Number names the channel in calls.
-	Number uint32
-
 	conn  *net.UnixConn
 	raw   syscall.RawConn
 	limit int
@@ -57,33 +54,22 @@ func (s *Session) newChannel(limit int) (*Channel, error) {
 	return &Channel{conn: ours, raw: raw, limit: limit}, nil
 }
 
-// OpenChannel makes a channel, and attaches the client's end to the reply of the present call. It lasts
-// until the client closes it with protocol.CallClose, or leaves.
-func (s *Session) OpenChannel() (*Channel, error) {
+// openChannel attaches the client's end of a new channel to the reply.
+func (s *Session) openChannel(None) (reply protocol.Object, err error) {
 	if err := s.roomFor(protocol.KindChannel); err != nil {
-		return nil, err
+		return reply, err
 	}
 	c, err := s.newChannel(channelBacklog)
 	if err != nil {
-		return nil, err
+		return reply, err
 	}
 	_ = c.conn.CloseRead() // nothing reads it, so nothing may pile up there
-	c.Number = s.unusedNumber(protocol.KindChannel)
-	s.keep(protocol.KindChannel, c.Number, c)
-	return c, nil
+	return s.keep(protocol.KindChannel, s.unusedNumber(protocol.KindChannel), c), nil
 }
 
 // Channel returns one of the client's channels.
 func (s *Session) Channel(number uint32) (*Channel, error) {
 	return find[*Channel](s, protocol.KindChannel, number)
-}
-
-func (s *Session) openChannel(None) (protocol.Object, error) {
-	c, err := s.OpenChannel()
-	if err != nil {
-		return protocol.Object{}, err
-	}
-	return protocol.Object{Kind: protocol.KindChannel, Number: c.Number}, nil
 }
 
 // Send queues a copy of a message, and reports whether it could: a client that does not read loses the
@@ -115,7 +101,8 @@ func (c *Channel) drain() {
 		c.mutex.Unlock()
 		_, err := c.conn.Write(oldest)
 		c.mutex.Lock()
-		if c.backlog = c.backlog[1:]; err != nil {
+		c.backlog = c.backlog[1:]
+		if err != nil {
 			break
 		}
 	}

@@ -91,7 +91,6 @@ func handleCM[Request, Reply any](v *Service, call protocol.Call, f func(*connec
 				return reply, err
 			}
 			s.connections = c
-			s.OnClose(c.close)
 		}
 		return f(s.connections, r)
 	})
@@ -100,7 +99,7 @@ func handleCM[Request, Reply any](v *Service, call protocol.Call, f func(*connec
 // isOthers reports whether a queue pair exists and is another process's. A process may offer one from any
 // of its sessions, or a number that it has made up.
 func (s *Session) isOthers(qpn uint32) bool {
-	if _, err := s.QP(qpn); err == nil {
+	if s.byKind[protocol.KindQP][qpn] != nil {
 		return false
 	}
 	if owner, ok := s.service.owners.Load(qpn); ok {
@@ -118,7 +117,8 @@ func (c *connections) close() {
 }
 
 func (c *connections) unusedNumber() uint32 {
-	for c.last++; c.last == 0 || c.ids[c.last] != nil || c.queues[c.last] != nil; {
+	c.last++
+	for c.last == 0 || c.ids[c.last] != nil || c.queues[c.last] != nil {
 		c.last++
 	}
 	return c.last
@@ -255,7 +255,8 @@ func (c *connections) take(r protocol.CMNumber) (reply protocol.CMEvent, err err
 		return reply, err
 	}
 	e, err := q.Take()
-	if reply.Settled = q.Settle(); e == nil {
+	reply.Settled = q.Settle()
+	if e == nil {
 		return reply, err
 	}
 	if e.Kind == ibcm.Requested {

@@ -62,23 +62,28 @@ func (m *mapping) Close() error {
 type region struct {
 	*rdma.Region
 	release func()
+	sealed  bool // the device's region is closed already
 }
 
-func (r *region) Close() error {
+func (*Session) sealStream(r *region, _ protocol.Object) (None, error) {
 	err := r.Region.Close()
+	r.sealed = r.sealed || err == nil
+	return None{}, err
+}
+
+func (r *region) Close() (err error) {
+	if !r.sealed {
+		err = r.Region.Close()
+	}
 	if err == nil || errors.Is(err, rdma.ErrClosed) {
 		r.release()
 	}
 	return err
 }
 
-var viewKinds = map[protocol.Source]mr.Kind{
-	protocol.SourceFast: mr.Fast, protocol.SourceWindow1: mr.Window1, protocol.SourceWindow2: mr.Window2,
-}
-
 func (s *Session) register(r protocol.Register) (reply protocol.Region, err error) {
 	kind := protocol.KindRegion
-	viewKind, isView := viewKinds[r.Source]
+	viewKind, isView := protocol.ViewKinds[r.Source]
 	if isView {
 		kind = protocol.KindWindow
 	}
@@ -93,7 +98,7 @@ func (s *Session) register(r protocol.Register) (reply protocol.Region, err erro
 	case r.Length > math.MaxInt64 || r.Address > math.MaxInt64-r.Length:
 		err = Refuse(unix.EINVAL, "%d bytes from %#x pass the end of the address space", r.Length, r.Address)
 	case r.Source == protocol.SourceProcess && s.process == nil:
-		err = Refuse(unix.EINVAL, "the session has not lent its memory")
+		err = Refuse(unix.EINVAL, "the session has not granted its memory")
 	case r.Source == protocol.SourceProcess:
 		made.Region, err = pd.RegisterBacking(s.process.rangeAt(r.Address, r.Length), r.Start, r.Length, mr.Access(r.Access))
 	case r.Source == protocol.SourceShared:
@@ -130,7 +135,8 @@ func (s *Session) registerShared(pd *device.Domain, r *protocol.Register, made *
 	if r.Address+r.Length > uint64(len(m.memory)) {
 		return Refuse(unix.EFAULT, "%d bytes from offset %d pass the end of a mapping of %d", r.Length, r.Address, len(m.memory))
 	}
-	if made.Region, err = pd.RegisterAt(m.memory[r.Address:][:r.Length:r.Length], r.Start, mr.Access(r.Access)); err == nil {
+	made.Region, err = pd.RegisterAt(m.memory[r.Address:][:r.Length:r.Length], r.Start, mr.Access(r.Access))
+	if err == nil {
 		m.regions++
 		made.release = func() { m.regions-- }
 	}

@@ -24,7 +24,8 @@ func (s *Session) roomFor(kind protocol.Kind) error {
 
 // unusedNumber is for the kinds that the device does not number.
 func (o *objects) unusedNumber(kind protocol.Kind) uint32 {
-	for o.last++; o.last == protocol.NoChannel || o.last == protocol.EventChannel || o.byKind[kind][o.last] != nil; {
+	o.last++
+	for o.last == protocol.NoChannel || o.last == protocol.EventChannel || o.byKind[kind][o.last] != nil {
 		o.last++
 	}
 	return o.last

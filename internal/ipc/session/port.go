@@ -6,8 +6,10 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/route"
 )
 
 // gidTable gives each address an index that stays while the address does, since programs keep indexes.
@@ -55,19 +57,28 @@ func (v *Service) Port() protocol.Port {
 
 func (s *Session) port(None) (protocol.Port, error) { return s.service.Port(), nil }
 
-func (s *Session) resolve(r protocol.Address) (protocol.Hop, error) {
-	hop, err := s.service.device.Resolve(s.ctx, r.Unpack())
-	return protocol.HopOf(hop), err
+// resolve answers at once with a socket, on which the lookup's own reply follows. No other call
+// waits for a neighbour: it fails with EINPROGRESS, and the client comes here.
+func (s *Session) resolve(r protocol.Address) (None, error) {
+	ours, theirs, err := socketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return None{}, err
+	}
+	s.attached = append(s.attached, theirs)
+	s.lookups.Go(func() error { // waits if maxLookups are under way
+		defer ours.Close()
+		hop, err := s.service.device.Resolve(s.ctx, r.Unpack())
+		return answer(ours, protocol.Encode(protocol.HopOf(hop)), err)
+	})
+	return None{}, nil
 }
 
-func (s *Session) status(None) ([]byte, error) {
-	status, err := s.service.device.Status()
+func (s *Session) status(None) ([]byte, error) { return inJSON(s.tenant.Status()) }
+
+func inJSON(status any, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	status.QPs = slices.DeleteFunc(status.QPs, func(q rdma.QPStatus) bool {
-		return s.byKind[protocol.KindQP][uint32(q.QPN)] == nil
-	})
 	return json.Marshal(status)
 }
 
@@ -76,7 +87,7 @@ func (s *Session) createHandle(r protocol.CreateHandle) (reply protocol.Object, 
 	if err != nil {
 		return reply, err
 	}
-	h, err := pd.CreateAddressHandle(s.ctx, r.Address.Unpack())
+	h, err := pd.CreateAddressHandle(route.NoWait, r.Address.Unpack())
 	if err != nil {
 		return reply, err
 	}

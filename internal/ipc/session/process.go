@@ -58,7 +58,7 @@ func (p *process) rangeAt(address, length uint64) mr.Backing {
 func (s *Session) grantMemory(None) (None, error) {
 	switch {
 	case s.process != nil:
-		return None{}, Refuse(unix.EEXIST, "the session has lent its memory already")
+		return None{}, Refuse(unix.EEXIST, "the session has granted its memory already")
 	case len(s.request.Files) != 1:
 		return None{}, Refuse(unix.EBADF, "the call needs one descriptor, of /proc/self/mem")
 	}

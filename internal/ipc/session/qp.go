@@ -1,7 +1,6 @@
 package session
 
 import (
-	"encoding/json"
 	"errors"
 	"net/netip"
 
@@ -11,9 +10,11 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/route"
 )
 
-// queuePair is a device's with the groups that count against the session.
+// queuePair is a device's with the groups that count against the session. Its rings are the client's to
+// write: use only its control verbs.
 type queuePair struct {
 	*rdma.QP
 	session *Session
@@ -24,16 +25,6 @@ func (q *queuePair) Close() error {
 	q.session.groups -= len(q.groups)
 	q.session.service.owners.Delete(uint32(q.Number()))
 	return q.QP.Close()
-}
-
-// QP returns one of the client's queue pairs. Its rings are the client's to write and may go at any call:
-// use only its control verbs.
-func (s *Session) QP(number uint32) (*rdma.QP, error) {
-	q, err := find[*queuePair](s, protocol.KindQP, number)
-	if err != nil {
-		return nil, err
-	}
-	return q.QP, nil
 }
 
 func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
@@ -71,58 +62,36 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 	return reply, nil
 }
 
-// toModify refuses a controlled Q_Key, as Linux does: with one, a client could forge management datagrams.
-func (s *Session) toModify(r *protocol.ModifyQP, mask rdma.Mask) (*rdma.QP, rdma.Attributes, error) {
-	a := r.Attributes.Unpack()
-	if mask&rdma.SetQKey != 0 && a.QKey>>31 != 0 && !s.Peer.Privileged() {
-		return nil, a, Refuse(unix.EPERM, "only root or the daemon's user may set a Q_Key with its top bit")
+// checkQKey refuses a controlled Q_Key, as Linux does: with one, a client could forge management datagrams.
+func (s *Session) checkQKey(qkey uint32, mask rdma.Mask) error {
+	if mask&rdma.SetQKey != 0 && qkey>>31 != 0 && !s.Peer.Privileged() {
+		return Refuse(unix.EPERM, "only root or the daemon's user may set a Q_Key with its top bit")
 	}
-	q, err := s.QP(r.Number)
-	return q, a, err
+	return nil
 }
 
-func (s *Session) modifyQP(r protocol.ModifyQP) (None, error) {
-	q, a, err := s.toModify(&r, rdma.Mask(r.Mask))
-	if err != nil {
+func (s *Session) modifyQP(q *queuePair, r protocol.ModifyQP) (None, error) {
+	if err := s.checkQKey(r.Attributes.QKey, rdma.Mask(r.Mask)); err != nil {
 		return None{}, err
 	}
-	return None{}, q.Modify(s.ctx, a, rdma.Mask(r.Mask))
+	return None{}, q.Modify(route.NoWait, r.Attributes.Unpack(), rdma.Mask(r.Mask))
 }
 
-func (s *Session) connectQP(r protocol.ModifyQP) (None, error) {
-	q, a, err := s.toModify(&r, rdma.SetQKey)
-	if err != nil {
+func (s *Session) connectQP(q *queuePair, r protocol.ModifyQP) (None, error) {
+	if err := s.checkQKey(r.Attributes.QKey, rdma.SetQKey); err != nil {
 		return None{}, err
 	}
-	return None{}, q.Connect(s.ctx, a)
+	return None{}, q.Connect(route.NoWait, r.Attributes.Unpack())
 }
 
-func (s *Session) queryQP(r protocol.Object) (protocol.Attributes, error) {
-	q, err := s.QP(r.Number)
-	if err != nil {
-		return protocol.Attributes{}, err
-	}
+func (*Session) queryQP(q *queuePair, _ protocol.Object) (protocol.Attributes, error) {
 	a, err := q.Query()
 	return protocol.AttributesOf(a), err
 }
 
-func (s *Session) qpStatus(r protocol.Object) ([]byte, error) {
-	q, err := s.QP(r.Number)
-	if err != nil {
-		return nil, err
-	}
-	status, err := q.Status()
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(status)
-}
+func (*Session) qpStatus(q *queuePair, _ protocol.Object) ([]byte, error) { return inJSON(q.Status()) }
 
-func (s *Session) setRateLimit(r protocol.Setting) (None, error) {
-	q, err := s.QP(r.Number)
-	if err != nil {
-		return None{}, err
-	}
+func (s *Session) setRateLimit(q *queuePair, r protocol.Setting) (None, error) {
 	limit := float64(r.Value)
 	if most := s.service.device.RateLimit(); most != 0 && !s.Peer.Privileged() && (limit == 0 || limit > most) {
 		limit = most // the operator's cap stays
@@ -130,26 +99,23 @@ func (s *Session) setRateLimit(r protocol.Setting) (None, error) {
 	return None{}, q.SetRateLimit(limit)
 }
 
-func (s *Session) join(r protocol.Membership) (None, error) {
-	q, err := find[*queuePair](s, protocol.KindQP, r.Number)
-	switch group := r.Group.Addr(); {
-	case err != nil, q.groups[group]:
+func (s *Session) join(q *queuePair, r protocol.Membership) (None, error) {
+	group := r.Group.Addr()
+	switch {
+	case q.groups[group]:
+		return None{}, nil
 	case s.groups >= s.service.Limits.Groups:
-		err = Refuse(unix.ENOMEM, "the session has its limit of %d multicast memberships: leave some", s.groups)
-	default:
-		if err = q.Join(group); err == nil {
-			q.groups[group] = true
-			s.groups++
-		}
+		return None{}, Refuse(unix.ENOMEM, "the session has its limit of %d multicast memberships: leave some", s.groups)
+	}
+	err := q.Join(group)
+	if err == nil {
+		q.groups[group] = true
+		s.groups++
 	}
 	return None{}, err
 }
 
-func (s *Session) leave(r protocol.Membership) (None, error) {
-	q, err := find[*queuePair](s, protocol.KindQP, r.Number)
-	if err != nil {
-		return None{}, err
-	}
+func (s *Session) leave(q *queuePair, r protocol.Membership) (None, error) {
 	group := r.Group.Addr()
 	if q.groups[group] {
 		delete(q.groups, group)

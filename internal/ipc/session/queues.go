@@ -28,10 +28,13 @@ func (cq *completionQueue) Close() error {
 func count(value uint64) int { return int(min(value, math.MaxInt32)) }
 
 func (s *Session) createCQ(r protocol.CreateCQ) (reply protocol.Queue, err error) {
+	if err := s.roomFor(protocol.KindCQ); err != nil {
+		return reply, err
+	}
 	cq := &completionQueue{}
-	switch err = s.roomFor(protocol.KindCQ); {
-	case err != nil, r.Channel == protocol.NoChannel:
-	case r.Channel == protocol.EventChannel:
+	switch r.Channel {
+	case protocol.NoChannel:
+	case protocol.EventChannel:
 		cq.channel = s.events
 	default:
 		cq.channel, err = s.Channel(r.Channel)
@@ -67,20 +70,12 @@ func (s *Session) cq(number uint32) (*device.CQ, error) {
 	return cq.CQ, nil
 }
 
-func (s *Session) resizeCQ(r protocol.Setting) (protocol.Queue, error) {
-	cq, err := s.cq(r.Number)
-	if err != nil {
-		return protocol.Queue{}, err
-	}
-	err = cq.Resize(count(r.Value))
+func (s *Session) resizeCQ(cq *completionQueue, r protocol.Setting) (protocol.Queue, error) {
+	err := cq.Resize(count(r.Value))
 	return protocol.Queue{Number: r.Number, Ring: s.rings.describe(cq.Place())}, err
 }
 
-func (s *Session) moderateCQ(r protocol.Moderation) (None, error) {
-	cq, err := s.cq(r.Number)
-	if err != nil {
-		return None{}, err
-	}
+func (s *Session) moderateCQ(cq *completionQueue, r protocol.Moderation) (None, error) {
 	return None{}, cq.Moderate(int(r.Count), min(time.Duration(r.Nanoseconds), time.Hour))
 }
 
@@ -97,19 +92,11 @@ func (s *Session) createSRQ(r protocol.CreateSRQ) (reply protocol.Queue, err err
 	return protocol.Queue{Number: srq.Number(), Ring: s.rings.describe(srq.(*device.SRQ).Place())}, nil
 }
 
-func (s *Session) setSRQLimit(r protocol.Setting) (None, error) {
-	srq, err := find[*device.SRQ](s, protocol.KindSRQ, r.Number)
-	if err != nil {
-		return None{}, err
-	}
+func (s *Session) setSRQLimit(srq *device.SRQ, r protocol.Setting) (None, error) {
 	return None{}, srq.SetLimit(count(r.Value))
 }
 
-func (s *Session) srqLimit(r protocol.Object) (protocol.Setting, error) {
-	srq, err := find[*device.SRQ](s, protocol.KindSRQ, r.Number)
-	if err != nil {
-		return protocol.Setting{}, err
-	}
+func (s *Session) srqLimit(srq *device.SRQ, r protocol.Object) (protocol.Setting, error) {
 	limit, err := srq.Limit()
 	return protocol.Setting{Number: r.Number, Value: uint64(limit)}, err
 }

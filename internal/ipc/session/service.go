@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 
@@ -53,20 +54,21 @@ func New(d *device.Device, log *zap.Logger) *Service {
 	Handle(v, protocol.CallMapMemory, (*Session).mapMemory)
 	Handle(v, protocol.CallRegister, (*Session).register)
 	Handle(v, protocol.CallReregister, (*Session).reregister)
+	handleOn(v, protocol.CallSealStream, protocol.KindRegion, (*Session).sealStream)
 	Handle(v, protocol.CallCreateCQ, (*Session).createCQ)
-	Handle(v, protocol.CallResizeCQ, (*Session).resizeCQ)
-	Handle(v, protocol.CallModerateCQ, (*Session).moderateCQ)
+	handleOn(v, protocol.CallResizeCQ, protocol.KindCQ, (*Session).resizeCQ)
+	handleOn(v, protocol.CallModerateCQ, protocol.KindCQ, (*Session).moderateCQ)
 	Handle(v, protocol.CallCreateSRQ, (*Session).createSRQ)
-	Handle(v, protocol.CallSetSRQLimit, (*Session).setSRQLimit)
-	Handle(v, protocol.CallSRQLimit, (*Session).srqLimit)
+	handleOn(v, protocol.CallSetSRQLimit, protocol.KindSRQ, (*Session).setSRQLimit)
+	handleOn(v, protocol.CallSRQLimit, protocol.KindSRQ, (*Session).srqLimit)
 	Handle(v, protocol.CallCreateQP, (*Session).createQP)
-	Handle(v, protocol.CallModifyQP, (*Session).modifyQP)
-	Handle(v, protocol.CallConnectQP, (*Session).connectQP)
-	Handle(v, protocol.CallQueryQP, (*Session).queryQP)
-	Handle(v, protocol.CallQPStatus, (*Session).qpStatus)
-	Handle(v, protocol.CallSetRateLimit, (*Session).setRateLimit)
-	Handle(v, protocol.CallJoin, (*Session).join)
-	Handle(v, protocol.CallLeave, (*Session).leave)
+	handleOn(v, protocol.CallModifyQP, protocol.KindQP, (*Session).modifyQP)
+	handleOn(v, protocol.CallConnectQP, protocol.KindQP, (*Session).connectQP)
+	handleOn(v, protocol.CallQueryQP, protocol.KindQP, (*Session).queryQP)
+	handleOn(v, protocol.CallQPStatus, protocol.KindQP, (*Session).qpStatus)
+	handleOn(v, protocol.CallSetRateLimit, protocol.KindQP, (*Session).setRateLimit)
+	handleOn(v, protocol.CallJoin, protocol.KindQP, (*Session).join)
+	handleOn(v, protocol.CallLeave, protocol.KindQP, (*Session).leave)
 	Handle(v, protocol.CallCreateHandle, (*Session).createHandle)
 	return v
 }
@@ -85,6 +87,17 @@ func Handle[Request, Reply any](v *Service, call protocol.Call, f func(*Session,
 		reply, err := f(s, request)
 		return protocol.Encode(reply), err
 	}
+}
+
+// handleOn is Handle for a request about one of the session's objects.
+func handleOn[T io.Closer, Request protocol.Addressed, Reply any](v *Service, call protocol.Call, kind protocol.Kind, f func(*Session, T, Request) (Reply, error)) {
+	Handle(v, call, func(s *Session, r Request) (reply Reply, err error) {
+		object, err := find[T](s, kind, r.Subject())
+		if err != nil {
+			return reply, err
+		}
+		return f(s, object, r)
+	})
 }
 
 // Refuse returns an error with an errno.
@@ -107,14 +120,15 @@ func (v *Service) Serve(ctx context.Context, peer admin.Peer, conn *net.UnixConn
 	context.AfterFunc(ctx, func() { conn.Close() })
 
 	s := &Session{Peer: peer, service: v, conn: conn, ctx: ctx, cancel: cancel}
+	s.lookups.SetLimit(maxLookups)
 	if err := v.admit(peer); err != nil {
-		_ = s.answer(nil, err)
+		_ = answer(conn, nil, err)
 		return
 	}
 	defer v.dismiss(peer)
 	defer s.close()
 	if err := s.run(); errors.Is(err, protocol.ErrFraming) {
-		_ = s.answer(nil, Refuse(unix.EPROTO, "%v", err))
+		_ = answer(conn, nil, Refuse(unix.EPROTO, "%v", err))
 		v.log.Debug("session ended", zap.Int("pid", peer.PID), zap.Error(err))
 	}
 }
@@ -137,7 +151,8 @@ func (v *Service) dismiss(peer admin.Peer) {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	v.total--
-	if v.byUser[peer.UID]--; v.byUser[peer.UID] == 0 {
+	v.byUser[peer.UID]--
+	if v.byUser[peer.UID] == 0 {
 		delete(v.byUser, peer.UID)
 	}
 }

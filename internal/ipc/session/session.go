@@ -4,10 +4,10 @@ import (
 	"context"
 	"net"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/device"
@@ -17,7 +17,10 @@ import (
 	"github.com/roced/roced/internal/rdma"
 )
 
-// Session is one client's connection. Only its handlers and OnClose functions may call its methods.
+// maxLookups bounds the descriptors that one session's waits for neighbours hold in the daemon.
+const maxLookups = 32
+
+// Session is one client's connection. Only its handlers may call its methods.
 type Session struct {
 	Peer admin.Peer
 
@@ -26,6 +29,7 @@ type Session struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	lookups errgroup.Group
 
 	greeting protocol.Hello
 	rings    *arena
@@ -35,18 +39,11 @@ type Session struct {
 	objects
 	groups      int
 	sharedBytes uint64
-	onClose     []func()
 	connections *connections // once it uses the connection manager
 
 	request  protocol.Frame
 	attached []*os.File // go with the reply
 }
-
-// Context ends with the session.
-func (s *Session) Context() context.Context { return s.ctx }
-
-// OnClose adds a function that runs when the session ends, while its objects still exist.
-func (s *Session) OnClose(f func()) { s.onClose = append(s.onClose, f) }
 
 func (s *Session) run() (err error) {
 	for {
@@ -55,7 +52,9 @@ func (s *Session) run() (err error) {
 		}
 		reply, refusal := s.dispatch()
 		s.request.CloseFiles()
-		if err := s.answer(reply, refusal); err != nil || s.tenant == nil {
+		err = answer(s.conn, reply, refusal, s.attached...)
+		s.attached = nil
+		if err != nil || s.tenant == nil {
 			return err
 		}
 	}
@@ -79,13 +78,12 @@ func (s *Session) dispatch() ([]byte, error) {
 	}
 }
 
-func (s *Session) answer(reply []byte, refusal error) error {
-	attached := protocol.Frame{Files: s.attached}
-	defer attached.CloseFiles()
-	if s.attached = nil; refusal != nil {
-		return protocol.Write(s.conn, uint16(protocol.ErrnoOf(refusal)), []byte(refusal.Error()))
+func answer(conn *net.UnixConn, reply []byte, refusal error, files ...*os.File) error {
+	defer (&protocol.Frame{Files: files}).CloseFiles()
+	if refusal != nil {
+		return protocol.Write(conn, uint16(protocol.ErrnoOf(refusal)), []byte(refusal.Error()))
 	}
-	return protocol.Write(s.conn, 0, reply, attached.Files...)
+	return protocol.Write(conn, 0, reply, files...)
 }
 
 func (s *Session) hello() (welcome protocol.Welcome, err error) {
@@ -142,8 +140,8 @@ func (s *Session) report(event rdma.Event) {
 
 // close ignores errors: only a closed device gives any, and that touches no memory any more.
 func (s *Session) close() {
-	for _, f := range slices.Backward(s.onClose) {
-		f()
+	if s.connections != nil {
+		s.connections.close()
 	}
 	s.closeAll()
 	if s.tenant != nil {
@@ -153,6 +151,7 @@ func (s *Session) close() {
 		s.events.shut()
 	}
 	s.workers.Wait()
+	_ = s.lookups.Wait() // only a reply to a client that has left can fail
 	if s.process != nil {
 		s.process.memory.Close()
 	}

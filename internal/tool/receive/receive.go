@@ -189,7 +189,7 @@ func (r *Receiver) Run(ctx context.Context, control io.Writer, out io.WriterAt) 
 	request := r.newRequest(control)
 	cause := r.watch(ctx, request, w)
 
-	if err := r.closeRegion(); err != nil && !errors.Is(err, rdma.ErrClosed) {
+	if err := r.closeRegion(); err != nil && !errors.Is(err, rdma.ErrClosed) && !errors.Is(err, mr.ErrNotReady) {
 		cause = err // a daemon's device tells only now that the spool refused a packet
 	}
 	r.spool.flush()
