@@ -67,7 +67,7 @@ func (c *CM) DecodeFromBytes(data []byte, _ gopacket.DecodeFeedback) error {
 		return fmt.Errorf("%w: %w", ErrNotCM, err)
 	}
 	*c = CM{BaseLayer: base.BaseLayer{Contents: data}, TransactionID: d.Transaction(), AttributeModifier: d.Modifier()}
-	c.Message = newCMMessage(d.Kind())
+	c.Message = cmMessages[d.Kind()-mad.KindREQ]()
 	d.Read(c.Message.wire())
 	return nil
 }

@@ -47,25 +47,9 @@ type CMSIDRREP mad.SIDRREP
 
 func (m *CMSIDRREP) wire() mad.Message { return (*mad.SIDRREP)(m) }
 
-func newCMMessage(kind mad.Kind) CMMessage {
-	switch kind {
-	case mad.KindREQ:
-		return new(CMREQ)
-	case mad.KindMRA:
-		return new(CMMRA)
-	case mad.KindREJ:
-		return new(CMREJ)
-	case mad.KindREP:
-		return new(CMREP)
-	case mad.KindRTU:
-		return new(CMRTU)
-	case mad.KindDREQ:
-		return new(CMDREQ)
-	case mad.KindDREP:
-		return new(CMDREP)
-	case mad.KindSIDRREQ:
-		return new(CMSIDRREQ)
-	default:
-		return new(CMSIDRREP)
-	}
+// cmMessages makes an empty message of each kind, in their order.
+var cmMessages = [...]func() CMMessage{
+	empty[CMREQ], empty[CMMRA], empty[CMREJ], empty[CMREP], empty[CMRTU], empty[CMDREQ], empty[CMDREP], empty[CMSIDRREQ], empty[CMSIDRREP],
 }
+
+func empty[T any]() CMMessage { return any(new(T)).(CMMessage) }

@@ -26,20 +26,11 @@ type DETH struct {
 	SourceQP uint32
 }
 
-// RETH names the remote range of a whole WRITE or READ.
-type RETH struct {
-	Addr   uint64
-	RKey   uint32
-	Length uint32
-}
+// RETH names the remote range of a whole WRITE or READ: Addr, RKey and Length.
+type RETH bth.RETH
 
-// AtomicETH holds an atomic's target and operands.
-type AtomicETH struct {
-	Addr      uint64
-	RKey      uint32
-	SwapOrAdd uint64
-	Compare   uint64
-}
+// AtomicETH holds an atomic's target and operands: Addr, RKey, SwapOrAdd and Compare.
+type AtomicETH bth.AtomicETH
 
 // AETH is an ACK or a NAK, with the count of messages that the responder has completed.
 type AETH struct {

@@ -9,6 +9,7 @@ import (
 	"github.com/google/gopacket"
 	base "github.com/google/gopacket/layers"
 
+	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
 )
 
@@ -92,12 +93,8 @@ func icrcOf(carrier gopacket.LayerType, headers, transport []byte) (uint32, erro
 }
 
 func plainIPAndUDP(headers []byte) bool {
-	switch len(headers) {
-	case 20 + 8:
-		return headers[0] == 0x45
-	case 40 + 8:
-		return headers[0]>>4 == 6 && base.IPProtocol(headers[6]) == base.IPProtocolUDP
-	default:
-		return false
+	if len(headers) == frame.IPv6Size+frame.UDPSize {
+		return headers[0]>>4 == 6 && base.IPProtocol(headers[frame.IPv6ProtocolAt]) == base.IPProtocolUDP
 	}
+	return frame.Network(headers).IsIPv4() && headers[0] == frame.PlainIPv4
 }

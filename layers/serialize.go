@@ -6,6 +6,8 @@ import (
 
 	"github.com/google/gopacket"
 	base "github.com/google/gopacket/layers"
+
+	"github.com/roced/roced/internal/frame"
 )
 
 // Serialize builds a packet from its layers, outermost first. It computes every length, the pad, the ICRC,
@@ -40,8 +42,7 @@ func Serialize(stack ...gopacket.SerializableLayer) ([]byte, error) {
 type uncheckedUDP struct{ *base.UDP }
 
 func (u uncheckedUDP) SerializeTo(b gopacket.SerializeBuffer, opts gopacket.SerializeOptions) error {
-	const ipv4AndUDP = 28
-	if err := fits("the IP length", ipv4AndUDP+len(b.Bytes()), 16); err != nil {
+	if err := fits("the IP length", frame.IPv4Size+frame.UDPSize+len(b.Bytes()), 16); err != nil {
 		return err
 	}
 	u.Checksum, opts.ComputeChecksums = 0, false

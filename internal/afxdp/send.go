@@ -17,8 +17,8 @@ const (
 	// longHead is how much of a long frame lies in the first. In copy mode the kernel allocates and zeroes
 	// the next power of two for that part, and a page for the other.
 	longHead = 128
-	// patience is how long the kernel may take nothing before the wire counts as dead.
-	patience = time.Second
+	// sendTimeout is how long the kernel may take nothing before the wire counts as dead.
+	sendTimeout = time.Second
 )
 
 // sender owns the transmit slots and rings of one socket.
@@ -155,7 +155,7 @@ func (s *sender) keepTrying() bool {
 	if s.stuckSince == 0 {
 		s.stuckSince = now
 	}
-	s.dead = now.Sub(s.stuckSince) > patience
+	s.dead = now.Sub(s.stuckSince) > sendTimeout
 	return !s.dead
 }
 

@@ -10,10 +10,9 @@ type Transport uint8
 
 // The transports.
 const (
-	RC         Transport = 0x00
-	UC         Transport = 0x20
-	UD         Transport = 0x60
-	Congestion Transport = 0x80
+	RC Transport = 0x00
+	UC Transport = 0x20
+	UD Transport = 0x60
 
 	transportMask = 0xE0
 )

@@ -83,7 +83,7 @@ func BenchmarkValid(b *testing.B) {
 			packet := randomBytes(8192)[14:][:ipv4NetworkSize+bthSize+16+len(src)+Size]
 			packet[0] = 0x45
 			for b.Loop() {
-				Valid(packet)
+				valid(packet)
 			}
 		})
 	})

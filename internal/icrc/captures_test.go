@@ -52,7 +52,7 @@ func TestCapturedPacketsAreValid(t *testing.T) {
 		for _, path := range paths {
 			for i, packet := range wholePackets(t, path) {
 				checked++
-				if !Valid(packet) {
+				if !valid(packet) {
 					t.Errorf("%s: whole packet %d is refused", filepath.Base(path), i+1)
 				}
 			}

@@ -52,20 +52,3 @@ func Holds(network, payload []byte) bool {
 	end := len(payload) - Size
 	return Begin(network, payload[:end]).Sum() == binary.LittleEndian.Uint32(payload[end:])
 }
-
-// Valid reports whether a packet, from its IP header to the end of its ICRC, ends in the right ICRC.
-// One that is too short, has IPv4 options or is of another IP version is not valid.
-func Valid(packet []byte) bool {
-	var network int
-	switch {
-	case len(packet) == 0:
-		return false
-	case packet[0] == 0x45:
-		network = ipv4NetworkSize
-	case packet[0]>>4 == 6:
-		network = ipv6NetworkSize
-	default:
-		return false
-	}
-	return len(packet) >= network+bthSize+Size && Holds(packet[:network], packet[network:])
-}

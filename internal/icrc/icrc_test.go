@@ -78,16 +78,16 @@ func TestVectorsSurviveOnlyVariantBitsChanging(t *testing.T) {
 	eachKernel(t, func(t *testing.T) {
 		for _, vector := range vectors {
 			packet := unhex(t, vector.hex)
-			if !Valid(packet) {
+			if !valid(packet) {
 				t.Fatalf("%s is refused", vector.name)
 			}
 			for offset := range packet {
-				if Valid(packet[:offset]) {
+				if valid(packet[:offset]) {
 					t.Errorf("%s is accepted when cut to %d bytes", vector.name, offset)
 				}
 				for bit := byte(1); bit != 0; bit <<= 1 {
 					packet[offset] ^= bit
-					if want := variantBits[vector.network][offset]&bit != 0; Valid(packet) != want {
+					if want := variantBits[vector.network][offset]&bit != 0; valid(packet) != want {
 						t.Errorf("%s, bit %#x of byte %d flipped: want valid = %v", vector.name, bit, offset, want)
 					}
 					packet[offset] ^= bit
@@ -171,7 +171,7 @@ func TestStackBuffersStayOnTheStack(t *testing.T) {
 		allocations := testing.AllocsPerRun(10, func() {
 			var src, dst [512]byte
 			sink = Begin(src[:28], src[28:]).Update(src[:]).Copy(dst[:], src[:])
-			Valid(dst[:])
+			valid(dst[:])
 		})
 		if allocations != 0 {
 			t.Errorf("%v allocations", allocations)
@@ -220,12 +220,29 @@ func FuzzKernels(f *testing.F) {
 			if s.Update(p) != want || s.Copy(dst, p) != want || !bytes.Equal(dst, p) {
 				t.Error("Update or Copy differs from hash/crc32")
 			}
-			if Valid(binary.LittleEndian.AppendUint32(dst, sum)) != whole {
+			if valid(binary.LittleEndian.AppendUint32(dst, sum)) != whole {
 				t.Errorf("want valid = %v", whole)
 			}
-			if Valid(binary.LittleEndian.AppendUint32(dst, sum+1)) {
+			if valid(binary.LittleEndian.AppendUint32(dst, sum+1)) {
 				t.Error("a wrong ICRC is accepted")
 			}
 		})
 	})
+}
+
+// valid reports whether a packet, from its IP header to the end of its ICRC, ends in the right ICRC.
+// One that is too short, has IPv4 options or is of another IP version is not valid.
+func valid(packet []byte) bool {
+	var network int
+	switch {
+	case len(packet) == 0:
+		return false
+	case packet[0] == 0x45:
+		network = ipv4NetworkSize
+	case packet[0]>>4 == 6:
+		network = ipv6NetworkSize
+	default:
+		return false
+	}
+	return len(packet) >= network+bthSize+Size && Holds(packet[:network], packet[network:])
 }

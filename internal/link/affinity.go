@@ -17,8 +17,8 @@ const (
 	affinityTerm = 100 * time.Millisecond
 	// crowdedBelow is the part of a term's time under which the CPU counts as shared with another busy thread.
 	crowdedBelow = 0.6
-	// drainPatience bounds the wait before a move. If it is not enough, the link is what limits the rate, not the CPU.
-	drainPatience = 2 * time.Millisecond
+	// drainTimeout bounds the wait before a move. If it is not enough, the link is what limits the rate, not the CPU.
+	drainTimeout = 2 * time.Millisecond
 )
 
 // mayPickQueueByCPU takes it that a bond, a bridge or a VLAN device has a NIC with several queues under it.
@@ -76,7 +76,7 @@ func (a *sendAffinity) wantsToMove() bool {
 		a.crowded = float64(used-a.cpuTime) < crowdedBelow*float64(term)
 		a.since, a.cpuTime = now, used
 	}
-	if now.Sub(a.since) > drainPatience {
+	if now.Sub(a.since) > drainTimeout {
 		a.crowded = false
 	}
 	return a.crowded

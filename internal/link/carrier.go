@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// carrierPatience is enough for copper to negotiate.
-const carrierPatience = 10 * time.Second
+// carrierTimeout is enough for copper to negotiate.
+const carrierTimeout = 10 * time.Second
 
 func hasCarrier(index int) bool {
 	const running = unix.IFF_RUNNING | unix.IFF_LOWER_UP
@@ -18,14 +18,14 @@ func hasCarrier(index int) bool {
 }
 
 // awaitCarrier waits out the reset that attaching causes, so that a command does not fail on its own doing.
-func awaitCarrier(present func() bool, patience time.Duration, log *zap.Logger) {
+func awaitCarrier(present func() bool, timeout time.Duration, log *zap.Logger) {
 	if present() {
 		return
 	}
 	log.Info("attaching has reset the port: waiting for its carrier")
 	for start := time.Now(); !present(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(start) > patience {
-			log.Warn("the carrier has not come back since attaching", zap.Duration("waited", patience))
+		if time.Since(start) > timeout {
+			log.Warn("the carrier has not come back since attaching", zap.Duration("waited", timeout))
 			return
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/frame"
 )
 
@@ -27,13 +28,13 @@ func roceFilter() []bpf.Instruction {
 		field(ip+frame.IPv4ProtocolAt, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
 		field(ip+frame.IPv4FragmentAt, 2), check(bpf.JumpBitsNotSet, frame.FragmentMask), reject,
 		bpf.LoadMemShift{Off: ip},
-		bpf.LoadIndirect{Off: ip + frame.UDPDestinationAt, Size: 2}, check(bpf.JumpEqual, rocePort), reject,
+		bpf.LoadIndirect{Off: ip + frame.UDPDestinationAt, Size: 2}, check(bpf.JumpEqual, bth.Port), reject,
 		accept,
 	}
 	ipv6 := []bpf.Instruction{
 		check(bpf.JumpEqual, unix.ETH_P_IPV6), reject,
 		field(ip+frame.IPv6ProtocolAt, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP), reject,
-		field(ip+frame.IPv6Size+frame.UDPDestinationAt, 2), check(bpf.JumpEqual, rocePort), reject,
+		field(ip+frame.IPv6Size+frame.UDPDestinationAt, 2), check(bpf.JumpEqual, bth.Port), reject,
 		accept,
 	}
 	ethernet := []bpf.Instruction{

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/frame"
 )
 
@@ -18,28 +19,25 @@ const missedBatch = 256
 // keepMissed suits the xdp backend, which should leave nothing to come here. The lock keeps the headers of
 // whatever looks like a frame that the XDP program takes.
 func (p *portLock) keepMissed() error {
-	const (
-		ipHeader  = math.MaxUint32 - 0x100000 + 1 // SKF_NET_OFF
-		leastRoCE = 12 + 4                        // the BTH and the ICRC
-	)
+	const ipHeader = math.MaxUint32 - 0x100000 + 1 // SKF_NET_OFF
 	plausible := func(plainHeader ...bpf.Instruction) []bpf.Instruction {
 		return append(plainHeader, reject,
 			bpf.LoadExtension{Num: bpf.ExtInterfaceIndex}, check(bpf.JumpEqual, uint32(p.index)), reject,
 			bpf.LoadExtension{Num: bpf.ExtType}, check(bpf.JumpLessOrEqual, unix.PACKET_MULTICAST), reject,
-			bpf.LoadExtension{Num: bpf.ExtLen}, check(bpf.JumpGreaterOrEqual, frame.UDPSize+leastRoCE), reject,
+			bpf.LoadExtension{Num: bpf.ExtLen}, check(bpf.JumpGreaterOrEqual, frame.UDPSize+bth.Size+bth.ICRCSize), reject,
 			bpf.RetConstant{Val: frame.UDPSize})
 	}
 	err := errors.Join(
 		unix.SetsockoptInt(p.ipv4, unix.IPPROTO_IP, unix.IP_RECVORIGDSTADDR, 1),
 		unix.SetsockoptInt(p.ipv4, unix.IPPROTO_IP, unix.IP_RECVFRAGSIZE, 1),
-		attachFilter(p.ipv4, plausible(field(ipHeader, 1), check(bpf.JumpEqual, 0x45))))
+		attachFilter(p.ipv4, plausible(field(ipHeader, 1), check(bpf.JumpEqual, frame.PlainIPv4))))
 	if p.ipv6 < 0 {
 		return err
 	}
 	return errors.Join(err,
 		unix.SetsockoptInt(p.ipv6, unix.IPPROTO_IPV6, unix.IPV6_RECVORIGDSTADDR, 1),
 		unix.SetsockoptInt(p.ipv6, unix.IPPROTO_IPV6, unix.IPV6_RECVFRAGSIZE, 1),
-		attachFilter(p.ipv6, plausible(field(ipHeader+6, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP))))
+		attachFilter(p.ipv6, plausible(field(ipHeader+frame.IPv6ProtocolAt, 1), check(bpf.JumpEqual, unix.IPPROTO_UDP))))
 }
 
 // missed returns how many packets have come to the lock since the last call, and how many of them the XDP program

@@ -81,7 +81,7 @@ func (l *interfaceLink) open(plan mode.Plan) error {
 		return err
 	}
 	if hadCarrier && l.xdp != nil {
-		awaitCarrier(func() bool { return hasCarrier(l.iface.Index) }, carrierPatience, l.config.Log)
+		awaitCarrier(func() bool { return hasCarrier(l.iface.Index) }, carrierTimeout, l.config.Log)
 	}
 	w := &watcher{interfaceLink: l, mayLeave: slices.Contains(plan.Modes, mode.Packet)}
 	if err := namespace.Go(home, w.run); err != nil {

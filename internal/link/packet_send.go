@@ -18,8 +18,8 @@ const (
 	sendArena = 272 << 10
 	// sendBuffer bounds what waits in the qdisc and the NIC.
 	sendBuffer = 1 << 20
-	// sendPatience is how long the kernel may take nothing before the wire counts as dead.
-	sendPatience = time.Second
+	// sendTimeout is how long the kernel may take nothing before the wire counts as dead.
+	sendTimeout = time.Second
 )
 
 // message is struct mmsghdr.
@@ -106,5 +106,5 @@ func (s *packetSender) keepTrying() bool {
 	if s.stuckSince == 0 {
 		s.stuckSince = now
 	}
-	return now.Sub(s.stuckSince) < sendPatience
+	return now.Sub(s.stuckSince) < sendTimeout
 }

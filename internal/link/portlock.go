@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/roced/roced/internal/bth"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
-
-const rocePort = 4791
 
 // ErrPortTaken says that something else serves RoCE on the interface.
 var ErrPortTaken = errors.New("UDP port 4791 is in use: stop the other roced, or remove Soft-RoCE's device (`rdma link delete`) and module")
@@ -24,11 +23,11 @@ type portLock struct {
 }
 
 func lockPort(index int) (*portLock, error) {
-	ipv4, err := bindPort(index, unix.AF_INET, &unix.SockaddrInet4{Port: rocePort})
+	ipv4, err := bindPort(index, unix.AF_INET, &unix.SockaddrInet4{Port: bth.Port})
 	if err != nil {
 		return nil, err
 	}
-	ipv6, err := bindPort(index, unix.AF_INET6, &unix.SockaddrInet6{Port: rocePort})
+	ipv6, err := bindPort(index, unix.AF_INET6, &unix.SockaddrInet6{Port: bth.Port})
 	if err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 		unix.Close(ipv4)
 		return nil, err
@@ -75,7 +74,7 @@ func bindPort(index, family int, address unix.Sockaddr) (int, error) {
 	if errors.Is(err, unix.EADDRINUSE) {
 		return -1, ErrPortTaken
 	}
-	return -1, fmt.Errorf("bind UDP port %d: %w", rocePort, err)
+	return -1, fmt.Errorf("bind UDP port %d: %w", bth.Port, err)
 }
 
 // join makes the multicast addresses in the list the groups that we are in. The kernel then opens the

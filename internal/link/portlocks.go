@@ -95,8 +95,7 @@ func (p *portLocks) keep(index int, lock *portLock) (err error) {
 func (p *portLocks) missed() (all, wronglyPassed uint64) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	all, wronglyPassed = p.own.missed(p.claimed)
-	for _, lock := range p.vlans {
+	for _, lock := range p.all() {
 		some, passed := lock.missed(p.claimed)
 		all, wronglyPassed = all+some, wronglyPassed+passed
 	}

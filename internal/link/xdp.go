@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/afxdp"
+	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/link/mode"
 )
@@ -14,7 +15,7 @@ type xdpBackend struct{ *afxdp.Device }
 func xdpConfig(iface mode.Interface, plan mode.Plan, m mode.Mode, busyPoll bool) afxdp.Config {
 	config := afxdp.Config{
 		Index: iface.Index, MTU: iface.MTU, MaxQueues: iface.MaxQueues, Chunks: plan.CopyChunks, LateChunks: plan.LateChunks,
-		Mode: m, Port: rocePort, MaxFrame: MaxFrame, BusyPoll: busyPoll,
+		Mode: m, Port: bth.Port, MaxFrame: MaxFrame, BusyPoll: busyPoll,
 	}
 	if m == mode.ZeroCopy {
 		config.Chunks = plan.Chunks

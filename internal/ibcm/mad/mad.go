@@ -100,32 +100,14 @@ func (d *Datagram) Write(transaction uint64, m Message) {
 
 // Message returns the datagram's message. Parse must have accepted it.
 func (d *Datagram) Message() Message {
-	m := New(d.Kind())
+	m := messages[d.Kind()-KindREQ]()
 	d.Read(m)
 	return m
 }
 
-// New returns an empty message of a kind, or nil if the kind is unknown.
-func New(kind Kind) Message {
-	switch kind {
-	case KindREQ:
-		return new(REQ)
-	case KindMRA:
-		return new(MRA)
-	case KindREJ:
-		return new(REJ)
-	case KindREP:
-		return new(REP)
-	case KindRTU:
-		return new(RTU)
-	case KindDREQ:
-		return new(DREQ)
-	case KindDREP:
-		return new(DREP)
-	case KindSIDRREQ:
-		return new(SIDRREQ)
-	case KindSIDRREP:
-		return new(SIDRREP)
-	}
-	return nil
+// messages makes an empty message of each kind, in their order.
+var messages = [...]func() Message{
+	empty[REQ], empty[MRA], empty[REJ], empty[REP], empty[RTU], empty[DREQ], empty[DREP], empty[SIDRREQ], empty[SIDRREP],
 }
+
+func empty[T any]() Message { return any(new(T)).(Message) }

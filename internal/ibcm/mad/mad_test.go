@@ -14,7 +14,7 @@ func TestEachBitBelongsToOneFieldAtMost(t *testing.T) {
 	reserved := map[Kind]int{KindREQ: 32 + 32 + 24 + 24 + 1 + 6 + 3 + 3, KindMRA: 9, KindREJ: 7, KindREP: 52, KindDREQ: 8, KindSIDRREQ: 16, KindSIDRREP: 24}
 	for kind := KindREQ; kind <= KindSIDRREP; kind++ {
 		var empty, got Datagram
-		empty.Write(0, New(kind))
+		empty.Write(0, messages[kind-KindREQ]())
 		lost := 0
 		for bit := headerSize * 8; bit < Size*8; bit++ {
 			d := empty
@@ -84,7 +84,7 @@ func TestIPHeaderRoundTrip(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	for kind := KindREQ; kind <= KindSIDRREP; kind++ {
 		var d Datagram
-		d.Write(7, New(kind))
+		d.Write(7, messages[kind-KindREQ]())
 		f.Add(d[:])
 	}
 	f.Add(make([]byte, Size+1))

@@ -87,7 +87,7 @@ func TestReorderWaitsForItsOwnQueuePairButNotForEver(t *testing.T) {
 		w.send(testQP, 3)
 		w.send(5, 1)
 		w.pass(0)
-		w.pass(DefaultPatience - 1)
+		w.pass(DefaultReorderDelay - 1)
 		w.expect("1 0 3")
 		w.pass(5)
 		w.expect("1 0 3 2")

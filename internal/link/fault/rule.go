@@ -16,8 +16,8 @@ const (
 	MaxRules = 64
 	// MaxDelay is the longest that a rule may hold a packet.
 	MaxDelay = time.Minute
-	// DefaultPatience is how long a reordered packet waits for a successor, unless its rule says.
-	DefaultPatience = 10 * time.Millisecond
+	// DefaultReorderDelay is how long a reordered packet waits for a successor, unless its rule says.
+	DefaultReorderDelay = 10 * time.Millisecond
 )
 
 // Action is what a rule does to a packet.
@@ -115,7 +115,7 @@ type activeRule struct {
 
 func activate(id uint64, r Rule) *activeRule {
 	if r.Action == Reorder && r.Delay == 0 {
-		r.Delay = DefaultPatience
+		r.Delay = DefaultReorderDelay
 	}
 	r.Peer = r.Peer.Unmap().WithZone("")
 	return &activeRule{

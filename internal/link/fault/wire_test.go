@@ -171,7 +171,7 @@ func (w *wire) take(frame link.Frame) {
 	for ; len(payload) > 0; id++ {
 		packet := payload[:min(frame.Stride, len(payload))]
 		payload = payload[len(packet):]
-		damaged := !icrc.Valid(w.frame(id, 0, packet)[w.ipAt():])
+		damaged := !icrc.Holds(w.frame(id, 0, packet)[w.ipAt():w.headerSize()], packet)
 		if len(packet) != len(w.sent[id]) || damaged == bytes.Equal(packet, w.sent[id]) {
 			w.t.Fatalf("packet %d is %x, and was %x", id, packet, w.sent[id])
 		}
