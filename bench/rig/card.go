@@ -137,8 +137,7 @@ func (c *card) open(host *netlab.Host, to route.MAC) error {
 	}
 	for i, size := range []int{bth.WriteFirst.HeaderSize(), bth.Size} {
 		c.headers[i] = fields.Encode(new([frame.MaxHeaders]byte))
-		c.headers[i].Network().Stamp(size+c.mtu+bth.ICRCSize, 0)
-		c.headers[i].Network().SetChecksums()
+		c.headers[i].Network().Complete(size+c.mtu+bth.ICRCSize, 0)
 	}
 	return host.Do(func() (err error) {
 		if c.link, err = link.Open(link.Config{Interface: wireName, Backend: "xdp"}); err != nil {

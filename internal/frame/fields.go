@@ -12,7 +12,7 @@ type Fields struct {
 	SourcePort, DestinationPort uint16
 }
 
-// Encode writes the headers at the start of room. Stamp and SetChecksums complete them.
+// Encode writes the headers at the start of room. Their lengths and ID are zero: see Network.Complete.
 func (f *Fields) Encode(room *[MaxHeaders]byte) Headers {
 	b := append(append(room[:0], f.DestinationMAC[:]...), f.SourceMAC[:]...)
 	if f.Tag != 0 {
@@ -23,6 +23,8 @@ func (f *Fields) Encode(room *[MaxHeaders]byte) Headers {
 		b = append(be.AppendUint16(b, etherTypeIPv4), PlainIPv4, f.TrafficClass, 0, 0, 0, 0)
 		b = append(be.AppendUint16(b, dontFragment), f.HopLimit, protocolUDP, 0, 0)
 		b = append(append(b, source[12:]...), destination[12:]...)
+		ip := b[len(b)-IPv4Size:]
+		be.PutUint16(ip[IPv4ChecksumAt:], ^ipv4Sum(ip))
 	} else {
 		b = be.AppendUint32(be.AppendUint16(b, etherTypeIPv6), 6<<28|uint32(f.TrafficClass)<<20|f.FlowLabel)
 		b = append(append(append(b, 0, 0, protocolUDP, f.HopLimit), source[:]...), destination[:]...)

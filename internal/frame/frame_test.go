@@ -90,7 +90,7 @@ func checkView(t rapid.TB, b []byte, h frame.Headers, payload []byte) {
 		class = ip.TrafficClass
 	}
 	flow := p.NetworkLayer().NetworkFlow()
-	source, destination := n.Addresses()
+	source, destination := n.Source(), n.Destination()
 	if !bytes.Equal(flow.Src().Raw(), source.AsSlice()) || !bytes.Equal(flow.Dst().Raw(), destination.AsSlice()) || n.ECN() != class&3 || n.ID() != id {
 		t.Fatalf("%v to %v, ECN %d, ID %d in %v", source, destination, n.ECN(), n.ID(), p)
 	}
@@ -101,13 +101,13 @@ func TestAgreesWithGopacket(t *testing.T) {
 		f, id, payload := drawFields(t), rapid.Uint16().Draw(t, "id"), drawBytes(t, 0, 200)
 		built := f.Encode(new([frame.MaxHeaders]byte))
 		n := built.Network()
-		n.SetChecksums() // a stale one must not matter
-		n.Stamp(len(payload), id)
+		n.Stamp(1, ^id) // as for an earlier packet
+		n.Complete(len(payload), id)
 		if rapid.Bool().Draw(t, "marked") {
 			n.MarkCongested()
+			n.SetChecksums()
 			f.TrafficClass |= 3
 		}
-		n.SetChecksums()
 		want, udpChecksum := reference(f, id, payload)
 		h, parsed, dropped := frame.Parse(want)
 		if dropped != drop.None || !bytes.Equal(h, built) {

@@ -20,12 +20,20 @@ func (n Network) IP() []byte { return n[:len(n)-UDPSize] }
 
 func (n Network) udp() []byte { return n[len(n)-UDPSize:] }
 
-// Addresses returns the IP source and destination.
-func (n Network) Addresses() (source, destination netip.Addr) {
+// Source returns the IP source.
+func (n Network) Source() netip.Addr {
 	if n.IsIPv4() {
-		return netip.AddrFrom4([4]byte(n[IPv4SourceAt:])), netip.AddrFrom4([4]byte(n[IPv4DestinationAt:]))
+		return netip.AddrFrom4([4]byte(n[IPv4SourceAt:]))
 	}
-	return netip.AddrFrom16([16]byte(n[IPv6SourceAt:])), netip.AddrFrom16([16]byte(n[IPv6DestinationAt:]))
+	return netip.AddrFrom16([16]byte(n[IPv6SourceAt:]))
+}
+
+// Destination returns the IP destination.
+func (n Network) Destination() netip.Addr {
+	if n.IsIPv4() {
+		return netip.AddrFrom4([4]byte(n[IPv4DestinationAt:]))
+	}
+	return netip.AddrFrom16([16]byte(n[IPv6DestinationAt:]))
 }
 
 // DestinationPort returns UDP's.
@@ -66,6 +74,16 @@ func (n Network) Stamp(payload int, id uint16) {
 		be.PutUint32(n[IPv4LengthAt:], uint32(IPv4Size+length)<<16|uint32(id))
 	} else {
 		be.PutUint16(n[IPv6LengthAt:], length)
+	}
+}
+
+// Complete is Stamp and SetChecksums for a copy of what Encode wrote, which may have been stamped since. It is
+// faster: it only adds the length and the ID to Encode's checksum.
+func (n Network) Complete(payload int, id uint16) {
+	n.Stamp(payload, id)
+	if n.IsIPv4() {
+		sum := uint32(^be.Uint16(n[IPv4ChecksumAt:])) + uint32(len(n)+payload) + uint32(id)
+		be.PutUint16(n[IPv4ChecksumAt:], ^fold(sum))
 	}
 }
 

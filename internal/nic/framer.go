@@ -157,9 +157,7 @@ func (f *framer) close() {
 		stride = f.stride
 		f.counters.TxTrains++
 	}
-	network := frame.Network(f.room[p.ipAt:p.size])
-	network.Stamp(f.used-p.size, f.firstID)
-	network.SetChecksums()
+	frame.Network(f.room[p.ipAt:p.size]).Complete(f.used-p.size, f.firstID)
 	f.link.Commit(f.used, p.size, stride)
 	f.committed = true
 }

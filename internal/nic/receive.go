@@ -86,7 +86,8 @@ func (n *NIC) unwrap(f *link.Frame) (payload []byte, dropped drop.Reason) {
 	}
 	a.vlan = tag & frame.VLANMask // VLAN 0 carries only a priority
 	a.marked = network.ECN() == frame.CongestionExperienced
-	a.source, a.destination = network.Addresses()
+	a.source = network.Source()
+	a.destination = network.Destination()
 	a.multicast = !n.isOurs(a.destination)
 	if a.multicast && n.groups[a.destination] == nil {
 		return nil, drop.ForeignAddress

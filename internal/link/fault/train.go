@@ -33,11 +33,10 @@ func parse(f link.Frame) (t train, ok bool) {
 }
 
 func (t *train) peer(direction Direction) netip.Addr {
-	source, destination := t.header.Network().Addresses()
 	if direction == Out {
-		return destination
+		return t.header.Network().Destination()
 	}
-	return source
+	return t.header.Network().Source()
 }
 
 // cut builds in room the frame that holds some of the packets, with the headers that segmentation would
