@@ -123,7 +123,7 @@ func (w *world) add(f *flow, r *request) {
 }
 
 func (w *world) addReceive(f *flow, size int, key mr.Key) {
-	if f.doomed != nil && f.doomed.fate.status == queue.RNRRetryExceeded {
+	if f.runsOutOfRNRRetries() {
 		return
 	}
 	if f.usesSRQ() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
@@ -19,16 +20,20 @@ import (
 )
 
 const (
-	memorySize      = 8 << 20
-	maxExtent       = 1 << 16
-	guardSize       = 8
-	localBase       = 0x7000_0000_0000
-	maxSegments     = 3
-	maxInline       = 320 // more than the smallest path MTU
-	maxRequests     = 32  // in a connection
-	completionDepth = 256
+	memorySize     = 32 << 20
+	maxExtent      = 1 << 16
+	guardSize      = 8
+	localBase      = 0x7000_0000_0000
+	maxSegments    = 3
+	maxInline      = 320 // more than the smallest path MTU
+	maxRequests    = 32  // in a connection
+	maxConnections = 300
+	// completionsEach is room for all that one queue pair can complete in a step.
+	completionsEach = 2 * maxRequests
 	sharedReceive   = 1500 // the size of each buffer in a shared receive queue
 	qkey            = 0x1234
+	// Every so many seeds one is a crowd: a world of hundreds of queue pairs, which costs as much as hundreds of others.
+	crowdEvery = 1000
 )
 
 var background = context.Background()
@@ -45,12 +50,18 @@ type host struct {
 	cq     rdma.CQ
 	srq    rdma.SRQ
 	shared *receiveQueue
-	flows  []*flow // those that it is the requester of
+	flows  map[uint32]*flow // those that it is the requester of, by QPN
 
 	memory, model []byte // both end after the last extent's guard
 	source        extent // what requests send; nothing writes to it
 	writable      mr.Key // all memory, for local use
 	readOnly      mr.Key
+
+	// Its backings.
+	gathered              int // bytes that have yet to land
+	readStall, writeStall stall
+	parked                []*flow
+	refusedArrival        bool
 }
 
 // flow is one direction of a connection.
@@ -85,12 +96,14 @@ type flow struct {
 	specimen     frame
 
 	// What was seen.
-	mistreated    bool
-	heardFatalNak bool
-	deliveries    []delivery
-	completed     []queue.Completion
-	received      []queue.Completion
-	events        []rdma.EventKind // the responder's
+	mistreated        bool
+	heardFatalNak     bool
+	congested         bool   // a bottleneck dropped or held up one of its packets,
+	ackedAtCongestion uint64 // most recently at this point
+	deliveries        []delivery
+	completed         []queue.Completion
+	received          []queue.Completion
+	events            []rdma.EventKind // the responder's
 }
 
 func (f *flow) String() string {
@@ -98,6 +111,10 @@ func (f *flow) String() string {
 }
 
 func (f *flow) usesSRQ() bool { return f.receives == f.to.shared }
+
+func (f *flow) runsOutOfRNRRetries() bool {
+	return f.doomed != nil && f.doomed.fate.status == queue.RNRRetryExceeded
+}
 
 type receive struct {
 	extents  []extent
@@ -115,10 +132,8 @@ type receiveQueue struct {
 }
 
 func (h *host) flowFrom(qpn uint32) *flow {
-	for _, f := range h.flows {
-		if uint32(f.qp.Number()) == qpn {
-			return f
-		}
+	if f := h.flows[qpn]; f != nil {
+		return f
 	}
 	panic(fmt.Sprintf("host %d has no queue pair %#x", h.index, qpn))
 }
@@ -138,6 +153,12 @@ func newWorld(seed uint64, b *buffers, tally map[string]int) *world {
 	if w.oneIn(30) {
 		w.deadAt = w.now.Add(w.upTo(200 * time.Microsecond))
 	}
+	w.crowded, w.unmapped, w.connections = seed%crowdEvery == 0, w.oneIn(3), 1+w.random.IntN(3)
+	if w.crowded {
+		w.connections = maxConnections - w.random.IntN(maxConnections/2)
+		tally["hundreds of queue pairs"]++
+	}
+	w.channel = w.drawChannel()
 	family := pick(w, "IPv4", "IPv6")
 	tally[family]++
 	for i := range w.hosts {
@@ -148,10 +169,25 @@ func newWorld(seed uint64, b *buffers, tally map[string]int) *world {
 		w.hosts[i] = w.newHost(i, addr)
 	}
 	w.hosts[0].port.peer, w.hosts[1].port.peer = w.hosts[1].port, w.hosts[0].port
-	for range 1 + w.random.IntN(3) {
+	for range w.connections {
 		w.addConnection()
 	}
+	w.active = slices.Clone(w.flows)
+	if w.unmapped && w.oneIn(2) {
+		w.allowStalls()
+	}
 	return w
+}
+
+// allowStalls lets backings be not ready. For arrivals, that is only where every sender tries again without limit.
+func (w *world) allowStalls() {
+	givesUp := func(f *flow) bool { return f.transport != bth.RC || f.runsOutOfRNRRetries() }
+	for _, h := range w.hosts {
+		h.readStall.left = maxReadStalls
+		if !slices.ContainsFunc(w.flows, givesUp) {
+			h.writeStall.left = maxWriteStalls
+		}
+	}
 }
 
 func (w *world) close() {
@@ -163,8 +199,8 @@ func (w *world) close() {
 
 func (w *world) newHost(index int, addr netip.Addr) *host {
 	b := w.buffers
-	h := &host{index: index, addr: addr, memory: b.memory[index][:0], model: b.model[index][:0]}
-	h.port = &port{world: w, host: h, inbound: b.inbound[index][:0], info: link.Info{Backend: "simulated", MaxFrame: link.MaxFrame}}
+	h := &host{index: index, addr: addr, flows: map[uint32]*flow{}, memory: b.memory[index][:0], model: b.model[index][:0]}
+	h.port = &port{world: w, host: h, out: w.channel, inbound: b.inbound[index][:0], info: link.Info{Backend: "simulated", MaxFrame: link.MaxFrame}}
 	if w.oneIn(2) {
 		h.port.info.MaxTrain, h.port.info.MaxTrainPackets = pick(w, 9000, 65000), pick(w, 2, 5, 64)
 	}
@@ -173,9 +209,9 @@ func (w *world) newHost(index int, addr netip.Addr) *host {
 	})
 	config := device.Config{Seed: w.random.Uint64() | 1, Offload: pick(w, rdma.OffloadAuto, rdma.OffloadOn)}
 	h.device = must(device.NewStepped(h.port, routes, config))
-	h.pd, h.cq = must(h.device.NewDomain()), must(h.device.CreateCQ(completionDepth))
-	h.writable = must(h.pd.RegisterAt(b.memory[index], localBase, mr.LocalWrite)).Key
-	h.readOnly = must(h.pd.RegisterAt(b.memory[index], localBase, mr.LocalRead)).Key
+	h.pd, h.cq = must(h.device.NewDomain()), must(h.device.CreateCQ(w.connections*completionsEach))
+	h.writable = w.register(h, b.memory[index], localBase, mr.LocalWrite)
+	h.readOnly = w.register(h, b.memory[index], localBase, mr.LocalRead)
 	w.allocate(h, 0)
 	h.source = w.allocate(h, 40<<10)
 	return h
@@ -203,19 +239,19 @@ func (w *world) addConnection() {
 // open makes a flow's requester, which is also the responder of the flow back.
 func (w *world) open(f *flow) {
 	h := f.from
-	h.flows = append(h.flows, f)
 	config := rdma.QPConfig{
 		Transport: f.transport, SendCQ: h.cq, SendDepth: pick(w, 1, 4, 16), ReceiveDepth: 2 * maxRequests,
 		Segments: maxSegments, Inline: maxInline,
 	}
 	if f.transport == bth.RC && w.oneIn(3) {
 		if h.srq == nil {
-			h.srq = must(h.pd.CreateSRQ(4*maxRequests, maxSegments))
-			h.shared = &receiveQueue{post: h.srq.PostRecv, late: w.oneIn(2)}
+			h.srq = must(h.pd.CreateSRQ(w.connections*(maxRequests+1), maxSegments))
+			h.shared = &receiveQueue{post: h.srq.PostRecv, late: !w.crowded && w.oneIn(2)}
 		}
 		config.SRQ, config.ReceiveDepth, f.back.receives = h.srq, 0, h.shared
 	}
 	f.qp = must(h.pd.CreateQP(config))
+	h.flows[uint32(f.qp.Number())] = f
 	if config.SRQ == nil {
 		f.back.receives = &receiveQueue{post: f.qp.PostRecv, late: w.oneIn(3)}
 	}
@@ -228,15 +264,15 @@ func (w *world) open(f *flow) {
 	}
 
 	size := 3*f.mtu + 8
-	if f.mtu == 256 && w.oneIn(6) {
+	if f.mtu == 256 && (w.crowded || w.oneIn(6)) { // a crowd must be able to use up the budget for a peer
 		size = 2 * recovery.InitialWindow * f.mtu
 	}
 	w.allocate(f.to, -len(f.to.memory)&7) // most targets are aligned, as a program's would be
 	w.allocate(f.to, pick(w, 0, 0, 0, 3))
 	e := w.allocate(f.to, size)
 	start := pick(w, 0, 0x1000, -uint64(size))
-	region := must(f.to.pd.RegisterAt(f.to.memory[e.at:][:size], start, mr.LocalWrite|mr.Remote|mr.WindowBind))
-	f.target = view{extent: e, addr: start, key: region.Key}
+	key := w.register(f.to, f.to.memory[e.at:][:size], start, mr.LocalWrite|mr.Remote|mr.WindowBind)
+	f.target = view{extent: e, addr: start, key: key}
 }
 
 func (w *world) connect(f *flow, readDepth, serveDepth uint8) {
@@ -244,11 +280,14 @@ func (w *world) connect(f *flow, readDepth, serveDepth uint8) {
 	a.Address.Destination, a.RemoteQPN, a.QKey = f.to.addr, f.back.qp.Number(), qkey
 	a.MTU, a.SendPSN, a.ReceivePSN = bth.MTU(f.mtu), f.firstPSN, f.back.firstPSN
 	a.Timeout, a.RNRTimer = pick[uint8](w, 8, 10, 14), pick[uint8](w, 4, 7, 10)
+	if w.channel.delay > latency {
+		a.Timeout = 14 // perftest's 67 ms; the others are shorter than some round trips
+	}
 	a.MaxRdAtomic, a.MaxDestRdAtomic = readDepth, serveDepth
 	if f.back.noFlush {
 		a.Access &^= mr.RemoteFlush
 	}
-	if f.doomed != nil && f.doomed.fate.status == queue.RNRRetryExceeded {
+	if f.runsOutOfRNRRetries() {
 		a.RNRRetry, f.receives.late = uint8(w.random.IntN(rdma.RetryForever)), false
 	}
 	check(f.qp.Connect(background, a))

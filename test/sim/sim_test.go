@@ -47,6 +47,8 @@ func outcomes() []string {
 		"IPv4", "IPv6", "path MTU 256", "path MTU 512", "path MTU 1024", "path MTU 2048", "path MTU 4096", "PSN wrap",
 		"wire: lost", "wire: duplicated", "wire: reordered", "wire: delayed", "wire: corrupted", "wire: marked",
 		"wire: full", "wire: dead", "wire: whole train", "wire: segmented train", "wire: RNR NAK", "wire: CNP",
+		"long path", "bottleneck", "wire: buffer full", "hundreds of queue pairs", "steps with a queue for the peer's budget",
+		"backing: gathered", "backing: read ahead", "backing: parked until a doorbell", "backing: not ready for an arrival",
 		"inline", "scatter-gather", "fenced", "unsignalled", "through a window or fast region",
 		"longer than the send window", "into a shared receive queue", "drained and resumed",
 		"compare and swap that swaps", "READ that sees a later change",
@@ -111,6 +113,7 @@ func (w *world) replayAsNew() bool {
 		binary.BigEndian.PutUint32(data[header+8:], uint32(f.firstPSN.Add(uint32(f.packets))))
 		end := len(data) - bth.ICRCSize
 		binary.LittleEndian.PutUint32(data[end:], icrc.Begin(data[ipAt:header], data[header:end]).Sum())
+		f.to.writeStall = stall{} // nobody would send the specimen again
 		f.to.port.enqueue(f.specimen)
 		w.run()
 		return true

@@ -43,6 +43,7 @@ type port struct {
 	world   *world
 	host    *host
 	peer    *port
+	out     channel
 	info    link.Info
 	room    int // frames that it takes before the next Flush
 	inbound []frame
@@ -63,7 +64,7 @@ func (p *port) Commit(size, header, stride int) {
 	switch {
 	case stride == 0:
 		p.carry(w.buffers.join(data, nil), header, 0)
-	case w.oneIn(2):
+	case p.out.rate == 0 && w.oneIn(2): // a bottleneck sees packets
 		w.tally["wire: whole train"]++
 		p.carry(w.buffers.join(data, nil), header, stride)
 	default:
@@ -104,21 +105,39 @@ func setChecksum(ip []byte) {
 
 func (p *port) carry(data []byte, header, stride int) {
 	w := p.world
-	f := frame{Frame: link.Frame{Data: data, Stride: stride}, header: header, arrives: w.now.Add(latency)}
+	f := frame{Frame: link.Frame{Data: data, Stride: stride}, header: header}
 	first := len(w.buffers.packets)
 	for b := range slices.Chunk(data[header:], f.packetSize()) {
 		w.buffers.packets = append(w.buffers.packets, p.observe(b, &f))
 	}
 	f.packets = w.buffers.packets[first:]
+	var passes bool
+	f.arrives, passes = p.out.carry(w.now, len(data))
+	if !passes || f.arrives.Sub(w.now) > p.out.delay+maxDelay {
+		f.noteCongestion()
+	}
 	switch {
 	case w.now >= w.deadAt:
 		w.tally["wire: dead"]++
+	case !passes:
+		w.tally["wire: buffer full"]++
+		w.trace("wire: buffer full")
 	case w.random.IntN(100) < w.faultPercent && affordsFault(f.packets):
 		p.mistreat(f)
 	default:
 		p.peer.enqueue(f)
 	}
 }
+
+func (f *frame) noteCongestion() {
+	for _, p := range f.packets {
+		if victim := p.flow; victim != nil {
+			victim.mistreated, victim.congested, victim.ackedAtCongestion = true, true, victim.acked()
+		}
+	}
+}
+
+func (f *flow) acked() uint64 { return must(f.qp.Status()).AckedPackets }
 
 func (f *frame) packetSize() int {
 	if f.Stride > 0 {
@@ -166,7 +185,7 @@ func affordsFault(packets []packet) bool {
 		}
 	}
 	for _, f := range flows {
-		if acked := must(f.qp.Status()).AckedPackets; acked != f.ackedAtFault {
+		if acked := f.acked(); acked != f.ackedAtFault {
 			f.ackedAtFault, f.recentFaults = acked, 0
 		}
 		if f.transport == bth.RC && f.recentFaults == faultsPerStall {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
@@ -13,8 +15,8 @@ import (
 	"github.com/roced/roced/internal/rdma"
 )
 
-// maxSteps is far more than any plan needs; a run that takes more is going in circles.
-const maxSteps = 200_000
+// maxSteps is far more than any connection's plan needs; a run that takes more is going in circles.
+const maxSteps = 100_000
 
 func check(err error) {
 	if err != nil {
@@ -35,7 +37,7 @@ type buffers struct {
 	frames        []byte
 	packets       []packet
 	inbound       [2][]frame
-	completions   [completionDepth]queue.Completion
+	completions   [maxConnections * completionsEach]queue.Completion
 }
 
 func newBuffers() *buffers {
@@ -62,7 +64,12 @@ type world struct {
 	now     clock.Instant
 	hosts   [2]*host
 	flows   []*flow
+	active  []*flow // those whose programs have something left to do
 
+	connections  int
+	crowded      bool
+	unmapped     bool // most regions are backings
+	channel      channel
 	faultPercent int
 	tightLink    bool
 	deadAt       clock.Instant
@@ -92,9 +99,10 @@ func (w *world) trace(format string, args ...any) {
 
 // run steps both hosts until nothing more can happen.
 func (w *world) run() {
-	for range maxSteps {
+	for range maxSteps * w.connections {
 		busy := false
-		for _, f := range w.flows {
+		w.active = slices.DeleteFunc(w.active, (*flow).hasNothingToDo)
+		for _, f := range w.active {
 			busy = w.postReceives(f.receives) || busy
 			busy = w.postRequests(f) || busy
 			busy = w.pauseOrResume(f) || busy
@@ -111,7 +119,11 @@ func (w *world) run() {
 		}
 		w.now = next
 	}
-	w.problem("still busy after %d steps", maxSteps)
+	w.problem("still busy after %d steps", maxSteps*w.connections)
+}
+
+func (f *flow) hasNothingToDo() bool {
+	return f.posted == len(f.requests) && f.receives.posted == len(f.receives.receives) && f.pause == running && f.pauseAt == clock.Never
 }
 
 func (w *world) nextEvent() clock.Instant {
@@ -123,8 +135,11 @@ func (w *world) nextEvent() clock.Instant {
 	}
 	for _, h := range w.hosts {
 		next = min(next, h.device.Deadline(), h.port.nextArrival())
+		if len(h.parked) > 0 {
+			next = min(next, h.readStall.until)
+		}
 	}
-	for _, f := range w.flows {
+	for _, f := range w.active {
 		future(f.postAt)
 		future(f.pauseAt)
 		future(f.receives.postAt)
@@ -136,7 +151,14 @@ func (w *world) step(h *host) bool {
 	if h.port.room = math.MaxInt; w.tightLink {
 		h.port.room = w.random.IntN(6)
 	}
+	w.ringParked(h)
 	busy := h.device.Step(w.now)
+	if h.gathered > 0 {
+		w.problem("host %d ends a step with %d bytes that have not landed", h.index, h.gathered)
+	}
+	if w.crowded && h.awaitsBudget() {
+		w.tally["steps with a queue for the peer's budget"]++
+	}
 	for _, c := range w.buffers.completions[:h.cq.Poll(w.buffers.completions[:])] {
 		busy = true
 		w.record(c.ID<<8 | uint64(c.Status))
@@ -155,6 +177,17 @@ func (w *world) step(h *host) bool {
 		}
 	}
 	return w.takeEvents(h) || busy
+}
+
+// awaitsBudget looks into the scheduler, since nothing outside it tells a wait for the budget from one for a turn.
+func (h *host) awaitsBudget() bool {
+	peers := reflect.ValueOf(h.device).Elem().FieldByName("nic").Elem().FieldByName("peers")
+	for _, peer := range peers.Seq2() {
+		if !peer.Elem().FieldByName("waiting").FieldByName("first").IsNil() {
+			return true
+		}
+	}
+	return false
 }
 
 func (w *world) takeEvents(h *host) (some bool) {
