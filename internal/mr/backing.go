@@ -1,18 +1,20 @@
 package mr
 
 import (
+	"cmp"
 	"errors"
 	"io"
 )
 
 // Backing is memory that is not mapped: a pattern, a file, another process. It is called on the engine's loop, so
-// it must be quick, and it may fail. Its values must be comparable.
+// it must be quick, and it may fail.
 type Backing interface {
 	// Read returns the len(scratch) bytes at an offset: in scratch, or in memory of its own that holds until the
 	// next call.
 	Read(scratch []byte, offset uint64, of Message) ([]byte, error)
 	// Write may keep the bytes until Flush, unless they end their message. Then all must have landed.
 	Write(src []byte, offset uint64, endsMessage bool) error
+	// Flush must not wait: with any error, the bytes are lost.
 	Flush() error
 }
 
@@ -41,7 +43,7 @@ type Source struct{ io.ReaderAt }
 // Read implements Backing.
 func (s Source) Read(scratch []byte, offset uint64, _ Message) ([]byte, error) {
 	if n, err := s.ReadAt(scratch, int64(offset)); n < len(scratch) {
-		return nil, err
+		return nil, cmp.Or(err, io.ErrUnexpectedEOF)
 	}
 	return scratch, nil
 }

@@ -3,6 +3,7 @@ package mr
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 	"runtime"
 	"sync/atomic"
 	"unsafe"
@@ -65,10 +66,15 @@ func (w *writes) Write(s *Span, at int, src []byte, qpn uint32, endsMessage bool
 
 // Flush places what a backing has gathered. It must come before a completion gives a buffer back.
 func (w *writes) Flush() {
-	if w.unflushed != nil {
-		_ = w.note(w.unflushed.Flush())
-		w.unflushed = nil
+	if w.unflushed == nil {
+		return
 	}
+	err := w.unflushed.Flush()
+	if errors.Is(err, ErrNotReady) { // too late to ask for the bytes again
+		err = io.ErrShortWrite
+	}
+	_ = w.note(err)
+	w.unflushed = nil
 }
 
 func (w *writes) note(err error) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 )
 
 // MaxRegions bounds the regions and windows of a device. It leaves 63 of 64 key indexes unused.
@@ -46,6 +47,9 @@ func (t *Table) Register(domain *Domain, span Span, start uint64, access Access)
 		return nil, errors.New("remote write and atomic rights need the local write right too")
 	case wraps(start, span.Length):
 		return nil, fmt.Errorf("%d bytes from address %#x pass the end of the address space", span.Length, start)
+	}
+	if span.Backing != nil && !reflect.ValueOf(span.Backing).Comparable() {
+		span.Backing = &struct{ Backing }{span.Backing} // writes tells backings apart with ==
 	}
 	return t.add(&Region{domain: domain, span: span, start: start, access: access, valid: true})
 }
