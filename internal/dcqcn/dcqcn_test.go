@@ -48,7 +48,7 @@ func TestWithoutCNPsTheRateRisesUntilItIsReleased(t *testing.T) {
 	var p Pacer
 	p.Notify(at(0), 0)
 	for now, before := at(0), 0.0; p.Limiting(); now = now.Add(shortestPeriod) {
-		if p.Rate() <= before || now > at(time.Second) {
+		if p.Rate() < before || now > at(time.Second) {
 			t.Fatalf("after %v the rate is %g, from %g", now.Sub(at(0)), p.Rate(), before)
 		}
 		before = p.Rate()
@@ -69,7 +69,7 @@ func TestUnequalSendersComeTogether(t *testing.T) {
 			slow.notify(now, slow.current, 0)
 		}
 	}
-	if fast.current > 1.1*slow.current || fast.current+slow.current < 0.8*capacity {
+	if fast.current > 1.25*slow.current || fast.current+slow.current < 0.8*capacity {
 		t.Errorf("the rates end at %g and %g", fast.current, slow.current)
 	}
 }

@@ -79,9 +79,13 @@ func (n *NIC) refund(e *Endpoint, inFlight int) {
 
 // admit lets the next waiting endpoint go if a whole turn fits. That turn calls admit again.
 func (n *NIC) admit(p *peer) {
-	if p.waiting.first != nil && p.inFlight+turnPackets <= peerBudget {
+	for p.waiting.first != nil && p.inFlight+turnPackets <= peerBudget {
 		e, _ := p.waiting.pop()
-		n.ready.push(e, admitted)
+		if e.path != nil && e.path.peer == p {
+			n.ready.push(e, admitted)
+			return
+		}
+		n.ready.push(e, ready) // it has left this peer while it waited
 	}
 }
 

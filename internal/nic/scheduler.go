@@ -127,6 +127,9 @@ func (n *NIC) turn(e *Endpoint, was standing) (steps int) {
 	if budget == 0 {
 		e.standing = paced
 		n.Engine.Timers.FireBy(&e.timer, e.Pacer.ReadyAt(n.now))
+		if was == admitted && e.path != nil {
+			n.admit(e.path.peer)
+		}
 		return 0
 	}
 	e.sentBytes = 0

@@ -164,21 +164,21 @@ func TestTheDoorbellAnswersEachRungSlotOnce(t *testing.T) {
 	random, bell := rand.New(rand.NewPCG(1, 0)), new(Doorbell)
 	for round := range 500 {
 		inUse, rung := 1<<random.IntN(17), map[uint16]bool{}
-		dozing := random.IntN(2) == 0
-		if dozing && !bell.Doze() {
+		asleep := random.IntN(2) == 0
+		if asleep && !bell.RequestWakeup() {
 			t.Fatalf("round %d: a silent doorbell forbids sleep", round)
 		}
 		for i := range 1 + random.IntN(50) {
 			slot := uint16(random.IntN(inUse))
 			rung[slot] = true
-			if wake := bell.Ring(slot); wake != (dozing && i == 0) {
+			if wake := bell.Ring(slot); wake != (asleep && i == 0) {
 				t.Fatalf("round %d: ring %d wakes: %v", round, i, wake)
 			}
 		}
-		if bell.Doze() {
+		if bell.RequestWakeup() {
 			t.Fatalf("round %d: a rung doorbell allows sleep", round)
 		}
-		bell.Rouse()
+		bell.CancelWakeup()
 		if got, want := bell.Answer(nil, inUse), slices.Sorted(maps.Keys(rung)); !slices.Equal(got, want) {
 			t.Fatalf("round %d: answered %v, want %v", round, got, want)
 		}
