@@ -3,7 +3,7 @@
 //
 // The two ends agree on a test and swap their keys over TCP or RC (channel.go, opening.go), in an order
 // that each program fixes (sequence.go). The traffic itself is posted and polled on the engine's own loop
-// (bandwidth.go, latency.go).
+// (bandwidth.go, latency.go). The daemon's standing target runs a passive end for each client (passive.go).
 package perftest
 
 import (

@@ -24,14 +24,14 @@ const (
 
 // Dial opens the socket for Run's datagrams, in the calling thread's network namespace.
 func (r *Receiver) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	endpoint := func(addr netip.Addr, port uint16) netip.AddrPort {
+	zoned := func(addr netip.Addr, port uint16) netip.AddrPort {
 		if addr.IsLinkLocalUnicast() {
 			addr = addr.WithZone(r.device.Port().Name)
 		}
 		return netip.AddrPortFrom(addr, port)
 	}
 	// roced sends the data to the datagram's source, which must be the queue pair's.
-	return new(net.Dialer).DialUDP(ctx, "udp", endpoint(r.hop.Source, 0), endpoint(r.hop.Destination, port))
+	return new(net.Dialer).DialUDP(ctx, "udp", zoned(r.hop.Source, 0), zoned(r.hop.Destination, port))
 }
 
 // request asks a sender for the transfer.
