@@ -14,7 +14,7 @@ import (
 func newTestTable() *Table { return NewTable(rand.New(rand.NewPCG(1, 0))) }
 
 func TestTheLastWordIsTheLastAlignedOne(t *testing.T) {
-	for address := uint64(0); address < 16; address++ {
+	for address := range uint64(16) {
 		for length := range 25 {
 			want, last := 0, address+uint64(length)-1
 			for i := range uint64(length) {

@@ -79,7 +79,7 @@ type end struct {
 	key    mr.Key
 }
 
-func newEnd(transport bth.Transport, state queue.State) *end {
+func newEnd(transport bth.Transport) *end {
 	engine := &Engine{Keys: mr.NewTable(rand.New(rand.NewPCG(1, 0))), Report: func(rdma.Event) {}}
 	e, domain := &end{memory: make([]byte, memorySize)}, &mr.Domain{}
 	cq := engine.NewCQ(1, queue.CompletionQueueAt(queue.CompletionShape(32).OnHeap()), func(bool) {})
@@ -89,12 +89,12 @@ func newEnd(transport bth.Transport, state queue.State) *end {
 		Receives: &Receives{Queue: queue.ReceiveQueueAt(queue.ReceiveShape(8, 2).OnHeap()), Domain: domain},
 	})
 	e.key = e.register(mr.SpanOf(e.memory))
-	e.riseTo(state)
+	e.riseTo(queue.ReadyToSend)
 	return e
 }
 
 func connected(transport bth.Transport) (a, b *end) {
-	a, b = newEnd(transport, queue.ReadyToSend), newEnd(transport, queue.ReadyToSend)
+	a, b = newEnd(transport), newEnd(transport)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(a.memory)
 	return a, b
 }
@@ -206,10 +206,10 @@ func TestWantsTellOfLoss(t *testing.T) {
 
 func TestADropReturnsItsReason(t *testing.T) {
 	packets := func(transport bth.Transport, op queue.Op, length int) [][]byte {
-		return newEnd(transport, queue.ReadyToSend).request(op, length)
+		return newEnd(transport).request(op, length)
 	}
 	write, send := packets(bth.RC, queue.OpWrite, 3*testMTU), packets(bth.RC, queue.OpSend, 9)
-	answerer := newEnd(bth.RC, queue.ReadyToSend)
+	answerer := newEnd(bth.RC)
 	answerer.hear(false, write...)
 	answerer.Acknowledge()
 	for want, c := range map[drop.Reason]struct {
@@ -232,7 +232,7 @@ func TestADropReturnsItsReason(t *testing.T) {
 		drop.ReceiveTooSmall:  {bth.RC, send, func(e *end) { _ = e.Receives.Queue.Post(0, []queue.Segment{{Length: 8, Key: e.key}}) }},
 		drop.Operational:      {bth.RC, send, func(e *end) { _ = e.Receives.Queue.Post(0, []queue.Segment{{Length: 9}}) }},
 	} {
-		e := newEnd(c.transport, queue.ReadyToSend)
+		e := newEnd(c.transport)
 		if c.prepare != nil {
 			c.prepare(e)
 		}
@@ -287,7 +287,7 @@ func TestRunsDoWhatSinglePacketsDo(t *testing.T) {
 
 func TestNothingCompletesUnpostedAfterHalfTheIndexSpace(t *testing.T) {
 	const past = 1<<31 + 5
-	e := newEnd(bth.RC, queue.ReadyToSend)
+	e := newEnd(bth.RC)
 	binary.NativeEndian.PutUint32(e.Sends.Place().Memory, past) // the producer's index
 	e.Sends.Release(past)
 	e.req.oldest, e.req.cursor, e.req.fetched, e.req.posted = past, past, past, past
