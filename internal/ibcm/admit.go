@@ -13,9 +13,10 @@ import (
 func (m *Manager) takeREQ(a *arrival, req *mad.REQ) {
 	if id := m.byPeerID[peerKey{address: a.back.Destination, guid: req.GUID, number: req.LocalID}]; id != nil {
 		m.counters.Duplicates++
-		if id.state == reqReceived {
+		switch id.state {
+		case reqReceived:
 			id.askForTime(mad.AnswersREQ)
-		} else if id.state == repSent || id.state == timeWait {
+		case repSent, timeWait:
 			id.repeat(a.now, mad.KindREP, mad.KindREJ)
 		}
 		return

@@ -40,10 +40,8 @@ func (d *Device) numberOf(q any) (uint32, error) {
 
 func (pd *domain) CreateQP(c rdma.QPConfig) (*rdma.QP, error) {
 	d := pd.device
-	request := protocol.CreateQP{
-		Domain: pd.name.Number, Number: uint32(c.Number), Transport: uint8(c.Transport), SignalAll: c.SignalAll, AdoptMTU: c.AdoptMTU,
-		SendDepth: count(c.SendDepth), ReceiveDepth: count(c.ReceiveDepth), Segments: count(c.Segments), Inline: count(c.Inline),
-	}
+	request := protocol.CreateQPOf(c)
+	request.Domain = pd.name.Number
 	var err error
 	for number, q := range map[*uint32]any{&request.SendCQ: c.SendCQ, &request.ReceiveCQ: c.ReceiveCQ, &request.SRQ: c.SRQ} {
 		if *number, err = d.numberOf(q); err != nil {

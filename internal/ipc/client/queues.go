@@ -1,16 +1,12 @@
 package client
 
 import (
-	"math"
 	"time"
 
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 )
-
-// count keeps a number that is out of range so, for the daemon to refuse.
-func count(n int) uint32 { return uint32(min(uint64(n), math.MaxUint32)) }
 
 // The daemon reuses a ring's memory, so a closed queue is given one of its own to be misused in.
 var (
@@ -27,7 +23,7 @@ type completionQueue struct {
 // CreateCQ makes a completion queue of at least the given depth.
 func (d *Device) CreateCQ(depth int) (rdma.CQ, error) {
 	var reply protocol.Queue
-	if err := d.Call(protocol.CallCreateCQ, protocol.CreateCQ{Depth: count(depth), Channel: protocol.EventChannel}, &reply); err != nil {
+	if err := d.Call(protocol.CallCreateCQ, protocol.CreateCQ{Depth: protocol.Count(depth), Channel: protocol.EventChannel}, &reply); err != nil {
 		return nil, err
 	}
 	cq := &completionQueue{
@@ -50,7 +46,7 @@ func (cq *completionQueue) Poll(into []queue.Completion) int {
 }
 
 func (cq *completionQueue) Moderate(n int, period time.Duration) error {
-	return cq.call(protocol.CallModerateCQ, protocol.Moderation{Number: cq.Number(), Count: count(max(n, 0)), Nanoseconds: int64(period)}, nil)
+	return cq.call(protocol.CallModerateCQ, protocol.Moderation{Number: cq.Number(), Count: protocol.Count(max(n, 0)), Nanoseconds: int64(period)}, nil)
 }
 
 func (cq *completionQueue) Resize(depth int) error {
@@ -79,7 +75,7 @@ type sharedQueue struct {
 
 func (pd *domain) CreateSRQ(depth, segments int) (rdma.SRQ, error) {
 	var reply protocol.Queue
-	request := protocol.CreateSRQ{Domain: pd.name.Number, Depth: count(depth), Segments: count(segments)}
+	request := protocol.CreateSRQ{Domain: pd.name.Number, Depth: protocol.Count(depth), Segments: protocol.Count(segments)}
 	if err := pd.call(protocol.CallCreateSRQ, request, &reply); err != nil {
 		return nil, err
 	}

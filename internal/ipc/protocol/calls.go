@@ -1,5 +1,12 @@
 package protocol
 
+import (
+	"math"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/rdma"
+)
+
 // Call is what a request asks for. The connection manager's are 0x100 to 0x1ff.
 type Call uint16
 
@@ -60,10 +67,19 @@ type Object struct {
 // Addressed is a request about one object, which it names by its Number.
 type Addressed interface{ Subject() uint32 }
 
-func (r Object) Subject() uint32     { return r.Number }
-func (r Setting) Subject() uint32    { return r.Number }
+// Subject implements Addressed.
+func (r Object) Subject() uint32 { return r.Number }
+
+// Subject implements Addressed.
+func (r Setting) Subject() uint32 { return r.Number }
+
+// Subject implements Addressed.
 func (r Moderation) Subject() uint32 { return r.Number }
-func (r ModifyQP) Subject() uint32   { return r.Number }
+
+// Subject implements Addressed.
+func (r ModifyQP) Subject() uint32 { return r.Number }
+
+// Subject implements Addressed.
 func (r Membership) Subject() uint32 { return r.Number }
 
 // Hello opens a session.
@@ -169,7 +185,7 @@ type CreateSRQ struct {
 	Segments uint32
 }
 
-// CreateQP asks for a queue pair.
+// CreateQP asks for a queue pair. It is an rdma.QPConfig, with numbers for the queues; zero is nil.
 type CreateQP struct {
 	Domain       uint32
 	Number       uint32 // zero, but for a privileged caller
@@ -185,6 +201,25 @@ type CreateQP struct {
 	AdoptMTU     bool
 	_            uint8
 }
+
+// CreateQPOf returns a configuration's form in a frame, without the domain and the queues.
+func CreateQPOf(c rdma.QPConfig) CreateQP {
+	return CreateQP{
+		Number: uint32(c.Number), Transport: uint8(c.Transport), SignalAll: c.SignalAll, AdoptMTU: c.AdoptMTU,
+		SendDepth: Count(c.SendDepth), ReceiveDepth: Count(c.ReceiveDepth), Segments: Count(c.Segments), Inline: Count(c.Inline),
+	}
+}
+
+// Unpack undoes CreateQPOf.
+func (r CreateQP) Unpack() rdma.QPConfig {
+	return rdma.QPConfig{
+		Number: bth.QPN(r.Number), Transport: bth.Transport(r.Transport), SignalAll: r.SignalAll, AdoptMTU: r.AdoptMTU,
+		SendDepth: int(r.SendDepth), ReceiveDepth: int(r.ReceiveDepth), Segments: int(r.Segments), Inline: int(r.Inline),
+	}
+}
+
+// Count keeps a number that is out of range so, for the daemon to refuse.
+func Count(n int) uint32 { return uint32(min(uint64(n), math.MaxUint32)) }
 
 // QP is a new queue pair.
 type QP struct {

@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/rdma"
@@ -31,10 +30,7 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 	if r.Number != 0 && !s.Peer.Privileged() {
 		return reply, Refuse(unix.EPERM, "only root or the daemon's user may choose a queue pair's number")
 	}
-	config := rdma.QPConfig{
-		Transport: bth.Transport(r.Transport), Number: bth.QPN(r.Number), SignalAll: r.SignalAll, AdoptMTU: r.AdoptMTU,
-		SendDepth: int(r.SendDepth), ReceiveDepth: int(r.ReceiveDepth), Segments: int(r.Segments), Inline: int(r.Inline),
-	}
+	config := r.Unpack()
 	var missing [3]error
 	if r.SendCQ != 0 {
 		config.SendCQ, missing[0] = s.cq(r.SendCQ)
