@@ -9,7 +9,7 @@ import (
 	base "github.com/google/gopacket/layers"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 )
 
 // Control is the 44-byte datagram that starts an RDMA WRITE. Its fields hold what the wire holds, whether

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/internal/daemon/config"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/tool/trigger"
 )
 

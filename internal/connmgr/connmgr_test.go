@@ -12,8 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/internal/connmgr/policy"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"

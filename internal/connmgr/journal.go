@@ -14,8 +14,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/internal/connmgr/policy"
+	"github.com/roced/roced/internal/datagram"
 )
 
 const (

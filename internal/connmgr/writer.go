@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"

@@ -28,7 +28,7 @@ func forbid(t *testing.T, name string, folders []string, exceptions ...string) {
 func TestThePublicPackagesImportNoToolAndNoDaemon(t *testing.T) {
 	folders := []string{"tool", "daemon", "connmgr"}
 	forbid(t, "verbs", folders)
-	forbid(t, "layers", folders, "connmgr/datagram") // the wire format, which it decodes
+	forbid(t, "layers", folders)
 }
 
 func TestTheVerbsDefinitionImportsNoImplementation(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/connmgr"
-	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/internal/connmgr/policy"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )

@@ -11,9 +11,9 @@ import (
 	"github.com/google/gopacket"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/logs"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/ibcm/mad"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/perftest"

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"

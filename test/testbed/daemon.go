@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/roced/roced/internal/connmgr"
-	"github.com/roced/roced/internal/connmgr/datagram"
 	"github.com/roced/roced/internal/daemon/api"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/ipc/admin"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/route"
 )
 

@@ -11,7 +11,7 @@ import (
 	base "github.com/google/gopacket/layers"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/layers"
 )
 

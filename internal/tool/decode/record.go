@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/layers"
 )
 

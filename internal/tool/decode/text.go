@@ -3,7 +3,7 @@ package decode
 import (
 	"fmt"
 
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 )
 
 const congestionExperienced = 3

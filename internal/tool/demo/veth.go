@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/netlab"
 	"github.com/roced/roced/internal/tool/receive"

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"
 	"github.com/roced/roced/internal/queue"

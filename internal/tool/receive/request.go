@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/roced/roced/internal/connmgr/datagram"
+	"github.com/roced/roced/internal/datagram"
 )
 
 // Send sends the datagram, and says so.
