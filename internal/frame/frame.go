@@ -20,14 +20,25 @@ const (
 
 // Where the fields are, each from the start of its header. Programs that run in the kernel need them too.
 const (
-	SourceMACAt, EtherTypeAt = 6, 12
+	SourceMACAt = 6
+	EtherTypeAt = 12
 
-	IPv4LengthAt, IPv4IDAt, IPv4FragmentAt, IPv4ProtocolAt = 2, 4, 6, 9
-	IPv4ChecksumAt, IPv4SourceAt, IPv4DestinationAt        = 10, 12, 16
+	IPv4LengthAt      = 2
+	IPv4IDAt          = 4
+	IPv4FragmentAt    = 6
+	IPv4ProtocolAt    = 9
+	IPv4ChecksumAt    = 10
+	IPv4SourceAt      = 12
+	IPv4DestinationAt = 16
 
-	IPv6LengthAt, IPv6ProtocolAt, IPv6SourceAt, IPv6DestinationAt = 4, 6, 8, 24
+	IPv6LengthAt      = 4
+	IPv6ProtocolAt    = 6
+	IPv6SourceAt      = 8
+	IPv6DestinationAt = 24
 
-	UDPDestinationAt, UDPLengthAt, UDPChecksumAt = 2, 4, 6
+	UDPDestinationAt = 2
+	UDPLengthAt      = 4
+	UDPChecksumAt    = 6
 )
 
 // The values of some fields.

@@ -202,7 +202,7 @@ func FuzzParse(f *testing.F) {
 		train := frame.Train{Payload: payload, Stride: int(stride) + 1, FirstID: h.Network().ID()}
 		train.DetectFixedID(h.Network())
 		for i := range train.Count() {
-			cut := frame.Headers(slices.Clone(h))
+			cut := slices.Clone(h)
 			packet := train.Cut(cut.Network(), i, i+1)
 			cut.Network().SetChecksums()
 			if _, again, dropped := frame.Parse(append(cut, packet...)); dropped != drop.None || !bytes.Equal(again, packet) {

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/roced/roced/internal/bth"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/bth"
 )
 
 // ErrPortTaken says that something else serves RoCE on the interface.
