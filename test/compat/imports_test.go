@@ -7,7 +7,7 @@ import (
 )
 
 // forbid fails if a package depends on any in some folders of internal, the exceptions aside.
-func forbid(t *testing.T, name string, folders []string, exceptions ...string) {
+func forbid(t *testing.T, name string, folders []string) {
 	t.Helper()
 	if recording() {
 		t.Skip("this rule is for the checkout")
@@ -19,7 +19,7 @@ func forbid(t *testing.T, name string, folders []string, exceptions ...string) {
 	for _, path := range dependencies {
 		path, internal := strings.CutPrefix(path, module+"internal/")
 		folder, _, _ := strings.Cut(path, "/")
-		if internal && slices.Contains(folders, folder) && !slices.Contains(exceptions, path) {
+		if internal && slices.Contains(folders, folder) {
 			t.Errorf("%s depends on internal/%s", name, path)
 		}
 	}
