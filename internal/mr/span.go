@@ -104,7 +104,8 @@ func copyLastWordLast(dst, src []byte) {
 		barrier.Add(1)
 	}
 	if len(src)-head == 8 {
-		binary.NativeEndian.PutUint64(dst[head:], binary.NativeEndian.Uint64(src[head:]))
+		// PutUint64 is one store only where the compiler merges its eight.
+		*(*uint64)(unsafe.Pointer(&dst[head])) = binary.NativeEndian.Uint64(src[head:])
 		return
 	}
 	for i := head; i < len(src); i++ {
