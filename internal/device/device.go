@@ -17,6 +17,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/nic"
+	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
@@ -117,7 +118,8 @@ func NewStepped(l link.Link, routes route.Table, config Config) (*Device, error)
 		Offload: config.Offload, NoECN: config.NoECN, Random: d.random, Report: d.report,
 		Silent: func(p *nic.Path) { routes.Reprobe(p.Hop()) },
 	})
-	d.addOwnTenant()
+	d.own = &Tenant{device: d, rings: heap{}, report: d.enqueue, bell: nic.Bell{Doorbell: new(queue.Doorbell)}}
+	d.tenants, d.owners = map[*Tenant]struct{}{d.own: {}}, map[subject]*Tenant{}
 	d.port = routes.Port()
 	d.mtu = d.mtuWithin(d.port.MTU)
 	if err := errors.Join(config.checkMTU(d.port, l.Info().MaxFrame), d.nic.SetAddresses(addressesOf(d.port))); err != nil {

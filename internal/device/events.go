@@ -8,8 +8,8 @@ import (
 	"github.com/roced/roced/internal/rdma"
 )
 
-const // logBacklog is how many wait for the log, which bounds their rate.
-logBacklog = 16
+// logBacklog is how many events wait for the log, which bounds their rate.
+const logBacklog = 16
 
 // Events delivers what no completion reports, but nothing about another tenant's objects.
 func (d *Device) Events() <-chan rdma.Event { return d.events }
@@ -18,16 +18,12 @@ func (d *Device) Events() <-chan rdma.Event { return d.events }
 func (d *Device) report(event rdma.Event) {
 	d.tellTenants(event)
 	if event.Err != nil || event.Kind == rdma.PortActive || event.Kind == rdma.PortDown {
-		select {
-		case d.toLog <- event:
-		default:
-		}
+		rdma.Offer(d.toLog, event)
 	}
 }
 
 func (d *Device) enqueue(event rdma.Event) {
-	lost := d.events.Push(event)
-	if lost {
+	if lost := d.events.Push(event); lost {
 		d.lostEvents++
 	}
 }

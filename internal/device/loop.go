@@ -155,6 +155,9 @@ func (d *Device) do(f func() error) error {
 	}
 }
 
+// AwaitTurn returns once the loop has come round, and never if it is stuck.
+func (d *Device) AwaitTurn() error { return d.do(func() error { return nil }) }
+
 type driver struct {
 	step   func(now clock.Instant) (done bool, err error)
 	result chan error

@@ -89,13 +89,21 @@ func (c *Config) checkMTU(port route.Port, maxFrame int) error {
 	return nil
 }
 
-// checkCPUs tries the pinning, since only the kernel knows what a cpuset allows.
+// checkCPUs tries the pinning, since only the kernel knows what a cpuset allows. It leaves the thread as it was.
 func (c *Config) checkCPUs() error {
 	if len(c.CPUs) == 0 {
 		return nil
 	}
-	var granted unix.CPUSet
-	if err := tryPinning(c.CPUs, &granted); err != nil {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var before, granted unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &before); err != nil {
+		return fmt.Errorf("read the CPU affinity: %w", err)
+	}
+	if err := setAffinity(c.CPUs); err != nil {
+		return err
+	}
+	if err := errors.Join(unix.SchedGetaffinity(0, &granted), unix.SchedSetaffinity(0, &before)); err != nil {
 		return err
 	}
 	missing := slices.DeleteFunc(slices.Clone(c.CPUs), func(cpu int) bool { return cpu >= 0 && granted.IsSet(cpu) })
@@ -103,18 +111,4 @@ func (c *Config) checkCPUs() error {
 		c.Log.Warn("the loop leaves out CPUs that are absent, offline or not allowed", zap.Ints("cpus", missing))
 	}
 	return nil
-}
-
-// tryPinning leaves the thread as it was.
-func tryPinning(cpus []int, granted *unix.CPUSet) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var before unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &before); err != nil {
-		return fmt.Errorf("read the CPU affinity: %w", err)
-	}
-	if err := setAffinity(cpus); err != nil {
-		return err
-	}
-	return errors.Join(unix.SchedGetaffinity(0, granted), unix.SchedSetaffinity(0, &before))
 }

@@ -1,6 +1,8 @@
 package device
 
 import (
+	"cmp"
+
 	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
@@ -34,11 +36,6 @@ func (heap) Take(shape queue.Shape) (queue.Place, error) { return shape.OnHeap()
 
 func (heap) Give(queue.Place) {}
 
-func (d *Device) addOwnTenant() {
-	d.own = &Tenant{device: d, rings: heap{}, report: d.enqueue, bell: nic.Bell{Doorbell: new(queue.Doorbell)}}
-	d.tenants, d.owners = map[*Tenant]struct{}{d.own: {}}, map[subject]*Tenant{}
-}
-
 // NewTenant adds a tenant. Its report runs on the loop, for events about the port and about its own
 // objects, and must not block.
 func (d *Device) NewTenant(doorbell *queue.Doorbell, rings Rings, report func(rdma.Event)) (*Tenant, error) {
@@ -70,9 +67,6 @@ func (d *Device) tellTenants(event rdma.Event) {
 		}
 	default:
 		owner := d.owners[subject{event.Kind != rdma.CQError && event.Kind != rdma.SRQLimit, event.Number}]
-		if owner == nil {
-			owner = d.own
-		}
-		owner.report(event)
+		cmp.Or(owner, d.own).report(event)
 	}
 }

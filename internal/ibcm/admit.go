@@ -68,7 +68,7 @@ func (m *Manager) judgeREQ(a *arrival, req *mad.REQ) (listener *ID, header mad.I
 	case !mtu.Valid() || mtu > m.port.PathMTU(a.back):
 		m.counters.BadMTU++
 		if mtu.Valid() {
-			m.noteRefusal(mtuRefusal{peer: a.back.Destination, port: listener.local.Port(), theirs: mtu, ours: m.port.PathMTU(a.back)})
+			rdma.Offer(m.refusals, mtuRefusal{peer: a.back.Destination, port: listener.local.Port(), theirs: mtu, ours: m.port.PathMTU(a.back)})
 		}
 		return nil, header, mad.BadMTU
 	// Last, or a late copy of a refused REQ would end the connection that its successor made.
@@ -115,7 +115,8 @@ func (m *Manager) admit(listener *ID, a *arrival, header mad.IPHeader) *ID {
 	id.listener, id.settings, id.hop, id.transaction = listener, listener.settings, a.back, a.transaction
 	id.local, id.remote = netip.AddrPortFrom(header.Destination, listener.local.Port()), header.Source
 	id.enrol()
-	id.enterGuests()
+	id.admitted = true
+	m.early.guests[id.guest()]++
 	id.enter(reqReceived, clock.Never)
 	return id
 }

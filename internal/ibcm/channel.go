@@ -69,7 +69,7 @@ func (c *Client) Close() { _ = c.m.do(func(now clock.Instant) error { c.close(no
 
 func (c *Client) close(now clock.Instant) {
 	for _, id := range inOrder(c.ids) {
-		id.close(now)
+		id.abandon(mad.ByConsumer, now)
 	}
 	c.ids = nil
 	delete(c.m.clients, c)

@@ -42,11 +42,7 @@ func (id *ID) pathMTU() bth.MTU {
 // Connect asks the resolved peer for a connection, or on UD for its service's queue pair. Responded,
 // Rejected or Unreachable follows; on UD, Established or Unreachable.
 func (id *ID) Connect(p Params) error {
-	room := MaxConnectData
-	if id.transport == bth.UD {
-		room = MaxLookupData
-	}
-	if err := p.check(room); err != nil {
+	if err := id.checkOffer(&p, MaxConnectData, MaxLookupData); err != nil {
 		return err
 	}
 	return id.in(resolved, "connect", func(now clock.Instant) error {
@@ -105,11 +101,7 @@ func (id *ID) request(p *Params) *mad.REQ {
 // Accept answers a request. The queue pair must be ready to receive, since data may overtake the peer's
 // confirmation. Established follows, except on UD.
 func (id *ID) Accept(p Params) error {
-	room := MaxAcceptData
-	if id.transport == bth.UD {
-		room = MaxServiceData
-	}
-	if err := p.check(room); err != nil {
+	if err := id.checkOffer(&p, MaxAcceptData, MaxServiceData); err != nil {
 		return err
 	}
 	return id.in(reqReceived, "accept", func(now clock.Instant) error {
@@ -142,11 +134,7 @@ func (id *ID) answerLookup(rep mad.SIDRREP, private []byte, now clock.Instant) {
 
 // Reject refuses a request, or the peer's acceptance.
 func (id *ID) Reject(private []byte) error {
-	room := MaxRejectData
-	if id.transport == bth.UD {
-		room = MaxServiceData
-	}
-	if err := (&Params{Private: private}).check(room); err != nil {
+	if err := id.checkOffer(&Params{Private: private}, MaxRejectData, MaxServiceData); err != nil {
 		return err
 	}
 	return id.do(func(now clock.Instant) error {

@@ -36,11 +36,6 @@ type earlyRequest struct {
 
 func (id *ID) guest() guest { return guest{id.hop.Destination, id.local.Port()} }
 
-func (id *ID) enterGuests() {
-	id.admitted = true
-	id.m.early.guests[id.guest()]++
-}
-
 func (id *ID) leaveGuests() {
 	if guests := id.m.early.guests; id.admitted {
 		guests[id.guest()]--

@@ -53,15 +53,8 @@ type endpoint struct {
 
 func (m *Manager) newEndpoint() *endpoint {
 	e := &endpoint{news: make(chan struct{}, 1), closed: make(chan struct{})}
-	e.events = m.own.NewChannel(e.wake)
+	e.events = m.own.NewChannel(func() { rdma.Offer(e.news, struct{}{}) })
 	return e
-}
-
-func (e *endpoint) wake() {
-	select {
-	case e.news <- struct{}{}:
-	default:
-	}
 }
 
 // OpenEndpoint implements Provider.

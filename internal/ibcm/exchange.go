@@ -1,6 +1,7 @@
 package ibcm
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -134,11 +135,9 @@ func (id *ID) sendLast(now clock.Instant) {
 
 // repeat sends the latest message again if it is of one of the kinds, for a peer that seems to have lost it.
 func (id *ID) repeat(now clock.Instant, kinds ...mad.Kind) {
-	for _, kind := range kinds {
-		if id.last != nil && id.last.Kind() == kind {
-			id.m.counters.Retransmitted++
-			id.sendLast(now)
-		}
+	if id.last != nil && slices.Contains(kinds, id.last.Kind()) {
+		id.m.counters.Retransmitted++
+		id.sendLast(now)
 	}
 }
 

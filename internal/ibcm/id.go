@@ -109,7 +109,10 @@ type Params struct {
 	QKey uint32
 }
 
-func (p *Params) check(room int) error {
+func (id *ID) checkOffer(p *Params, room, roomOnUD int) error {
+	if id.transport == bth.UD {
+		room = roomOnUD
+	}
 	switch {
 	case len(p.Private) > room:
 		return refuse(syscall.EINVAL, "the private data has %d bytes; this message holds %d", len(p.Private), room)
@@ -241,17 +244,15 @@ func (id *ID) Describe() (d Description, err error) {
 
 // Close ends the ID. A request is rejected and a connection is disconnected; the manager sees that through.
 func (id *ID) Close() error {
-	return id.do(func(now clock.Instant) error { id.close(now); return nil })
+	return id.do(func(now clock.Instant) error { id.abandon(mad.ByConsumer, now); return nil })
 }
-
-func (id *ID) close(now clock.Instant) { id.abandon(mad.ByConsumer, now) }
 
 func (id *ID) abandon(reason mad.Reason, now clock.Instant) {
 	if id.channel == nil {
 		return
 	}
 	for _, request := range id.requests() {
-		request.close(now)
+		request.abandon(mad.ByConsumer, now)
 	}
 	id.dropUnread()
 	id.leaveBacklog()

@@ -1,6 +1,7 @@
 package ibcm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,9 +83,7 @@ func (r *Request) Accept(ctx context.Context, q QP, o Options) (_ *Conn, err err
 	if o.HasAckTimeout {
 		a.Timeout = o.AckTimeout
 	}
-	if o.QKey != 0 {
-		a.QKey = o.QKey
-	}
+	a.QKey = cmp.Or(o.QKey, a.QKey)
 	if err := ready(ctx, q, &o, *a); err != nil {
 		return nil, err
 	}

@@ -20,13 +20,6 @@ type mtuRefusal struct {
 	theirs, ours bth.MTU
 }
 
-func (m *Manager) noteRefusal(r mtuRefusal) {
-	select {
-	case m.refusals <- r:
-	default:
-	}
-}
-
 // logRefusals runs beside the loop until the manager or its port ends.
 func (m *Manager) logRefusals(log *zap.Logger) {
 	for {

@@ -51,11 +51,7 @@ var maskNames = map[Mask]string{
 func (m Mask) String() string {
 	var names []string
 	for ; m != 0; m &= m - 1 {
-		name, ok := maskNames[m&-m]
-		if !ok {
-			name = fmt.Sprintf("attribute %#x", uint32(m&-m))
-		}
-		names = append(names, name)
+		names = append(names, cmp.Or(maskNames[m&-m], fmt.Sprintf("attribute %#x", uint32(m&-m))))
 	}
 	return strings.Join(names, ", ")
 }

@@ -73,6 +73,14 @@ func (q EventQueue) Push(event Event) (lost bool) {
 	return lost
 }
 
+// Offer sends a value unless the channel is full.
+func Offer[T any](c chan<- T, value T) {
+	select {
+	case c <- value:
+	default:
+	}
+}
+
 // MTUError says that the two ends of a connection disagree about the path MTU.
 type MTUError struct {
 	Ours bth.MTU

@@ -26,10 +26,7 @@ func (p *Poller) Notify(overflowed bool) {
 	if overflowed {
 		p.overflowed.Store(true)
 	}
-	select {
-	case p.events <- struct{}{}:
-	default:
-	}
+	Offer(p.events, struct{}{})
 }
 
 // Place returns where the queue's ring is.

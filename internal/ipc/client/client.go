@@ -39,12 +39,14 @@ type Device struct {
 	closing  atomic.Bool
 	polled   atomic.Bool // a poll has found completions since Drive last looked
 
-	cmChannel cmChannel
+	pinned sync.Map // of open regions
+
+	openingCM sync.Mutex
+	cmChannel uint32 // on which all the connection manager's queues signal
 
 	mutex    sync.Mutex
 	waiters  map[protocol.Event]func()
 	mappings map[*mapping]struct{}
-	pinned   map[*region]struct{}
 }
 
 var _ rdma.Device = (*Device)(nil)
@@ -72,7 +74,7 @@ func Dial(ctx context.Context, path string) (*Device, error) {
 func Over(ctx context.Context, conn *net.UnixConn) (*Device, error) {
 	d := &Device{
 		conn: conn, events: make(chan rdma.Event, rdma.MaxEvents), gone: make(chan struct{}),
-		waiters: map[protocol.Event]func(){}, mappings: map[*mapping]struct{}{}, pinned: map[*region]struct{}{},
+		waiters: map[protocol.Event]func(){}, mappings: map[*mapping]struct{}{},
 	}
 	d.grant = sync.OnceValue(d.grantMemory)
 	_ = conn.SetDeadline(time.Now().Add(2 * admin.CallTimeout)) // fails only once closed

@@ -22,18 +22,11 @@ const eventCM = 0x1000
 
 var _ ibcm.Provider = (*Device)(nil)
 
-// cmChannel is the one channel on which all the queues signal.
-type cmChannel struct {
-	mutex  sync.Mutex
-	number uint32
-}
-
 func (d *Device) openCMChannel() (uint32, error) {
-	c := &d.cmChannel
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.number != 0 {
-		return c.number, nil
+	d.openingCM.Lock()
+	defer d.openingCM.Unlock()
+	if d.cmChannel != 0 {
+		return d.cmChannel, nil
 	}
 	var channel protocol.Object
 	files, err := d.CallWithFiles(protocol.CallOpenChannel, nil, &channel, 1)
@@ -45,8 +38,8 @@ func (d *Device) openCMChannel() (uint32, error) {
 		return 0, errors.Join(err, d.Call(protocol.CallClose, channel, nil))
 	}
 	go d.readCMSignals(conn)
-	c.number = channel.Number
-	return c.number, nil
+	d.cmChannel = channel.Number
+	return d.cmChannel, nil
 }
 
 // readCMSignals ends with the session.
@@ -150,7 +143,10 @@ func (e *endpoint) take() (taken protocol.CMEvent, _ ibcm.Endpoint, err error) {
 }
 
 func (e *endpoint) Configure(s ibcm.Settings) error {
-	return e.call(protocol.CallCMConfigure, protocol.CMSettingsOf(e.id.Number, s), nil)
+	return e.call(protocol.CallCMConfigure, protocol.CMSettings{
+		Number: e.id.Number, MTU: uint16(min(s.MTU, 1<<16-1)), TrafficClass: s.TrafficClass, AckTimeout: s.AckTimeout,
+		HasAckTimeout: s.HasAckTimeout, ReuseAddress: s.ReuseAddress, OnlyIPv6: s.OnlyIPv6,
+	}, nil)
 }
 
 func (e *endpoint) Bind(address netip.AddrPort) error {
@@ -179,7 +175,10 @@ func (e *endpoint) Resolve(ctx context.Context, source, destination netip.AddrPo
 func (e *endpoint) Describe() (ibcm.Description, error) {
 	var d protocol.CMDescription
 	err := e.call(protocol.CallCMDescribe, e.id, &d)
-	return d.Unpack(), err
+	return ibcm.Description{
+		Local: d.Local.Unpack(), Remote: d.Remote.Unpack(), Agreed: d.Agreed,
+		Attributes: d.Attributes.Unpack(),
+	}, err
 }
 
 func (e *endpoint) offer(call protocol.Call, p ibcm.Params) error {

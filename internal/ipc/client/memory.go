@@ -94,19 +94,11 @@ type region struct {
 	memory []byte
 }
 
-func (r *region) pin(pinned bool) {
-	r.device.mutex.Lock()
-	defer r.device.mutex.Unlock()
-	if pinned {
-		r.device.pinned[r] = struct{}{}
-	} else {
-		delete(r.device.pinned, r)
-	}
-}
-
 func (r *region) Close() error {
 	err := r.object.Close()
-	r.pin(!r.closed.Load())
+	if r.closed.Load() {
+		r.device.pinned.Delete(r)
+	}
 	return err
 }
 
@@ -141,7 +133,7 @@ func (pd *domain) register(request protocol.Register, memory []byte) (*rdma.Regi
 		return nil, err
 	}
 	r := &region{object{device: pd.device, name: reply.Object}, memory}
-	r.pin(true)
+	pd.device.pinned.Store(r, nil)
 	return &rdma.Region{Key: reply.Key, Addr: reply.Start, Closer: r}, nil
 }
 

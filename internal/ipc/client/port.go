@@ -69,7 +69,10 @@ func (d *Device) Resolve(ctx context.Context, address rdma.Address) (route.Hop, 
 	if _, err := readReply(conn, &hop, 0); err != nil {
 		return route.Hop{}, cmp.Or(context.Cause(ctx), err)
 	}
-	return hop.Unpack(), nil
+	return route.Hop{
+		Source: hop.Source.Addr(), Destination: hop.Destination.Addr(), SourceMAC: hop.SourceMAC, NextMAC: hop.NextMAC,
+		MTU: int(hop.MTU), VLAN: hop.VLAN, Local: hop.Local,
+	}, nil
 }
 
 // callTowards makes a call that needs a neighbour's address, and waits for that if the daemon lacks it.

@@ -40,8 +40,10 @@ func (d *Device) numberOf(q any) (uint32, error) {
 
 func (pd *domain) CreateQP(c rdma.QPConfig) (*rdma.QP, error) {
 	d := pd.device
-	request := protocol.CreateQPOf(c)
-	request.Domain = pd.name.Number
+	request := protocol.CreateQP{
+		Domain: pd.name.Number, Number: uint32(c.Number), Transport: uint8(c.Transport), SignalAll: c.SignalAll, AdoptMTU: c.AdoptMTU,
+		SendDepth: protocol.Count(c.SendDepth), ReceiveDepth: protocol.Count(c.ReceiveDepth), Segments: protocol.Count(c.Segments), Inline: protocol.Count(c.Inline),
+	}
 	var err error
 	for number, q := range map[*uint32]any{&request.SendCQ: c.SendCQ, &request.ReceiveCQ: c.ReceiveCQ, &request.SRQ: c.SRQ} {
 		if *number, err = d.numberOf(q); err != nil {

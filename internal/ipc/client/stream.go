@@ -46,12 +46,7 @@ func (pd *domain) RegisterBacking(backing mr.Backing, start, length uint64, acce
 	return &rdma.Region{Key: reply.Key, Addr: reply.Start, Closer: s}, nil
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func signal(c chan struct{}) { rdma.Offer(c, struct{}{}) }
 
 func (s *stream) pump() {
 	defer close(s.stopped)

@@ -2,9 +2,6 @@ package protocol
 
 import (
 	"math"
-
-	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/rdma"
 )
 
 // Call is what a request asks for. The connection manager's are 0x100 to 0x1ff.
@@ -63,24 +60,6 @@ type Object struct {
 	Kind   Kind
 	Number uint32
 }
-
-// Addressed is a request about one object, which it names by its Number.
-type Addressed interface{ Subject() uint32 }
-
-// Subject implements Addressed.
-func (r Object) Subject() uint32 { return r.Number }
-
-// Subject implements Addressed.
-func (r Setting) Subject() uint32 { return r.Number }
-
-// Subject implements Addressed.
-func (r Moderation) Subject() uint32 { return r.Number }
-
-// Subject implements Addressed.
-func (r ModifyQP) Subject() uint32 { return r.Number }
-
-// Subject implements Addressed.
-func (r Membership) Subject() uint32 { return r.Number }
 
 // Hello opens a session.
 type Hello struct {
@@ -200,22 +179,6 @@ type CreateQP struct {
 	SignalAll    bool
 	AdoptMTU     bool
 	_            uint8
-}
-
-// CreateQPOf returns a configuration's form in a frame, without the domain and the queues.
-func CreateQPOf(c rdma.QPConfig) CreateQP {
-	return CreateQP{
-		Number: uint32(c.Number), Transport: uint8(c.Transport), SignalAll: c.SignalAll, AdoptMTU: c.AdoptMTU,
-		SendDepth: Count(c.SendDepth), ReceiveDepth: Count(c.ReceiveDepth), Segments: Count(c.Segments), Inline: Count(c.Inline),
-	}
-}
-
-// Unpack undoes CreateQPOf.
-func (r CreateQP) Unpack() rdma.QPConfig {
-	return rdma.QPConfig{
-		Number: bth.QPN(r.Number), Transport: bth.Transport(r.Transport), SignalAll: r.SignalAll, AdoptMTU: r.AdoptMTU,
-		SendDepth: int(r.SendDepth), ReceiveDepth: int(r.ReceiveDepth), Segments: int(r.Segments), Inline: int(r.Inline),
-	}
 }
 
 // Count keeps a number that is out of range so, for the daemon to refuse.

@@ -70,22 +70,6 @@ type CMSettings struct {
 	_             uint8
 }
 
-// CMSettingsOf returns settings' form in a frame.
-func CMSettingsOf(number uint32, s ibcm.Settings) CMSettings {
-	return CMSettings{
-		Number: number, MTU: uint16(min(s.MTU, 1<<16-1)), TrafficClass: s.TrafficClass, AckTimeout: s.AckTimeout,
-		HasAckTimeout: s.HasAckTimeout, ReuseAddress: s.ReuseAddress, OnlyIPv6: s.OnlyIPv6,
-	}
-}
-
-// Unpack undoes CMSettingsOf.
-func (s CMSettings) Unpack() ibcm.Settings {
-	return ibcm.Settings{
-		MTU: bth.MTU(s.MTU), TrafficClass: s.TrafficClass, AckTimeout: s.AckTimeout,
-		HasAckTimeout: s.HasAckTimeout, ReuseAddress: s.ReuseAddress, OnlyIPv6: s.OnlyIPv6,
-	}
-}
-
 // CMPort is an address and a port. Here a GID of zeros is [::].
 type CMPort struct {
 	Address GID
@@ -114,22 +98,6 @@ type CMDescription struct {
 	Attributes    Attributes
 	Agreed        bool
 	_             [3]uint8
-}
-
-// CMDescriptionOf returns a description's form in a frame.
-func CMDescriptionOf(d ibcm.Description) CMDescription {
-	return CMDescription{
-		Local: CMPortOf(d.Local), Remote: CMPortOf(d.Remote), Agreed: d.Agreed,
-		Attributes: AttributesOf(d.Attributes),
-	}
-}
-
-// Unpack undoes CMDescriptionOf.
-func (d *CMDescription) Unpack() ibcm.Description {
-	return ibcm.Description{
-		Local: d.Local.Unpack(), Remote: d.Remote.Unpack(), Agreed: d.Agreed,
-		Attributes: d.Attributes.Unpack(),
-	}
 }
 
 // CMParams are ibcm.Params.

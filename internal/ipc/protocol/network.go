@@ -7,7 +7,6 @@ import (
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
-	"github.com/roced/roced/internal/route"
 )
 
 // GID is an IPv6 or IPv4-mapped address. All zero is none.
@@ -59,22 +58,6 @@ type Hop struct {
 	VLAN        uint16
 	Local       bool
 	_           uint8
-}
-
-// HopOf returns a hop's form in a frame.
-func HopOf(h route.Hop) Hop {
-	return Hop{
-		Source: GIDOf(h.Source), Destination: GIDOf(h.Destination), SourceMAC: h.SourceMAC, NextMAC: h.NextMAC,
-		MTU: uint32(h.MTU), VLAN: h.VLAN, Local: h.Local,
-	}
-}
-
-// Unpack undoes HopOf.
-func (h Hop) Unpack() route.Hop {
-	return route.Hop{
-		Source: h.Source.Addr(), Destination: h.Destination.Addr(), SourceMAC: h.SourceMAC, NextMAC: h.NextMAC,
-		MTU: int(h.MTU), VLAN: h.VLAN, Local: h.Local,
-	}
 }
 
 // Attributes are rdma.Attributes.

@@ -67,11 +67,6 @@ func (s *Session) openChannel(None) (reply protocol.Object, err error) {
 	return s.keep(protocol.KindChannel, s.unusedNumber(protocol.KindChannel), c), nil
 }
 
-// Channel returns one of the client's channels.
-func (s *Session) Channel(number uint32) (*Channel, error) {
-	return find[*Channel](s, protocol.KindChannel, number)
-}
-
 // Send queues a copy of a message, and reports whether it could: a client that does not read loses the
 // newest. Any goroutine may call it, and it never waits for the client.
 func (c *Channel) Send(message []byte) bool {
@@ -114,8 +109,6 @@ func (c *Channel) Close() error {
 	if c.users > 0 {
 		return rdma.ErrInUse
 	}
-	c.shut()
+	_ = c.conn.Close()
 	return nil
 }
-
-func (c *Channel) shut() { _ = c.conn.Close() }

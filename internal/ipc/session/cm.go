@@ -50,7 +50,12 @@ func (v *Service) ServeCM(m *ibcm.Manager) {
 	handleCM(v, protocol.CallCMDescribe, (*connections).describe)
 	handleCM(v, protocol.CallCMResolve, (*connections).resolve)
 	handleCM(v, protocol.CallCMConfigure, func(c *connections, r protocol.CMSettings) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error { return id.Configure(r.Unpack()) })
+		return c.on(r.Number, func(id *ibcm.ID) error {
+			return id.Configure(ibcm.Settings{
+				MTU: bth.MTU(r.MTU), TrafficClass: r.TrafficClass, AckTimeout: r.AckTimeout,
+				HasAckTimeout: r.HasAckTimeout, ReuseAddress: r.ReuseAddress, OnlyIPv6: r.OnlyIPv6,
+			})
+		})
 	})
 	handleCM(v, protocol.CallCMBind, func(c *connections, r protocol.CMAddresses) (None, error) {
 		return c.on(r.Number, func(id *ibcm.ID) error { return id.Bind(r.Source.Unpack()) })
@@ -147,7 +152,7 @@ func (c *connections) on(number uint32, f func(*ibcm.ID) error) (None, error) {
 }
 
 func (c *connections) openQueue(r protocol.CMNumber) (reply protocol.CMNumber, err error) {
-	channel, err := c.session.Channel(r.Number)
+	channel, err := find[*Channel](c.session, protocol.KindChannel, r.Number)
 	if err != nil {
 		return reply, err
 	}
@@ -224,7 +229,10 @@ func (c *connections) migrate(r protocol.CMMigrate) (reply protocol.CMSettled, e
 func (c *connections) describe(r protocol.CMNumber) (reply protocol.CMDescription, err error) {
 	_, err = c.on(r.Number, func(id *ibcm.ID) error {
 		d, err := id.Describe()
-		reply = protocol.CMDescriptionOf(d)
+		reply = protocol.CMDescription{
+			Local: protocol.CMPortOf(d.Local), Remote: protocol.CMPortOf(d.Remote), Agreed: d.Agreed,
+			Attributes: protocol.AttributesOf(d.Attributes),
+		}
 		return err
 	})
 	return reply, err

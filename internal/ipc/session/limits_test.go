@@ -139,7 +139,7 @@ func TestAFullChannelLosesTheNewestAndKeepsTheOrder(t *testing.T) {
 			t.Fatalf("message %d is %d", want, got)
 		}
 	}
-	if c.shut(); c.Send([]byte{1}) && errOf(reader.Read(make([]byte, 1))) == nil {
+	if c.conn.Close(); c.Send([]byte{1}) && errOf(reader.Read(make([]byte, 1))) == nil {
 		t.Error("a closed channel carries messages")
 	}
 }

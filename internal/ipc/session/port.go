@@ -68,7 +68,10 @@ func (s *Session) resolve(r protocol.Address) (None, error) {
 	s.lookups.Go(func() error { // waits if maxLookups are under way
 		defer ours.Close()
 		hop, err := s.service.device.Resolve(s.ctx, r.Unpack())
-		return answer(ours, protocol.Encode(protocol.HopOf(hop)), err)
+		return answer(ours, protocol.Encode(protocol.Hop{
+			Source: protocol.GIDOf(hop.Source), Destination: protocol.GIDOf(hop.Destination), SourceMAC: hop.SourceMAC, NextMAC: hop.NextMAC,
+			MTU: uint32(hop.MTU), VLAN: hop.VLAN, Local: hop.Local,
+		}), err)
 	})
 	return None{}, nil
 }

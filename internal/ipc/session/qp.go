@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ipc/protocol"
 	"github.com/roced/roced/internal/rdma"
@@ -30,7 +31,10 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 	if r.Number != 0 && !s.Peer.Privileged() {
 		return reply, Refuse(unix.EPERM, "only root or the daemon's user may choose a queue pair's number")
 	}
-	config := r.Unpack()
+	config := rdma.QPConfig{
+		Number: bth.QPN(r.Number), Transport: bth.Transport(r.Transport), SignalAll: r.SignalAll, AdoptMTU: r.AdoptMTU,
+		SendDepth: int(r.SendDepth), ReceiveDepth: int(r.ReceiveDepth), Segments: int(r.Segments), Inline: int(r.Inline),
+	}
 	var missing [3]error
 	if r.SendCQ != 0 {
 		config.SendCQ, missing[0] = s.cq(r.SendCQ)

@@ -37,7 +37,7 @@ func (s *Session) createCQ(r protocol.CreateCQ) (reply protocol.Queue, err error
 	case protocol.EventChannel:
 		cq.channel = s.events
 	default:
-		cq.channel, err = s.Channel(r.Channel)
+		cq.channel, err = find[*Channel](s, protocol.KindChannel, r.Channel)
 	}
 	if err != nil {
 		return reply, err

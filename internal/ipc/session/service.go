@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"reflect"
 	"sync"
 
 	"go.uber.org/zap"
@@ -90,14 +91,19 @@ func Handle[Request, Reply any](v *Service, call protocol.Call, f func(*Session,
 }
 
 // handleOn is Handle for a request about one of the session's objects.
-func handleOn[T io.Closer, Request protocol.Addressed, Reply any](v *Service, call protocol.Call, kind protocol.Kind, f func(*Session, T, Request) (Reply, error)) {
+func handleOn[T io.Closer, Request, Reply any](v *Service, call protocol.Call, kind protocol.Kind, f func(*Session, T, Request) (Reply, error)) {
 	Handle(v, call, func(s *Session, r Request) (reply Reply, err error) {
-		object, err := find[T](s, kind, r.Subject())
+		object, err := find[T](s, kind, subjectOf(r))
 		if err != nil {
 			return reply, err
 		}
 		return f(s, object, r)
 	})
+}
+
+// subjectOf returns the Number by which a request names its object.
+func subjectOf(request any) uint32 {
+	return uint32(reflect.ValueOf(request).FieldByName("Number").Uint())
 }
 
 // Refuse returns an error with an errno.

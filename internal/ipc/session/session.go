@@ -148,7 +148,7 @@ func (s *Session) close() {
 		_ = s.tenant.Close()
 	}
 	if s.events != nil {
-		s.events.shut()
+		_ = s.events.conn.Close()
 	}
 	s.workers.Wait()
 	_ = s.lookups.Wait() // only a reply to a client that has left can fail
