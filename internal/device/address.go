@@ -42,10 +42,7 @@ func (pd *Domain) CreateAddressHandle(ctx context.Context, address rdma.Address)
 
 // Close ends the handle. A request that still names it fails.
 func (h *addressHandle) Close() error {
-	return h.pd.do(func() error {
-		if h.closed {
-			return rdma.ErrClosed
-		}
+	return h.pd.device.doUnless(&h.closed, func() error {
 		h.closed = true
 		h.pd.domain.Users--
 		h.pd.device.nic.RemoveHandle(h.number)

@@ -111,11 +111,4 @@ func (cq *CQ) Close() error {
 	return err
 }
 
-func (cq *CQ) do(f func() error) error {
-	return cq.tenant.device.do(func() error {
-		if cq.closed {
-			return rdma.ErrClosed
-		}
-		return f()
-	})
-}
+func (cq *CQ) do(f func() error) error { return cq.tenant.device.doUnless(&cq.closed, f) }

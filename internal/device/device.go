@@ -93,7 +93,13 @@ func New(l link.Link, routes route.Table, config Config) (*Device, error) {
 		return nil, errors.Join(err, d.Close())
 	}
 	d.workers.Go(func() { d.follow(ctx) })
-	d.workers.Go(func() { d.followLink(ctx) })
+	d.workers.Go(func() { // lets the NIC use what the link's new backend can do
+		select {
+		case <-ctx.Done():
+		case <-d.link.Info().Moved:
+			_ = d.do(func() error { d.useLink(d.nic.Link()); return nil })
+		}
+	})
 	d.workers.Go(func() { d.logEvents(ctx) })
 	return d, nil
 }

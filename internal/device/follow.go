@@ -68,15 +68,6 @@ func (d *Device) follow(ctx context.Context) {
 	}
 }
 
-// followLink lets the NIC use what the link's new backend can do.
-func (d *Device) followLink(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-d.link.Info().Moved:
-		_ = d.do(func() error { d.useLink(d.nic.Link()); return nil })
-	}
-}
-
 func (d *Device) applyPort(port route.Port) error {
 	old := d.port
 	d.port, d.mtu = port, d.mtuWithin(port.MTU)

@@ -33,7 +33,11 @@ func (d *Device) Gather() time.Duration { return d.nic.Gather() }
 
 func (d *Device) loop(started chan<- error) {
 	defer close(d.stopped)
-	err := pin(d.config.CPUs)
+	var err error
+	if len(d.config.CPUs) > 0 {
+		runtime.LockOSThread() // for good, so that the thread ends with the loop instead of serving other goroutines
+		err = setAffinity(d.config.CPUs)
+	}
 	started <- err
 	if err != nil {
 		return
@@ -66,15 +70,6 @@ func (d *Device) loop(started chan<- error) {
 			return
 		}
 	}
-}
-
-// pin leaves the thread locked, so that it ends with the loop instead of serving other goroutines.
-func pin(cpus []int) error {
-	if len(cpus) == 0 {
-		return nil
-	}
-	runtime.LockOSThread()
-	return setAffinity(cpus)
 }
 
 func setAffinity(cpus []int) error {
@@ -153,6 +148,16 @@ func (d *Device) do(f func() error) error {
 	case <-d.stopped:
 		return rdma.ErrClosed
 	}
+}
+
+// doUnless is do for an object, whose flag says on the loop whether it is closed.
+func (d *Device) doUnless(closed *bool, f func() error) error {
+	return d.do(func() error {
+		if *closed {
+			return rdma.ErrClosed
+		}
+		return f()
+	})
 }
 
 // AwaitTurn returns once the loop has come round, and never if it is stuck.

@@ -35,14 +35,7 @@ func (pd *Domain) Close() error {
 	})
 }
 
-func (pd *Domain) do(f func() error) error {
-	return pd.device.do(func() error {
-		if pd.closed {
-			return rdma.ErrClosed
-		}
-		return f()
-	})
-}
+func (pd *Domain) do(f func() error) error { return pd.device.doUnless(&pd.closed, f) }
 
 type mapping struct{ memory []byte }
 

@@ -69,11 +69,8 @@ func (s *SRQ) SetLimit(limit int) error {
 
 // Close ends a queue that no queue pair uses.
 func (s *SRQ) Close() error {
-	err := s.pd.do(func() error {
-		switch {
-		case s.closed:
-			return rdma.ErrClosed
-		case s.users > 0:
+	err := s.pd.device.doUnless(&s.closed, func() error {
+		if s.users > 0 {
 			return rdma.ErrInUse
 		}
 		s.closed = true

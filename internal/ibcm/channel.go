@@ -1,8 +1,11 @@
 package ibcm
 
 import (
+	"cmp"
 	"container/list"
+	"maps"
 	"net/netip"
+	"slices"
 	"syscall"
 
 	"github.com/roced/roced/internal/clock"
@@ -68,7 +71,8 @@ func (m *Manager) newClient(privileged bool) *Client {
 func (c *Client) Close() { _ = c.m.do(func(now clock.Instant) error { c.close(now); return nil }) }
 
 func (c *Client) close(now clock.Instant) {
-	for _, id := range inOrder(c.ids) {
+	bySerial := func(a, b *ID) int { return cmp.Compare(a.serial, b.serial) }
+	for _, id := range slices.SortedFunc(maps.Keys(c.ids), bySerial) {
 		id.abandon(mad.ByConsumer, now)
 	}
 	c.ids = nil

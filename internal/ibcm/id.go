@@ -1,12 +1,9 @@
 package ibcm
 
 import (
-	"cmp"
 	"container/list"
 	"fmt"
-	"maps"
 	"net/netip"
-	"slices"
 	"syscall"
 
 	"github.com/roced/roced/internal/bth"
@@ -169,10 +166,6 @@ func (ch *Channel) newID(space mad.Space, transport bth.Transport) *ID {
 	}
 	ch.client.ids[id] = struct{}{}
 	return id
-}
-
-func inOrder(ids map[*ID]struct{}) []*ID {
-	return slices.SortedFunc(maps.Keys(ids), func(a, b *ID) int { return cmp.Compare(a.serial, b.serial) })
 }
 
 func (id *ID) do(f func(now clock.Instant) error) error {

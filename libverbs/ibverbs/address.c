@@ -26,20 +26,16 @@ int address_from(struct ibv_context *context, const struct ibv_ah_attr *attr, st
 	return 0;
 }
 
-static bool is_ipv4(const uint8_t *gid)
-{
-	static const uint8_t prefix[12] = { [10] = 0xff, [11] = 0xff };
-
-	return !memcmp(gid, prefix, sizeof(prefix));
-}
-
 int address_to(struct ibv_context *context, const struct roced_address *address, struct ibv_ah_attr *attr)
 {
 	struct roced_port port;
 
 	if (query_port_state(context, &port))
 		return errno;
-	int index = gid_index(&port, address->source);
+	int index = -1;
+	for (int i = 0; index < 0 && i < ROCED_MAX_GIDS; i++)
+		if (!memcmp(port.gids[i], address->source, sizeof(address->source)))
+			index = i;
 	/* Where the address is a group's, or has gone, the first of its family stands in. */
 	for (int i = 0; index < 0 && i < ROCED_MAX_GIDS; i++)
 		if (port.prefix_bits[i] && is_ipv4(port.gids[i]) == is_ipv4(address->source))
@@ -71,11 +67,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	int error = close_object(ah->context, ROCED_KIND_HANDLE, ah->handle);
-
-	if (!error)
-		free(ah);
-	return error;
+	return close_and_free(ah->context, ROCED_KIND_HANDLE, ah->handle, ah);
 }
 
 static void map_ipv4(uint8_t *gid, uint32_t address)
@@ -91,10 +83,8 @@ int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc
 	struct ibv_grh ipv6;
 	struct iphdr ipv4;
 
-	if (port != PORT || !(wc->wc_flags & IBV_WC_GRH)) {
-		errno = EINVAL;
-		return -1;
-	}
+	if (port != PORT || !(wc->wc_flags & IBV_WC_GRH))
+		return result(EINVAL);
 	memcpy(&ipv6, (char *)grh, sizeof(ipv6));
 	memcpy(&ipv4, (char *)grh + sizeof(ipv6) - sizeof(ipv4), sizeof(ipv4));
 	uint32_t first = be32toh(ipv6.version_tclass_flow);

@@ -1,12 +1,6 @@
 /* Making, changing and destroying completion queues. */
 #include "objects.h"
 
-static void count_use(struct ibv_comp_channel *channel, int change)
-{
-	if (channel)
-		__atomic_add_fetch(&channel->refcnt, change, __ATOMIC_RELAXED);
-}
-
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_context, struct ibv_comp_channel *channel, int vector)
 {
 	struct roced_create_cq request = { depth, channel ? ((struct channel *)channel)->number : ROCED_NO_CHANNEL };
@@ -21,7 +15,8 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_co
 	cq->verbs = (struct ibv_cq){
 		.context = context, .channel = channel, .cq_context = cq_context, .handle = reply.number, .cqe = reply.ring.depth,
 	};
-	count_use(channel, +1);
+	if (channel)
+		__atomic_add_fetch(&channel->refcnt, 1, __ATOMIC_RELAXED);
 	if ((error = ring_map(context, &cq->ring, reply.ring)) || (error = subject_add(context, &cq->subject, ROCED_KIND_CQ, reply.number))) {
 		ibv_destroy_cq(&cq->verbs);
 		return fail_null(error);
@@ -74,7 +69,8 @@ int ibv_destroy_cq(struct ibv_cq *verbs)
 	subject_remove(verbs->context, &cq->subject, verbs->channel);
 	await_acks(&verbs->mutex, &verbs->cond, &verbs->comp_events_completed, cq->subject.completion_events);
 	await_acks(&verbs->mutex, &verbs->cond, &verbs->async_events_completed, cq->subject.async_events);
-	count_use(verbs->channel, -1);
+	if (verbs->channel)
+		__atomic_sub_fetch(&verbs->channel->refcnt, 1, __ATOMIC_RELAXED);
 	ring_unmap(&cq->ring);
 	free(cq);
 	return 0;

@@ -26,11 +26,7 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	int error = close_object(pd->context, ROCED_KIND_DOMAIN, pd->handle);
-
-	if (!error)
-		free(pd);
-	return error;
+	return close_and_free(pd->context, ROCED_KIND_DOMAIN, pd->handle, pd);
 }
 
 /*
@@ -120,11 +116,7 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	int error = close_object(mr->context, ROCED_KIND_REGION, mr->handle);
-
-	if (!error)
-		free(mr);
-	return error;
+	return close_and_free(mr->context, ROCED_KIND_REGION, mr->handle, mr);
 }
 
 struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
@@ -145,9 +137,5 @@ struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 
 int dealloc_mw(struct ibv_mw *mw)
 {
-	int error = close_object(mw->context, ROCED_KIND_WINDOW, mw->handle);
-
-	if (!error)
-		free(mw);
-	return error;
+	return close_and_free(mw->context, ROCED_KIND_WINDOW, mw->handle, mw);
 }

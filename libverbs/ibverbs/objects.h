@@ -1,7 +1,6 @@
 /* The objects behind libibverbs' pointers, and what the library's files share. */
 #pragma once
 
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
@@ -9,8 +8,6 @@
 #include "session.h"
 
 #define OUTER(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
-#define UNUSED __attribute__((unused))
-#define PORT 1
 
 /* A descriptor that events arrive on. */
 struct inbox {
@@ -119,6 +116,7 @@ int call_towards(struct ibv_context *context, const struct roced_address *addres
 		 const void *request, size_t request_size, void *reply, size_t reply_size);
 bool session_ended(struct context *context);
 int close_object(struct ibv_context *context, uint32_t kind, uint32_t number);
+int close_and_free(struct ibv_context *context, uint32_t kind, uint32_t number, void *object);
 int ring_map(struct ibv_context *context, struct ring *ring, struct roced_ring place);
 void ring_unmap(struct ring *ring);
 
@@ -127,12 +125,9 @@ __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 int connect_to_daemon(int *distrusted_user);
 
 /* port.c */
-int query_port_state(struct ibv_context *context, struct roced_port *port);
 int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size);
 int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
 		    struct ibv_device_attr_ex *attr, size_t size);
-int gid_index(const struct roced_port *port, const void *gid);
-enum ibv_mtu mtu_code(uint32_t bytes);
 
 /* events.c */
 int subject_add(struct ibv_context *context, struct subject *subject, uint32_t kind, uint32_t number);

@@ -19,16 +19,6 @@ enum {
 
 static const union ibv_gid no_gid;
 
-int query_port_state(struct ibv_context *context, struct roced_port *port)
-{
-	return roced_call(context, ROCED_CALL_PORT, NULL, 0, port, sizeof(*port), NULL);
-}
-
-enum ibv_mtu mtu_code(uint32_t bytes)
-{
-	return bytes < 256 ? 0 : __builtin_ctz(bytes) - 7;
-}
-
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
 static void copy_sized(void *to, size_t to_size, const void *from, size_t from_size)
 {
@@ -133,14 +123,6 @@ int ibv_query_port(struct ibv_context *context, uint8_t number, struct _compat_i
 	return query_port(context, number, (struct ibv_port_attr *)attr, offsetof(struct ibv_port_attr, port_cap_flags2));
 }
 
-int gid_index(const struct roced_port *port, const void *gid)
-{
-	for (int i = 0; i < ROCED_MAX_GIDS; i++)
-		if (!memcmp(port->gids[i], gid, sizeof(no_gid)))
-			return i;
-	return -1;
-}
-
 static int describe_gid(const struct roced_port *port, uint32_t index, struct ibv_gid_entry *entry)
 {
 	if (index >= ROCED_MAX_GIDS)
@@ -198,28 +180,21 @@ int ibv_query_gid(struct ibv_context *context, uint8_t number, int index, union 
 /* Private to rdma-core, whose own tools use it. */
 int ibv_query_gid_type(UNUSED struct ibv_context *context, uint8_t number, unsigned index, int *type)
 {
-	if (number != PORT || index >= ROCED_MAX_GIDS) {
-		errno = EINVAL;
-		return -1;
-	}
+	if (number != PORT || index >= ROCED_MAX_GIDS)
+		return result(EINVAL);
 	*type = SYSFS_ROCE_V2;
 	return 0;
 }
 
 int ibv_query_pkey(UNUSED struct ibv_context *context, uint8_t number, int index, __be16 *pkey)
 {
-	if (number != PORT || index != 0) {
-		errno = EINVAL;
-		return -1;
-	}
+	if (number != PORT || index != 0)
+		return result(EINVAL);
 	*pkey = DEFAULT_PKEY;
 	return 0;
 }
 
 int ibv_get_pkey_index(UNUSED struct ibv_context *context, uint8_t number, __be16 pkey)
 {
-	if (number == PORT && pkey == DEFAULT_PKEY)
-		return 0;
-	errno = ENOENT;
-	return -1;
+	return number == PORT && pkey == DEFAULT_PKEY ? 0 : result(ENOENT);
 }

@@ -19,10 +19,6 @@ static int check(struct ibv_context *context, const struct ibv_qp_init_attr_ex *
 
 static struct roced_create_qp request_for(const struct ibv_qp_init_attr_ex *attr)
 {
-	static const uint8_t transports[] = {
-		[IBV_QPT_RC] = ROCED_TRANSPORT_RC, [IBV_QPT_UC] = ROCED_TRANSPORT_UC, [IBV_QPT_UD] = ROCED_TRANSPORT_UD,
-	};
-
 	return (struct roced_create_qp){
 		.domain = attr->pd->handle,
 		.send_cq = attr->send_cq->handle,
@@ -32,7 +28,7 @@ static struct roced_create_qp request_for(const struct ibv_qp_init_attr_ex *attr
 		.receive_depth = attr->srq ? 0 : attr->cap.max_recv_wr,
 		.segments = MAX(attr->cap.max_send_sge, attr->srq ? 0 : attr->cap.max_recv_sge),
 		.inline_bytes = attr->cap.max_inline_data,
-		.transport = transports[attr->qp_type],
+		.transport = transport_of(attr->qp_type),
 		.signal_all = attr->sq_sig_all != 0,
 	};
 }

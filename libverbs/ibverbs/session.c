@@ -162,6 +162,15 @@ int close_object(struct ibv_context *context, uint32_t kind, uint32_t number)
 	return error == EIO || error == ENODEV ? 0 : error;
 }
 
+int close_and_free(struct ibv_context *context, uint32_t kind, uint32_t number, void *object)
+{
+	int error = close_object(context, kind, number);
+
+	if (!error)
+		free(object);
+	return error;
+}
+
 static int grant_memory(struct context *context)
 {
 	if (context->distrusted_user != -1) {

@@ -5,13 +5,6 @@
 
 enum { DEFAULT_PKEY = 0xffff, HOP_LIMIT = 64, SELECT_EXACTLY = 2 };
 
-static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
-
-static bool is_ipv4(const uint8_t *gid)
-{
-	return !memcmp(gid, ipv4_prefix, sizeof(ipv4_prefix));
-}
-
 static bool is_unspecified(const uint8_t *gid)
 {
 	return is_ipv4(gid) ? !memcmp(gid + 12, &in6addr_any, 4) : !memcmp(gid, &in6addr_any, 16);
@@ -93,7 +86,7 @@ int describe_address(struct id *id, const struct roced_address *address, struct 
 {
 	struct roced_port port;
 
-	if (roced_call(id->device->context, ROCED_CALL_PORT, NULL, 0, &port, sizeof(port), NULL))
+	if (query_port_state(id->device->context, &port))
 		return errno;
 	*attr = (struct ibv_ah_attr){
 		.grh = { .flow_label = address->flow_label, .hop_limit = HOP_LIMIT, .traffic_class = address->traffic_class },

@@ -7,15 +7,6 @@
 
 #include "objects.h"
 
-static void close_in_daemon(struct channel *channel)
-{
-	struct roced_object name = { ROCED_KIND_CHANNEL, channel->number };
-
-	if (channel->queue.number)
-		TELL(channel->device, ROCED_CALL_CM_CLOSE_QUEUE, &channel->queue);
-	TELL(channel->device, ROCED_CALL_CLOSE, &name);
-}
-
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
 	struct channel *channel = calloc(1, sizeof(*channel));
@@ -53,10 +44,13 @@ static void orphan(void *id)
 void rdma_destroy_event_channel(struct rdma_event_channel *public)
 {
 	struct channel *channel = (struct channel *)public;
+	struct roced_object name = { ROCED_KIND_CHANNEL, channel->number };
 
 	lock();
 	channel->destroyed = true;
-	close_in_daemon(channel);
+	if (channel->queue.number)
+		TELL(channel->device, ROCED_CALL_CM_CLOSE_QUEUE, &channel->queue);
+	TELL(channel->device, ROCED_CALL_CLOSE, &name);
 	tdestroy(channel->ids, orphan);
 	channel->ids = NULL;
 	channel_release(channel);

@@ -263,9 +263,7 @@ int await_outcome(struct id *id)
 {
 	struct rdma_cm_event **event = &id->public.event;
 
-	if (*event)
-		rdma_ack_cm_event(*event);
-	*event = NULL;
+	drop_held_event(&id->public);
 	if (rdma_get_cm_event(id->public.channel, event))
 		return errno;
 	if ((*event)->event == RDMA_CM_EVENT_DEVICE_REMOVAL)

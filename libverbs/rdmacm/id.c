@@ -21,22 +21,16 @@ struct id *id_new(struct channel *channel, uint32_t number, enum rdma_port_space
 	return NULL;
 }
 
-static int transport_of(enum ibv_qp_type type, uint8_t *transport)
-{
-	*transport = type == IBV_QPT_UD ? ROCED_TRANSPORT_UD : type == IBV_QPT_UC ? ROCED_TRANSPORT_UC : ROCED_TRANSPORT_RC;
-	return type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD ? 0 : EOPNOTSUPP;
-}
-
 /* With no channel the ID gets its own, and each call waits for its outcome. */
 int id_create(struct rdma_event_channel *given, struct rdma_cm_id **made, void *context, enum rdma_port_space space, enum ibv_qp_type type)
 {
-	struct roced_cm_create request = { .space = space };
+	struct roced_cm_create request = { .space = space, .transport = transport_of(type) };
 	struct roced_cm_number name;
 	struct id *id = NULL;
-	int error = transport_of(type, &request.transport);
+	int error;
 
-	if (error)
-		return error;
+	if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD)
+		return EOPNOTSUPP;
 	struct channel *channel = (struct channel *)(given ? given : rdma_create_event_channel());
 
 	if (!channel)
@@ -60,7 +54,7 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 	return result(id_create(channel, id, context, space, space == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC));
 }
 
-static void drop_held_event(struct rdma_cm_id *id)
+void drop_held_event(struct rdma_cm_id *id)
 {
 	if (id->event)
 		rdma_ack_cm_event(id->event);

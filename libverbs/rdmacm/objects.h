@@ -4,20 +4,14 @@
  */
 #pragma once
 
-#include <errno.h>
 #include <pthread.h>
 #include <rdma/rdma_verbs.h>
-#include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/queue.h>
 
 #include "session.h"
 
 #pragma GCC visibility push(hidden)
-
-#define UNUSED __attribute__((unused))
-#define PORT 1
 
 /* The process's session for connections: every ID's verbs context. It lasts as long as the process. */
 struct device {
@@ -67,20 +61,6 @@ static inline struct id *id_of(struct rdma_cm_id *id)
 	return (struct id *)((char *)id - offsetof(struct id, public));
 }
 
-/* Turns an errno, or zero, into librdmacm's result. */
-static inline int result(int error)
-{
-	if (!error)
-		return 0;
-	errno = error;
-	return -1;
-}
-
-static inline enum ibv_mtu mtu_code(uint32_t bytes)
-{
-	return bytes < 256 ? 0 : __builtin_ctz(bytes) - 7;
-}
-
 #define ASK(device, call, request, reply) roced_call((device)->context, call, request, sizeof(*(request)), reply, sizeof(*(reply)), NULL)
 #define TELL(device, call, request) roced_call((device)->context, call, request, sizeof(*(request)), NULL, 0, NULL)
 
@@ -103,6 +83,7 @@ void channel_release(struct channel *channel);
 /* id.c */
 struct id *id_new(struct channel *channel, uint32_t number, enum rdma_port_space space, enum ibv_qp_type type, void *context);
 int id_create(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context, enum rdma_port_space space, enum ibv_qp_type type);
+void drop_held_event(struct rdma_cm_id *id);
 int id_describe(struct id *id, struct roced_cm_description *description);
 
 /* events.c */

@@ -1,6 +1,7 @@
 package mad
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 )
@@ -16,20 +17,12 @@ const (
 	IB  Space = 0x013F // either
 )
 
+var spaceNames = map[Space]string{TCP: "tcp", UDP: "udp", IB: "ib"}
+
 // Known reports whether s is one of the three.
 func (s Space) Known() bool { return s == TCP || s == UDP || s == IB }
 
-func (s Space) String() string {
-	switch s {
-	case TCP:
-		return "tcp"
-	case UDP:
-		return "udp"
-	case IB:
-		return "ib"
-	}
-	return fmt.Sprintf("%#x", uint16(s))
-}
+func (s Space) String() string { return cmp.Or(spaceNames[s], fmt.Sprintf("%#x", uint16(s))) }
 
 // Service returns the service ID of a port.
 func (s Space) Service(port uint16) uint64 { return uint64(s)<<16 | uint64(port) }

@@ -49,26 +49,20 @@ func (v *Service) ServeCM(m *ibcm.Manager) {
 	handleCM(v, protocol.CallCMMigrate, (*connections).migrate)
 	handleCM(v, protocol.CallCMDescribe, (*connections).describe)
 	handleCM(v, protocol.CallCMResolve, (*connections).resolve)
-	handleCM(v, protocol.CallCMConfigure, func(c *connections, r protocol.CMSettings) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error {
-			return id.Configure(ibcm.Settings{
-				MTU: bth.MTU(r.MTU), TrafficClass: r.TrafficClass, AckTimeout: r.AckTimeout,
-				HasAckTimeout: r.HasAckTimeout, ReuseAddress: r.ReuseAddress, OnlyIPv6: r.OnlyIPv6,
-			})
+	onID(v, protocol.CallCMConfigure, func(id *cmID, r protocol.CMSettings) error {
+		return id.Configure(ibcm.Settings{
+			MTU: bth.MTU(r.MTU), TrafficClass: r.TrafficClass, AckTimeout: r.AckTimeout,
+			HasAckTimeout: r.HasAckTimeout, ReuseAddress: r.ReuseAddress, OnlyIPv6: r.OnlyIPv6,
 		})
 	})
-	handleCM(v, protocol.CallCMBind, func(c *connections, r protocol.CMAddresses) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error { return id.Bind(r.Source.Unpack()) })
-	})
-	handleCM(v, protocol.CallCMListen, func(c *connections, r protocol.CMListen) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error { return id.Listen(int(r.Backlog)) })
-	})
-	handleCM(v, protocol.CallCMJoin, func(c *connections, r protocol.Membership) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error { return id.Join(r.Group.Addr()) })
-	})
-	handleCM(v, protocol.CallCMReject, func(c *connections, r protocol.CMOffer) (None, error) {
-		return c.on(r.Number, func(id *ibcm.ID) error { return id.Reject(r.Params.Unpack().Private) })
-	})
+	onID(v, protocol.CallCMBind, func(id *cmID, r protocol.CMAddresses) error { return id.Bind(r.Source.Unpack()) })
+	onID(v, protocol.CallCMListen, func(id *cmID, r protocol.CMListen) error { return id.Listen(int(r.Backlog)) })
+	onID(v, protocol.CallCMJoin, func(id *cmID, r protocol.Membership) error { return id.Join(r.Group.Addr()) })
+	onID(v, protocol.CallCMReject, func(id *cmID, r protocol.CMOffer) error { return id.Reject(r.Params.Unpack().Private) })
+	onID(v, protocol.CallCMRoute, func(id *cmID, _ protocol.CMNumber) error { return id.AnnounceRoute() })
+	onID(v, protocol.CallCMEstablish, func(id *cmID, _ protocol.CMNumber) error { return id.Establish() })
+	onID(v, protocol.CallCMNotify, func(id *cmID, _ protocol.CMNumber) error { return id.Notify() })
+	onID(v, protocol.CallCMDisconnect, func(id *cmID, _ protocol.CMNumber) error { return id.Disconnect() })
 	for call, offer := range map[protocol.Call]func(*ibcm.ID, ibcm.Params) error{
 		protocol.CallCMConnect: (*ibcm.ID).Connect, protocol.CallCMAccept: (*ibcm.ID).Accept,
 	} {
@@ -77,15 +71,16 @@ func (v *Service) ServeCM(m *ibcm.Manager) {
 			if c.session.isOthers(r.Params.QPN) {
 				return None{}, Refuse(unix.EPERM, "queue pair %#x is not this process's", r.Params.QPN)
 			}
-			return c.on(r.Number, func(id *ibcm.ID) error { return offer(id, r.Params.Unpack()) })
+			return c.on(r.Number, func(id *cmID) error { return offer(id.ID, r.Params.Unpack()) })
 		})
 	}
-	for call, f := range map[protocol.Call]func(*ibcm.ID) error{
-		protocol.CallCMRoute: (*ibcm.ID).AnnounceRoute, protocol.CallCMEstablish: (*ibcm.ID).Establish,
-		protocol.CallCMNotify: (*ibcm.ID).Notify, protocol.CallCMDisconnect: (*ibcm.ID).Disconnect,
-	} {
-		handleCM(v, call, func(c *connections, r protocol.CMNumber) (None, error) { return c.on(r.Number, f) })
-	}
+}
+
+// onID is handleCM for a request about one of the session's IDs that has no reply.
+func onID[Request any](v *Service, call protocol.Call, f func(*cmID, Request) error) {
+	handleCM(v, call, func(c *connections, r Request) (None, error) {
+		return c.on(subjectOf(r), func(id *cmID) error { return f(id, r) })
+	})
 }
 
 func handleCM[Request, Reply any](v *Service, call protocol.Call, f func(*connections, Request) (Reply, error)) {
@@ -143,12 +138,12 @@ func (c *connections) queue(number uint32) (*cmQueue, error) {
 	return nil, Refuse(unix.ENOENT, "the session has no queue %d of connection manager events", number)
 }
 
-func (c *connections) on(number uint32, f func(*ibcm.ID) error) (None, error) {
+func (c *connections) on(number uint32, f func(*cmID) error) (None, error) {
 	id, err := c.id(number)
 	if err != nil {
 		return None{}, err
 	}
-	return None{}, f(id.ID)
+	return None{}, f(id)
 }
 
 func (c *connections) openQueue(r protocol.CMNumber) (reply protocol.CMNumber, err error) {
@@ -227,7 +222,7 @@ func (c *connections) migrate(r protocol.CMMigrate) (reply protocol.CMSettled, e
 }
 
 func (c *connections) describe(r protocol.CMNumber) (reply protocol.CMDescription, err error) {
-	_, err = c.on(r.Number, func(id *ibcm.ID) error {
+	_, err = c.on(r.Number, func(id *cmID) error {
 		d, err := id.Describe()
 		reply = protocol.CMDescription{
 			Local: protocol.CMPortOf(d.Local), Remote: protocol.CMPortOf(d.Remote), Agreed: d.Agreed,

@@ -8,12 +8,6 @@ import (
 	"github.com/roced/roced/internal/ipc/protocol"
 )
 
-// objects is all that one client has made, and so all that it can name.
-type objects struct {
-	byKind [protocol.Kinds]map[uint32]io.Closer
-	last   uint32
-}
-
 // roomFor checks the session's limit on a kind.
 func (s *Session) roomFor(kind protocol.Kind) error {
 	if limit := s.service.Limits.Objects[kind]; len(s.byKind[kind]) >= int(limit) {
@@ -23,19 +17,19 @@ func (s *Session) roomFor(kind protocol.Kind) error {
 }
 
 // unusedNumber is for the kinds that the device does not number.
-func (o *objects) unusedNumber(kind protocol.Kind) uint32 {
-	o.last++
-	for o.last == protocol.NoChannel || o.last == protocol.EventChannel || o.byKind[kind][o.last] != nil {
-		o.last++
+func (s *Session) unusedNumber(kind protocol.Kind) uint32 {
+	s.last++
+	for s.last == protocol.NoChannel || s.last == protocol.EventChannel || s.byKind[kind][s.last] != nil {
+		s.last++
 	}
-	return o.last
+	return s.last
 }
 
-func (o *objects) keep(kind protocol.Kind, number uint32, object io.Closer) protocol.Object {
-	if o.byKind[kind] == nil {
-		o.byKind[kind] = map[uint32]io.Closer{}
+func (s *Session) keep(kind protocol.Kind, number uint32, object io.Closer) protocol.Object {
+	if s.byKind[kind] == nil {
+		s.byKind[kind] = map[uint32]io.Closer{}
 	}
-	o.byKind[kind][number] = object
+	s.byKind[kind][number] = object
 	return protocol.Object{Kind: kind, Number: number}
 }
 
@@ -60,12 +54,4 @@ func (s *Session) closeObject(r protocol.Object) (None, error) {
 		delete(s.byKind[r.Kind], r.Number)
 	}
 	return None{}, err
-}
-
-func (o *objects) closeAll() {
-	for _, kind := range o.byKind {
-		for _, object := range kind {
-			_ = object.Close()
-		}
-	}
 }

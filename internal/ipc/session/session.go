@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -36,7 +37,9 @@ type Session struct {
 	events   *Channel
 	tenant   *device.Tenant
 	process  *process
-	objects
+	// byKind is all that the client has made, and so all that it can name.
+	byKind      [protocol.Kinds]map[uint32]io.Closer
+	last        uint32
 	groups      int
 	sharedBytes uint64
 	connections *connections // once it uses the connection manager
@@ -143,7 +146,11 @@ func (s *Session) close() {
 	if s.connections != nil {
 		s.connections.close()
 	}
-	s.closeAll()
+	for _, kind := range s.byKind {
+		for _, object := range kind {
+			_ = object.Close()
+		}
+	}
 	if s.tenant != nil {
 		_ = s.tenant.Close()
 	}
