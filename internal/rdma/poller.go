@@ -29,6 +29,9 @@ func (p *Poller) Notify(overflowed bool) {
 	Offer(p.events, struct{}{})
 }
 
+// Place returns where the queue's ring is.
+func (p *Poller) Place() queue.Place { return p.Ring.Place() }
+
 // Depth returns how many completions the queue holds.
 func (p *Poller) Depth() int { return p.Ring.Depth() }
 

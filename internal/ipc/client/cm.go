@@ -74,7 +74,7 @@ func (d *Device) newEndpoint() (*endpoint, error) {
 	if err := d.Call(protocol.CallCMOpenQueue, protocol.CMNumber{Number: channel}, &e.queue); err != nil {
 		return nil, err
 	}
-	d.await(eventCM, e.queue.Number, func() { signal(e.news) })
+	d.await(eventCM, e.queue.Number, func() { rdma.Offer(e.news, struct{}{}) })
 	return e, nil
 }
 

@@ -41,12 +41,10 @@ func (pd *domain) RegisterBacking(backing mr.Backing, start, length uint64, acce
 		object: object{device: d, name: reply.Object}, ring: queue.StreamAt(d.place(reply.Stream)), backing: backing,
 		woken: make(chan struct{}, 1), stop: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
-	d.await(protocol.EventStream, s.name.Number, func() { signal(s.woken) })
+	d.await(protocol.EventStream, s.name.Number, func() { rdma.Offer(s.woken, struct{}{}) })
 	go s.pump()
 	return &rdma.Region{Key: reply.Key, Addr: reply.Start, Closer: s}, nil
 }
-
-func signal(c chan struct{}) { rdma.Offer(c, struct{}{}) }
 
 func (s *stream) pump() {
 	defer close(s.stopped)
@@ -63,9 +61,9 @@ func (s *stream) pump() {
 		select {
 		case <-s.woken:
 		case <-s.stop:
-			signal(s.stop)
+			rdma.Offer(s.stop, struct{}{})
 		case <-s.device.gone:
-			signal(s.stop)
+			rdma.Offer(s.stop, struct{}{})
 		}
 	}
 }
@@ -92,7 +90,7 @@ func (s *stream) Close() error {
 	if err := s.call(protocol.CallSealStream, s.name, nil); err != nil && !errors.Is(err, ErrGone) && !errors.Is(err, unix.ENODEV) {
 		return err
 	}
-	signal(s.stop)
+	rdma.Offer(s.stop, struct{}{})
 	<-s.stopped
 	s.device.await(protocol.EventStream, s.name.Number, nil)
 	if left := s.ring.Len(); left > 0 && s.failure == nil {

@@ -59,7 +59,7 @@ func (s *Session) createCQ(r protocol.CreateCQ) (reply protocol.Queue, err error
 		cq.channel.users++
 	}
 	s.keep(protocol.KindCQ, cq.Number(), cq)
-	return protocol.Queue{Number: cq.Number(), Ring: s.rings.describe(cq.Ring.Place())}, nil
+	return protocol.Queue{Number: cq.Number(), Ring: s.rings.describe(cq.Place())}, nil
 }
 
 func (s *Session) cq(number uint32) (*device.CQ, error) {
@@ -72,7 +72,7 @@ func (s *Session) cq(number uint32) (*device.CQ, error) {
 
 func (s *Session) resizeCQ(cq *completionQueue, r protocol.Setting) (protocol.Queue, error) {
 	err := cq.Resize(count(r.Value))
-	return protocol.Queue{Number: r.Number, Ring: s.rings.describe(cq.Ring.Place())}, err
+	return protocol.Queue{Number: r.Number, Ring: s.rings.describe(cq.Place())}, err
 }
 
 func (s *Session) moderateCQ(cq *completionQueue, r protocol.Moderation) (None, error) {
