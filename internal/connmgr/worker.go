@@ -94,7 +94,7 @@ func (w *worker) transfer(ctx context.Context, t *job) error {
 	case t.Transfer.Length == 0:
 		return nil
 	case w.failure != nil:
-		return fmt.Errorf("nothing was sent, since the QP has failed and needs new QP information: %writes", w.failure)
+		return fmt.Errorf("nothing was sent, since the QP has failed and needs new QP information: %w", w.failure)
 	case config.Source == "":
 		return w.send(ctx, t, pattern.Bits64)
 	}
@@ -169,7 +169,7 @@ func (w *worker) fail(writes *writer, payload io.ReaderAt, cause error) error {
 			w.failure, w.address = nil, rdma.Address{}
 			return file.Err()
 		}
-		w.failure = fmt.Errorf("%writes; the peer is left in the middle of a WRITE, and must reset its QP", file.Err())
+		w.failure = fmt.Errorf("%w; the peer is left in the middle of a WRITE, and must reset its QP", file.Err())
 	}
 	return w.failure
 }
