@@ -2,18 +2,20 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/link/fault"
-	"github.com/roced/roced/internal/tool/faults"
 )
 
 type faultCommand struct {
@@ -27,6 +29,26 @@ type faultCommand struct {
 type faultFlags struct {
 	socketFlag
 	JSON bool `help:"Print the rules as a JSON array."`
+}
+
+func (c *faultFlags) call(ctx context.Context, name string, arguments any) error {
+	var rules []fault.Status
+	if err := c.Socket.Call(ctx, name, arguments, &rules); err != nil {
+		return err
+	}
+	if c.JSON {
+		return json.NewEncoder(os.Stdout).Encode(rules)
+	}
+	if len(rules) == 0 {
+		_, err := fmt.Println("no rules")
+		return err
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ID\tMATCHED\tHITS\tOVERFLOWS\tRULE")
+	for _, r := range rules {
+		fmt.Fprintf(table, "%d\t%d\t%d\t%d\t%s\n", r.ID, r.Matched, r.Hits, r.Overflows, api.FaultArguments(r.Rule))
+	}
+	return table.Flush()
 }
 
 type faultAddCommand struct {
@@ -47,28 +69,20 @@ type faultAddCommand struct {
 	faultFlags
 }
 
-func (c *faultAddCommand) Run(ctx context.Context) error {
-	rule, err := c.rule()
-	if err != nil {
-		return err
-	}
-	return faults.Call(ctx, c.Socket, api.FaultAddCall, rule, c.JSON)
-}
-
-func (c *faultAddCommand) rule() (r fault.Rule, err error) {
-	r = fault.Rule{
+func (c *faultAddCommand) Run(ctx context.Context) (err error) {
+	r := fault.Rule{
 		Action: fault.Action(c.Action), Direction: fault.Direction(c.Direction), Opcode: (*bth.Opcode)(c.Opcode),
 		Peer: c.Peer, Probability: c.Probability, Seed: uint64(rand.Uint32()), Delay: c.Delay,
 	}
 	if r.DestQP, err = field24[bth.QPN]("--qp", c.QP); err != nil {
-		return r, err
+		return err
 	}
 	if r.PSN, err = field24[bth.PSN]("--psn", c.PSN); err != nil {
-		return r, err
+		return err
 	}
 	if c.Nth != nil {
 		if *c.Nth == 0 {
-			return r, errors.New("--nth counts from 1")
+			return errors.New("--nth counts from 1")
 		}
 		r.Skip = uint64(*c.Nth) - 1
 		if c.Probability == 1 {
@@ -81,7 +95,10 @@ func (c *faultAddCommand) rule() (r fault.Rule, err error) {
 	if c.Seed != nil {
 		r.Seed = uint64(*c.Seed)
 	}
-	return r, r.Check()
+	if err := r.Check(); err != nil {
+		return err
+	}
+	return c.call(ctx, api.FaultAddCall, r)
 }
 
 func field24[T ~uint32](flag string, n *config.Number) (*T, error) {
@@ -112,7 +129,7 @@ func (o *opcodeFlag) UnmarshalText(text []byte) error {
 type faultListCommand struct{ faultFlags }
 
 func (c *faultListCommand) Run(ctx context.Context) error {
-	return faults.Call(ctx, c.Socket, api.FaultListCall, nil, c.JSON)
+	return c.call(ctx, api.FaultListCall, nil)
 }
 
 type faultRemoveCommand struct {
@@ -121,11 +138,11 @@ type faultRemoveCommand struct {
 }
 
 func (c *faultRemoveCommand) Run(ctx context.Context) error {
-	return faults.Call(ctx, c.Socket, api.FaultRemoveCall, c.ID, c.JSON)
+	return c.call(ctx, api.FaultRemoveCall, c.ID)
 }
 
 type faultClearCommand struct{ faultFlags }
 
 func (c *faultClearCommand) Run(ctx context.Context) error {
-	return faults.Call(ctx, c.Socket, api.FaultClearCall, nil, c.JSON)
+	return c.call(ctx, api.FaultClearCall, nil)
 }

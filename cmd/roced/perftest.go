@@ -152,22 +152,17 @@ func (c *perftestCommand) options() (perftest.Options, error) {
 	return options, options.Validate()
 }
 
-func (c *perftestCommand) reporter(test perftest.Test) (perftest.Reporter, error) {
-	switch {
-	case c.Output != "":
-		return perftest.Figure(os.Stdout, test, c.Output)
-	case c.JSON:
-		return perftest.JSON(os.Stdout), nil
-	}
-	return perftest.Table(os.Stdout), nil
-}
-
 func (c *perftestCommand) Run(ctx context.Context) error {
 	options, err := c.options()
 	if err != nil {
 		return err
 	}
-	reporter, err := c.reporter(options.Test)
+	reporter := perftest.Table(os.Stdout)
+	if c.Output != "" {
+		reporter, err = perftest.Figure(os.Stdout, options.Test, c.Output)
+	} else if c.JSON {
+		reporter = perftest.JSON(os.Stdout)
+	}
 	if err != nil {
 		return err
 	}

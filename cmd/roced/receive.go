@@ -35,7 +35,7 @@ type receiveCommand struct {
 
 const defaultReceiveTimeout = 10 * time.Second
 
-func (c *receiveCommand) config() (receive.Config, error) {
+func (c *receiveCommand) Run(ctx context.Context) error {
 	transfer := receive.Config{
 		SenderQPN: bth.QPN(c.LocQPN), Size: uint32(c.Size), Offset: uint64(c.Offset), MTU: c.MTU,
 		Buffer: int64(min(c.Buffer, math.MaxUint32)), Timeout: defaultReceiveTimeout,
@@ -54,25 +54,17 @@ func (c *receiveCommand) config() (receive.Config, error) {
 	}
 	switch {
 	case c.Out == "" && !c.Verify:
-		return transfer, errors.New("the data would go nowhere: give --out FILE, --verify, or both")
+		return errors.New("the data would go nowhere: give --out FILE, --verify, or both")
 	case c.Size > math.MaxUint32:
-		return transfer, fmt.Errorf("--size is %d, and one start moves at most %d bytes: fetch the rest with --offset", c.Size, uint32(math.MaxUint32))
+		return fmt.Errorf("--size is %d, and one start moves at most %d bytes: fetch the rest with --offset", c.Size, uint32(math.MaxUint32))
 	case c.Offset > receive.MaxOffset:
-		return transfer, fmt.Errorf("--offset is %d; the most is %d", c.Offset, receive.MaxOffset)
+		return fmt.Errorf("--offset is %d; the most is %d", c.Offset, receive.MaxOffset)
 	case c.LocQPN == 1 || c.LocQPN >= config.Number(bth.MulticastQPN):
-		return transfer, fmt.Errorf("--loc-qpn cannot be %d: use 2 to 0xfffffe", c.LocQPN)
+		return fmt.Errorf("--loc-qpn cannot be %d: use 2 to 0xfffffe", c.LocQPN)
 	case c.Port == 0 || c.Port > math.MaxUint16:
-		return transfer, fmt.Errorf("--port %d is not between 1 and 65535", c.Port)
+		return fmt.Errorf("--port %d is not between 1 and 65535", c.Port)
 	case transfer.Timeout < 0:
-		return transfer, errors.New("--timeout cannot be negative")
-	}
-	return transfer, nil
-}
-
-func (c *receiveCommand) Run(ctx context.Context) error {
-	transfer, err := c.config()
-	if err != nil {
-		return err
+		return errors.New("--timeout cannot be negative")
 	}
 	open := func(check func(route.Table) error) (rdma.Device, error) { return c.open(ctx, c.MTU, check) }
 	command := receive.Command{Config: transfer, Host: c.Host, Port: uint16(c.Port), Out: c.Out, Wait: c.Wait, OpenDevice: open}

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/datagram"
-	"github.com/roced/roced/internal/tool/trigger"
 )
 
 // triggerCommand's pointers tell a flag that was left out from one that is zero.
@@ -47,7 +47,35 @@ func (c *triggerCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return trigger.Send(ctx, c.Host, int(c.Port), d)
+	if d.Transfer.Offset&datagram.ClearedOffsetBit != 0 {
+		fmt.Fprintf(os.Stderr, "roced: warning: the receiver of a control datagram clears bit 48 of --offset, so %#x acts as %#x; add it to --rem-base-addr instead\n",
+			d.Transfer.Offset, d.Transfer.Offset&^datagram.ClearedOffsetBit)
+	}
+	address := net.JoinHostPort(strings.Trim(c.Host, "[]"), fmt.Sprint(c.Port))
+	conn, err := new(net.Dialer).DialContext(ctx, "udp", address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err := conn.Write(d.Append(nil)); err != nil {
+		return err
+	}
+	_, err = fmt.Printf("sent %s to %s\n", datagramContents(d), conn.RemoteAddr())
+	return err
+}
+
+func datagramContents(d datagram.Datagram) string {
+	var parts []string
+	if d.QPValid {
+		parts = append(parts, "QP information")
+	}
+	switch {
+	case d.Start:
+		parts = append(parts, fmt.Sprintf("a start of %d bytes", d.Transfer.Length))
+	case d.TransferValid:
+		parts = append(parts, "a transfer's values, without --start,")
+	}
+	return strings.Join(parts, " and ")
 }
 
 func (c *triggerCommand) datagram() (d datagram.Datagram, err error) {
@@ -83,7 +111,10 @@ func (c *triggerCommand) datagram() (d datagram.Datagram, err error) {
 			UDPPort:       uint16(fields.optional("--rem-udp-port", c.RemUDPPort, 16, bth.Port)),
 		}
 	}
-	return d, fields.err()
+	if len(fields.missing) > 0 {
+		err = fmt.Errorf("missing %s: a datagram replaces a whole group of values", strings.Join(fields.missing, ", "))
+	}
+	return d, errors.Join(err, errors.Join(fields.problems...))
 }
 
 // datagramFields fits flags into fields, and gathers the problems so that one run names them all.
@@ -118,12 +149,4 @@ func (f *datagramFields) ipv4(flag string, value *netip.Addr) [4]byte {
 		return [4]byte{}
 	}
 	return value.As4()
-}
-
-func (f *datagramFields) err() error {
-	var missing error
-	if len(f.missing) > 0 {
-		missing = fmt.Errorf("missing %s: a datagram replaces a whole group of values", strings.Join(f.missing, ", "))
-	}
-	return errors.Join(missing, errors.Join(f.problems...))
 }

@@ -112,9 +112,7 @@ func (m *Manager) Deliver(from, to netip.Addr, payload []byte) {
 	}
 	m.journal.datagram(from, payload, refusal)
 	if start != nil {
-		t := m.journal.queue(start)
-		t.config = m.config
-		w.starts <- t // the policy's bound is the channel's
+		w.starts <- m.journal.queue(start, m.config) // the policy's bound is the channel's
 	}
 }
 
@@ -123,7 +121,8 @@ func (m *Manager) workerFor(qpn bth.QPN) *worker {
 	if w != nil {
 		return w
 	}
-	w = newWorker(m, qpn)
+	domain, _ := m.device.NewDomain() // fails only through the daemon
+	w = &worker{manager: m, number: qpn, starts: make(chan *job, policy.MaxStartsPerQP), domain: domain}
 	m.workers[qpn] = w
 	m.goroutines.Go(func() {
 		for t := range w.starts {

@@ -82,12 +82,12 @@ func (j *journal) datagram(from netip.Addr, payload []byte, refusal policy.Refus
 	j.log.Warn("control datagram refused: "+policy.Explanations[refusal], fields...)
 }
 
-func (j *journal) queue(s *policy.Start) *job {
+func (j *journal) queue(s *policy.Start, config Config) *job {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	j.counters.Starts++
 	j.open++
-	return &job{Start: s, record: Transfer{
+	return &job{Start: s, config: config, record: Transfer{
 		ID: j.counters.Starts, Outcome: Running, Sender: s.Sender, Destination: s.Destination,
 		LocalQPN: s.QP.LocalQPN, RemoteQPN: s.QP.RemoteQPN, Length: s.Transfer.Length,
 	}}

@@ -42,11 +42,6 @@ type worker struct {
 	history history
 }
 
-func newWorker(m *Manager, number bth.QPN) *worker {
-	domain, _ := m.device.NewDomain() // fails only through the daemon
-	return &worker{manager: m, number: number, starts: make(chan *job, policy.MaxStartsPerQP), domain: domain}
-}
-
 // reserve takes the worker's number on the device, whose other users may have it.
 func (w *worker) reserve() policy.Refusal {
 	var err error
@@ -118,10 +113,11 @@ func (w *worker) send(ctx context.Context, t *job, payload io.ReaderAt) error {
 		return err
 	}
 	defer region.Close()
-	writes, err := newWriter(w, t, region)
+	before, err := w.qp.Status()
 	if err != nil {
 		return err
 	}
+	writes := &writer{worker: w, job: t, region: region, before: before, length: uint64(t.Transfer.Length), message: t.config.MaxMessage}
 	seen := w.history.of(remoteQP{t.Destination, t.QP.RemoteQPN})
 	t.reusesPSNs = seen.overlaps(w.nextPSN, writes.packetsIn(writes.length))
 	if err = writes.write(ctx); err != nil {

@@ -32,11 +32,6 @@ type writer struct {
 	sentBytes uint64
 }
 
-func newWriter(owner *worker, t *job, region *rdma.Region) (*writer, error) {
-	before, err := owner.qp.Status()
-	return &writer{worker: owner, job: t, region: region, before: before, length: uint64(t.Transfer.Length), message: t.config.MaxMessage}, err
-}
-
 // packetsIn returns how many packets carry the transfer's first bytes.
 func (w *writer) packetsIn(bytes uint64) uint64 {
 	mtu := uint64(w.before.MTU)

@@ -70,7 +70,17 @@ func Serve(ctx context.Context, load func() (*Settings, error), failures backoff
 		return nil
 	}
 	defer d.ports.close()
-	if err := d.attach(failures); err != nil {
+	// The device opens once every setting has been checked and every port bound.
+	d.device, err = d.settings.Open(d.settings.MTU, d.log, func(routes route.Table) error {
+		if err := d.ports.bind(d.settings, routes.Port().Name, d.ownLog); err != nil {
+			return BlameBinding(err)
+		}
+		if err := failures.Add(); err != nil {
+			return configError{fmt.Errorf("--back-off needs a directory that the daemon may write to: %w", err)}
+		}
+		return nil
+	})
+	if err != nil {
 		return d.settings.origins.Locate(err)
 	}
 	defer time.AfterFunc(backoff.Steady, failures.Clear).Stop()
@@ -81,20 +91,6 @@ func Serve(ctx context.Context, load func() (*Settings, error), failures backoff
 		}
 	}()
 	return d.serve(ctx, func() error { return d.supervise(ctx, hangUps, load) })
-}
-
-// attach opens the device, once every setting has been checked and every port bound.
-func (d *daemon) attach(record backoff.Record) (err error) {
-	d.device, err = d.settings.Open(d.settings.MTU, d.log, func(routes route.Table) error {
-		if err := d.ports.bind(d.settings, routes.Port().Name, d.ownLog); err != nil {
-			return BlameBinding(err)
-		}
-		if err := record.Add(); err != nil {
-			return configError{fmt.Errorf("--back-off needs a directory that the daemon may write to: %w", err)}
-		}
-		return nil
-	})
-	return err
 }
 
 // serve opens everything that stands on the device, and keeps it open until wait returns.
@@ -131,20 +127,15 @@ func (d *daemon) apply(s *Settings) error {
 	if err := d.target.Configure(s.target()); err != nil {
 		return config.Blame("perftest-port", err)
 	}
-	if err := d.moveMetrics(s.Metrics); err != nil {
-		return err
+	if s.Metrics != d.metricsAddress {
+		d.metrics.Close()
+		listener, err := bindMetrics(s.Metrics, d.ownLog)
+		d.serveMetrics(listener, s.Metrics)
+		if err != nil {
+			return err
+		}
 	}
 	return d.level.UnmarshalText([]byte(s.LogLevel))
-}
-
-func (d *daemon) moveMetrics(address string) error {
-	if address == d.metricsAddress {
-		return nil
-	}
-	d.metrics.Close()
-	listener, err := bindMetrics(address, d.ownLog)
-	d.serveMetrics(listener, address)
-	return err
 }
 
 // serveMetrics serves none on a nil listener.
@@ -178,18 +169,6 @@ func (d *daemon) reload(load func() (*Settings, error)) error {
 		d.ownLog.Warn("some settings change only with a restart", zap.Strings("keys", waiting))
 	}
 	d.ownLog.Info("reloaded", zap.Strings("changed", changed))
-	return nil
-}
-
-func (d *daemon) logReady() error {
-	s, err := d.device.Summary()
-	if err != nil {
-		return err
-	}
-	d.ownLog.Info("ready",
-		zap.String("interface", s.Interface), zap.Bool("up", s.Up), zap.Stringers("addresses", s.Addresses),
-		zap.String("backend", s.Backend), zap.String("mode", s.Mode), zap.String("reason", s.Reason),
-		zap.Int("path_mtu", int(s.MTU)), zap.Uint64("control_port", uint64(d.settings.ControlPort)), zap.String("socket", d.settings.socket(s.Interface)))
 	return nil
 }
 

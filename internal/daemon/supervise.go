@@ -24,9 +24,14 @@ func (d *daemon) supervise(ctx context.Context, hangUps <-chan os.Signal, load f
 	if err != nil {
 		return err
 	}
-	if err := d.logReady(); err != nil {
+	s, err := d.device.Summary()
+	if err != nil {
 		return err
 	}
+	d.ownLog.Info("ready",
+		zap.String("interface", s.Interface), zap.Bool("up", s.Up), zap.Stringers("addresses", s.Addresses),
+		zap.String("backend", s.Backend), zap.String("mode", s.Mode), zap.String("reason", s.Reason),
+		zap.Int("path_mtu", int(s.MTU)), zap.Uint64("control_port", uint64(d.settings.ControlPort)), zap.String("socket", d.settings.socket(s.Interface)))
 	d.notify(systemd.SdNotifyReady)
 	defer d.notify(systemd.SdNotifyStopping)
 	if watchdog > 0 {

@@ -126,15 +126,10 @@ func (c *channel) silence(wanted int) error {
 }
 
 func explain(err error) error {
-	if hungUp(err) {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
 		return fmt.Errorf("%w: see its output, and %s", errPeerLeft, sameFlags)
 	}
 	return err
-}
-
-func hungUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrClosedPipe) ||
-		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // linger waits briefly for the peer to close. Old versions write a last word that must not meet a

@@ -29,7 +29,9 @@ var (
 
 func (e *resources) run(ctx context.Context, size int, peer *peerState, interim func(Result)) (Result, error) {
 	if e.WarmUp && !e.Test.Latency && !e.consumesReceives() {
-		if err := e.warmUp(ctx, size, peer); err != nil {
+		once := *e
+		once.Iterations, once.Duration, once.Forever, once.WarmUp = e.txDepth(), 0, false, false
+		if _, err := once.run(ctx, size, peer, nil); err != nil {
 			return Result{}, err
 		}
 	}
@@ -64,13 +66,6 @@ func (e *resources) run(ctx context.Context, size int, peer *peerState, interim 
 			return r.work.result(), e.explain(err)
 		}
 	}
-}
-
-func (e *resources) warmUp(ctx context.Context, size int, peer *peerState) error {
-	once := *e
-	once.Iterations, once.Duration, once.Forever, once.WarmUp = e.txDepth(), 0, false, false
-	_, err := once.run(ctx, size, peer, nil)
-	return err
 }
 
 // runner ends a workload by the clock and by what the peer does.

@@ -68,7 +68,10 @@ func (m *messages) start(conn *ibcm.Conn, client bool, undo *cleanup) *channel {
 	go func() {
 		defer close(relayed)
 		defer theirs.Close()
-		m.relay(ctx, theirs, client)
+		// Messages pass between the queue pair and the pipe, in turns, until either fails.
+		for ok := !client || m.send(ctx, theirs); ok; {
+			ok = m.receive(ctx, theirs) && m.send(ctx, theirs)
+		}
 	}()
 	go func() {
 		select {
@@ -80,16 +83,6 @@ func (m *messages) start(conn *ibcm.Conn, client bool, undo *cleanup) *channel {
 	}()
 	undo.add(func() error { cancel(); ours.Close(); <-relayed; return nil })
 	return newChannel(ours, client)
-}
-
-// relay passes messages between the queue pair and the pipe, in turns, until either fails.
-func (m *messages) relay(ctx context.Context, pipe net.Conn, client bool) {
-	if client && !m.send(ctx, pipe) {
-		return
-	}
-	for m.receive(ctx, pipe) && m.send(ctx, pipe) {
-		continue
-	}
 }
 
 func (m *messages) receive(ctx context.Context, pipe net.Conn) (ok bool) {

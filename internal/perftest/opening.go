@@ -44,8 +44,16 @@ func greet(ctx context.Context, c *channel, options Options, mtu bth.MTU) (plan,
 	if p.cacheLine, err = agreeOnLarger(ctx, c, "the cache line size", ourCacheLine, MaxCacheLine); err != nil {
 		return p, err
 	}
-	p.mtu, err = agreeOnMTU(ctx, c, mtu)
-	return p, err
+	// The MTU is a digit, 1 for 256 up to 5 for 4096. Like perftest, we ignore any other.
+	digit := '1' + byte(bits.TrailingZeros(uint(mtu/bth.MinMTU)))
+	if message, err = c.swap(ctx, "the MTU", []byte{digit, 0}); err != nil {
+		return p, err
+	}
+	p.mtu = mtu
+	if theirs := message[0]; theirs >= '1' && theirs < digit {
+		p.mtu = bth.MinMTU << (theirs - '1')
+	}
+	return p, nil
 }
 
 func agreeOnLarger(ctx context.Context, c *channel, step string, ours, most int) (int, error) {
@@ -55,19 +63,6 @@ func agreeOnLarger(ctx context.Context, c *channel, step string, ours, most int)
 	}
 	theirs := int(int32(binary.BigEndian.Uint32(message)))
 	return max(ours, theirs), within(step+" at the peer", theirs, 0, most)
-}
-
-// agreeOnMTU swaps a digit, 1 for 256 up to 5 for 4096. Like perftest, it ignores any other.
-func agreeOnMTU(ctx context.Context, c *channel, ours bth.MTU) (bth.MTU, error) {
-	digit := '1' + byte(bits.TrailingZeros(uint(ours/bth.MinMTU)))
-	message, err := c.swap(ctx, "the MTU", []byte{digit, 0})
-	if err != nil {
-		return 0, err
-	}
-	if theirs := message[0]; theirs >= '1' && theirs < digit {
-		return bth.MinMTU << (theirs - '1'), nil
-	}
-	return ours, nil
 }
 
 const negotiationStep = "the test's parameters"

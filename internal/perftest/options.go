@@ -107,13 +107,6 @@ const (
 
 // Validate refuses what perftest refuses, and what is past a limit.
 func (o Options) Validate() error {
-	if err := o.checkCombination(); err != nil {
-		return err
-	}
-	return o.checkBounds()
-}
-
-func (o Options) checkCombination() error {
 	verb := o.Test.Verb
 	switch {
 	case o.Connection != RC && verb.fetches(), o.Connection == UD && verb != Send, o.Connection > UD:
@@ -141,7 +134,7 @@ func (o Options) checkCombination() error {
 	case o.MTU != 0 && !o.MTU.Valid():
 		return fmt.Errorf("there is no path MTU %d: give -m 256, 512, 1024, 2048 or 4096", o.MTU)
 	}
-	return nil
+	return o.checkBounds()
 }
 
 func (o Options) checkBounds() error {

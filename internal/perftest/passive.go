@@ -62,7 +62,7 @@ type passiveQP struct {
 // ServeTCP is the passive end of one client's test. It leaves nothing on the device.
 func ServeTCP(ctx context.Context, d rdma.Device, client Client, conn net.Conn, local netip.Addr) (Outcome, error) {
 	e := &passiveEnd{ctx: ctx, device: d, account: client, local: local, channel: newChannel(conn, false)}
-	return e.finish(e.serveTCP())
+	return e.finish(e.serve(false))
 }
 
 func (e *passiveEnd) finish(err error) (Outcome, error) {
@@ -70,13 +70,21 @@ func (e *passiveEnd) finish(err error) (Outcome, error) {
 	return Outcome{e.result, e.peerVersion, len(e.pairs)}, e.explain(err)
 }
 
-func (e *passiveEnd) serveTCP() error {
-	if err := e.begin(false); err != nil {
+func (e *passiveEnd) serve(overCM bool) error {
+	if err := e.begin(overCM); err != nil {
 		return err
 	}
 	first, err := e.readKeys()
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	if !overCM || first.qpn != 0 { // with -z only the messages go through the connection manager
 		err = e.meetQPs(first)
+	} else {
+		err = e.acceptQPs()
+		if err == nil {
+			err = e.swapKeys(slices.Concat(e.pairs, e.pairs, e.pairs[:1])...)
+		}
 	}
 	if err != nil {
 		return err
@@ -129,9 +137,13 @@ func (e *passiveEnd) meetQPs(theirs keys) error {
 			return err
 		}
 	}
-	for i := range e.pairs {
-		if err := e.connect(&e.pairs[i]); err != nil {
-			return err
+	for _, pair := range e.pairs {
+		a := rdma.Defaults()
+		a.Address = rdma.Address{Destination: pair.theirs.gid, Source: pair.ours.gid}
+		a.Access, a.MTU = e.rights(), e.mtu
+		a.RemoteQPN, a.SendPSN, a.ReceivePSN = pair.theirs.qpn, pair.ours.psn, pair.theirs.psn
+		if err := pair.qp.Connect(e.ctx, a); err != nil {
+			return fmt.Errorf("connect to its queue pair at %v: %w", pair.theirs.gid, err)
 		}
 	}
 	if err := e.writeKeys(e.pairs[0].ours); err != nil {
@@ -264,17 +276,6 @@ func (e *passiveEnd) addQP(local netip.Addr) (err error) {
 }
 
 const targetAddress = 1 << 32
-
-func (e *passiveEnd) connect(pair *passiveQP) error {
-	a := rdma.Defaults()
-	a.Address = rdma.Address{Destination: pair.theirs.gid, Source: pair.ours.gid}
-	a.Access, a.MTU = e.rights(), e.mtu
-	a.RemoteQPN, a.SendPSN, a.ReceivePSN = pair.theirs.qpn, pair.ours.psn, pair.theirs.psn
-	if err := pair.qp.Connect(e.ctx, a); err != nil {
-		return fmt.Errorf("connect to its queue pair at %v: %w", pair.theirs.gid, err)
-	}
-	return nil
-}
 
 func (e *passiveEnd) packets() (received, sent uint64) {
 	for _, pair := range e.pairs {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/roced/roced/internal/ibcm"
@@ -19,8 +18,7 @@ func ServeCM(ctx context.Context, d rdma.Device, client Client, request *ibcm.Re
 	return e.finish(e.serveCM(request))
 }
 
-// openMessages accepts a client's first connection, and makes it the side channel.
-func (e *passiveEnd) openMessages(request *ibcm.Request) error {
+func (e *passiveEnd) serveCM(request *ibcm.Request) error {
 	m, err := openMessages(e.ctx, e.device, &e.undo)
 	if err != nil {
 		return errors.Join(err, request.Reject(nil))
@@ -31,37 +29,11 @@ func (e *passiveEnd) openMessages(request *ibcm.Request) error {
 	}
 	e.channel = m.start(conn, false, &e.undo)
 	context.AfterFunc(e.ctx, func() { e.channel.conn.Close() }) // so that an evicted client holds no write up
-	return nil
-}
-
-func (e *passiveEnd) serveCM(request *ibcm.Request) (err error) {
-	if err := e.openMessages(request); err != nil {
-		return err
+	err = e.serve(true)
+	if err != nil && e.ctx.Err() == nil {
+		e.channel.breakOff()
 	}
-	defer func() {
-		if err != nil && e.ctx.Err() == nil {
-			e.channel.breakOff()
-		}
-	}()
-	if err := e.begin(true); err != nil {
-		return err
-	}
-	first, err := e.readKeys()
-	if err != nil {
-		return err
-	}
-	if first.qpn != 0 { // -z: only the messages go through the connection manager
-		err = e.meetQPs(first)
-	} else {
-		err = e.acceptQPs()
-		if err == nil {
-			err = e.swapKeys(slices.Concat(e.pairs, e.pairs, e.pairs[:1])...)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return e.awaitReport()
+	return err
 }
 
 // acceptQPs answers the empty keys that the client sends before its connections, takes those, and answers
@@ -85,7 +57,10 @@ func (e *passiveEnd) acceptQPs() error {
 	for {
 		select {
 		case request := <-requests:
-			if err := e.acceptQP(request); err != nil {
+			if err := e.addQP(request.Local.Addr()); err != nil {
+				return errors.Join(err, request.Reject(nil))
+			}
+			if _, err := e.accept(request, e.pairs[len(e.pairs)-1].qp); err != nil {
 				return err
 			}
 		case <-time.After(StepTimeout):
@@ -97,14 +72,6 @@ func (e *passiveEnd) acceptQPs() error {
 			return e.swapKeys(passiveQP{})
 		}
 	}
-}
-
-func (e *passiveEnd) acceptQP(request *ibcm.Request) error {
-	if err := e.addQP(request.Local.Addr()); err != nil {
-		return errors.Join(err, request.Reject(nil))
-	}
-	_, err := e.accept(request, e.pairs[len(e.pairs)-1].qp)
-	return err
 }
 
 func (e *passiveEnd) accept(request *ibcm.Request, q ibcm.QP) (*ibcm.Conn, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"time"
@@ -57,10 +58,13 @@ func runOver(ctx context.Context, c *channel, connector *connector, local netip.
 	defer e.undo.run()
 	e.connector = connector
 
-	var best floor
+	var best *Bandwidth // as in perftest, one row that reaches -w or -y is enough
 	s := &sequence{plan: p, ctx: ctx, channel: c, traffic: e, report: func(result Result) {
 		status, _ := d.Status() // a closed device has failed the test already
-		best.add(result)
+		if b := result.Bandwidth; b != nil {
+			best = cmp.Or(best, &Bandwidth{})
+			best.AverageGbps, best.Mpps = max(best.AverageGbps, b.AverageGbps), max(best.Mpps, b.Mpps)
+		}
 		reporter.Row(result, status.Counters)
 	}}
 	peer := s.setUp()
@@ -91,5 +95,12 @@ func runOver(ctx context.Context, c *channel, connector *connector, local netip.
 	case <-time.After(p.Hold):
 	case <-ctx.Done():
 	}
-	return best.check(p.Options)
+	switch {
+	case best == nil:
+	case inUnit(best.AverageGbps, p.Gbits) < p.LeastBandwidth:
+		return fmt.Errorf("the bandwidth is %.2f, below the %g of -w", inUnit(best.AverageGbps, p.Gbits), p.LeastBandwidth)
+	case best.Mpps < p.LeastMpps:
+		return fmt.Errorf("the message rate is %.6f Mpps, below the %g of -y", best.Mpps, p.LeastMpps)
+	}
+	return nil
 }

@@ -33,8 +33,14 @@ type sequence struct {
 
 // setUp swaps the keys and connects the queue pairs. It returns the peer's keys.
 func (s *sequence) setUp() []keys {
-	if s.RDMACM {
-		s.connectOverCM()
+	if s.RDMACM { // the connections are made between two barriers of empty keys
+		if theirs := s.swapKeys(keys{}); theirs.qpn != 0 {
+			s.err = errors.New("the peer runs with -z, and this end with -R: " + sameFlags)
+		}
+		if s.err == nil {
+			s.err = s.traffic.connectOverCM(s.ctx)
+		}
+		s.swapKeys(keys{})
 	}
 	sending := s.Test.Verb == Send
 	if s.Test.Latency && !sending {
@@ -53,17 +59,6 @@ func (s *sequence) setUp() []keys {
 	}
 	s.channel.progress = s.traffic.progress
 	return peer
-}
-
-// connectOverCM makes the connections between two barriers of empty keys.
-func (s *sequence) connectOverCM() {
-	if theirs := s.swapKeys(keys{}); theirs.qpn != 0 {
-		s.err = errors.New("the peer runs with -z, and this end with -R: " + sameFlags)
-	}
-	if s.err == nil {
-		s.err = s.traffic.connectOverCM(s.ctx)
-	}
-	s.swapKeys(keys{})
 }
 
 // perform runs the test after setUp, up to the end of the connection.

@@ -112,10 +112,6 @@ func (t *Table) Admit(now clock.Instant, port route.Port, a Arrival) (*Start, Re
 	if !s.registers.Latch(d).StartTransfer {
 		return nil, ""
 	}
-	return t.start(now, port, a, s)
-}
-
-func (t *Table) start(now clock.Instant, port route.Port, a Arrival, s *sender) (*Start, Refusal) {
 	destination, refusal := t.rules.destination(port, a.From, s.registers.Transfer.Destination())
 	if refusal == "" {
 		refusal = t.enqueue(now, s)

@@ -41,11 +41,7 @@ func Delay(failures int) time.Duration {
 	if failures < 2 {
 		return 0
 	}
-	delay := FirstDelay
-	for n := 2; n < failures && delay < MaxDelay; n++ {
-		delay *= 2
-	}
-	return min(delay, MaxDelay)
+	return min(FirstDelay<<min(failures-2, 16), MaxDelay) // a longer shift could overflow
 }
 
 // Add notes an attach, which counts as a failure until Clear.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -58,12 +57,8 @@ func parseCPURange(item string) (first, last, stride int, ok bool) {
 
 // cpuNumber reads decimal or 0x hex, and returns -1 for anything else.
 func cpuNumber(text string) int {
-	base := 10
-	if hex, ok := strings.CutPrefix(strings.ToLower(text), "0x"); ok {
-		text, base = hex, 16
-	}
-	number, err := strconv.ParseUint(text, base, 16)
-	if err != nil || number > MaxCPU {
+	var number Number
+	if number.UnmarshalText([]byte(text)) != nil || number > MaxCPU {
 		return -1
 	}
 	return int(number)

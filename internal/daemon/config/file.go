@@ -29,14 +29,7 @@ type entry struct {
 	value any
 }
 
-// lineError is what is wrong with one line.
-type lineError struct {
-	line int
-	err  error
-}
-
-func (e *lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.err) }
-func (e *lineError) Unwrap() error { return e.err }
+func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }
 
 func readFile(path string) ([]byte, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO with no writer would block
@@ -45,12 +38,10 @@ func readFile(path string) ([]byte, error) {
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	} else if len(data) > MaxSize {
+	if len(data) > MaxSize {
 		return nil, fmt.Errorf("it is longer than %d bytes", MaxSize)
 	}
-	return data, nil
+	return data, errors.Unwrap(err)
 }
 
 func parse(data []byte) ([]entry, error) {
@@ -71,7 +62,7 @@ func parse(data []byte) ([]entry, error) {
 		key.Next()
 		name, line := string(key.Node().Data), parser.Shape(key.Node().Raw).Start.Line
 		if expression.Kind != unstable.KeyValue || !key.IsLast() {
-			return nil, &lineError{line, fmt.Errorf("the file has no sections: remove %q, and write each key on its own", name)}
+			return nil, atLine(line, fmt.Errorf("the file has no sections: remove %q, and write each key on its own", name))
 		}
 		entries = append(entries, entry{name, line, values[name]})
 	}
@@ -85,7 +76,6 @@ func explainSyntax(data []byte, err error) error {
 	}
 	line, column := syntax.Position()
 	text := strings.Split(string(data), "\n")[line-1]
-	shown := strings.TrimSpace(text)
 	// The parser reports one byte of a character, and so names the wrong one.
 	culprit, size := utf8.DecodeRuneInString(text[min(column-1, len(text)):])
 	_, advice := retype(string(culprit))
@@ -93,7 +83,7 @@ func explainSyntax(data []byte, err error) error {
 		advice = lineAdvice // as for a closing quote, which is missed only at the line's end
 	}
 	if advice != "" {
-		return &lineError{line, fmt.Errorf("%.80q has %s", strings.Trim(text, " \t\r"), advice)}
+		return atLine(line, fmt.Errorf("%.80q has %s", strings.Trim(text, " \t\r"), advice))
 	}
 	cause := strings.TrimPrefix(err.Error(), "toml: ")
 	switch {
@@ -102,8 +92,8 @@ func explainSyntax(data []byte, err error) error {
 	case size == 1 && culprit == utf8.RuneError:
 		cause = "a byte that is not UTF-8"
 	}
-	return &lineError{line, fmt.Errorf(`%s in %.80q: write each key once, as key = 1, key = true, key = "text" or key = ["a", "b"], in UTF-8`,
-		cause, shown)}
+	return atLine(line, fmt.Errorf(`%s in %.80q: write each key once, as key = 1, key = true, key = "text" or key = ["a", "b"], in UTF-8`,
+		cause, strings.TrimSpace(text)))
 }
 
 // spell returns a single value as a flag would have it.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -42,8 +43,15 @@ func Load(into any, path string, commandLine *kong.Context) (*Settings, error) {
 			return nil, fmt.Errorf("%q: %w", path, err)
 		}
 	}
-	if commandLine != nil {
-		s.override(commandLine)
+	for _, step := range cmp.Or(commandLine, &kong.Context{}).Path {
+		if step.Flag == nil {
+			continue
+		}
+		if flag := s.flag(step.Flag.Name); flag != nil {
+			flag.Target.Set(step.Flag.Target)
+			s.given[flag.Name] = true
+			delete(s.lines, flag.Name)
+		}
 	}
 	return s, nil
 }
@@ -55,23 +63,10 @@ func (s *Settings) apply(data []byte) error {
 	}
 	for _, e := range entries {
 		if err := s.set(e); err != nil {
-			return &lineError{e.line, blameLookAlike(err, fmt.Sprint(e.key, e.value))}
+			return atLine(e.line, blameLookAlike(err, fmt.Sprint(e.key, e.value)))
 		}
 	}
 	return nil
-}
-
-func (s *Settings) override(commandLine *kong.Context) {
-	for _, step := range commandLine.Path {
-		if step.Flag == nil {
-			continue
-		}
-		if flag := s.flag(step.Flag.Name); flag != nil {
-			flag.Target.Set(step.Flag.Target)
-			s.given[flag.Name] = true
-			delete(s.lines, flag.Name)
-		}
-	}
 }
 
 func (s *Settings) flag(name string) *kong.Flag {
@@ -195,7 +190,7 @@ func Blame(key string, err error) error {
 func (s *Settings) Locate(err error) error {
 	blamed, _ := errors.AsType[keyError](err)
 	if line, ok := s.lines[blamed.key]; ok {
-		return fmt.Errorf("%q: %w", s.path, &lineError{line, err})
+		return fmt.Errorf("%q: %w", s.path, atLine(line, err))
 	}
 	return err
 }

@@ -2,6 +2,7 @@
 package logs
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 
@@ -24,10 +25,7 @@ func New(out zapcore.WriteSyncer, level zapcore.LevelEnabler, journal bool) *zap
 	if journal {
 		config.TimeKey, config.ConsoleSeparator = zapcore.OmitKey, " "
 		config.EncodeLevel = func(level zapcore.Level, line zapcore.PrimitiveArrayEncoder) {
-			priority, ok := syslogPriority[level]
-			if !ok {
-				priority = 3
-			}
+			priority := cmp.Or(syslogPriority[level], 3)
 			line.AppendString(fmt.Sprintf("<%d>%v", priority, level))
 		}
 	}

@@ -81,9 +81,14 @@ func (t *Target) Configure(config Config) error {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	if config.Port != t.config.Port {
-		if err := t.move(config.Port, config.Bound); err != nil {
+		listeners, err := t.listen(config.Port, config.Bound)
+		if err != nil {
 			return err
 		}
+		for _, old := range t.listeners {
+			old.Close()
+		}
+		t.listeners = listeners
 	}
 	t.config = config
 	for c := range t.clients {
@@ -91,20 +96,6 @@ func (t *Target) Configure(config Config) error {
 			c.end(errOff)
 		}
 	}
-	return nil
-}
-
-func (t *Target) move(port uint16, bound net.Listener) (err error) {
-	var listeners []io.Closer
-	if port != 0 {
-		if listeners, err = t.listen(port, bound); err != nil {
-			return err
-		}
-	}
-	for _, old := range t.listeners {
-		old.Close()
-	}
-	t.listeners = listeners
 	return nil
 }
 
@@ -121,6 +112,9 @@ func Bind(iface string, port uint16) (net.Listener, error) {
 }
 
 func (t *Target) listen(port uint16, tcp net.Listener) (_ []io.Closer, err error) {
+	if port == 0 {
+		return nil, nil
+	}
 	if tcp == nil {
 		if tcp, err = Bind(t.device.Port().Name, port); err != nil {
 			return nil, err

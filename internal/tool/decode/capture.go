@@ -56,7 +56,12 @@ func openCapture(r io.Reader) (*capture, error) {
 	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
 		switch order.Uint32(header) {
 		case sectionBlock:
-			return openPcapng(in)
+			blocks := &checkedBlocks{in: in, order: binary.LittleEndian}
+			source, err := pcapgo.NewNgReader(blocks, pcapgo.NgReaderOptions{WantMixedLinkType: true})
+			if err != nil {
+				return nil, cutOff(err)
+			}
+			return &capture{source, func(index int) linkType { return blocks.interfaces[index].link }}, nil
 		case 0xA1B2C3D4, 0xA1B23C4D: // microseconds, nanoseconds
 			if err != nil {
 				return nil, cutOff(err)
@@ -77,15 +82,6 @@ func openPcap(r io.Reader, link linkType) (*capture, error) {
 	}
 	source.SetSnaplen(maxFrame) // writers misstate it, and pcapgo allocates that much
 	return &capture{source, func(int) linkType { return link }}, nil
-}
-
-func openPcapng(r *bufio.Reader) (*capture, error) {
-	blocks := &checkedBlocks{in: r, order: binary.LittleEndian}
-	source, err := pcapgo.NewNgReader(blocks, pcapgo.NgReaderOptions{WantMixedLinkType: true})
-	if err != nil {
-		return nil, cutOff(err)
-	}
-	return &capture{source, func(index int) linkType { return blocks.interfaces[index].link }}, nil
 }
 
 // next returns io.EOF only at the end of a whole frame.

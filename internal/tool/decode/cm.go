@@ -31,14 +31,6 @@ func (m cmMessage) MarshalJSON() ([]byte, error) {
 	return json.Marshal(object)
 }
 
-func (m cmMessage) addTo(l *line) {
-	for _, f := range m {
-		if f.format != "" {
-			l.add(f.key+"="+f.format, f.value)
-		}
-	}
-}
-
 // cmOf returns the message in a packet, or nil.
 func cmOf(t *layers.BTH) (m cmMessage) {
 	var cm layers.CM

@@ -51,14 +51,13 @@ var nakKinds = map[bth.Syndrome]string{
 }
 
 func (f *flow) add(p *packet) {
-	const congested = 3
 	f.Packets++
 	f.PayloadBytes += uint64(p.PayloadLength)
 	f.Seconds = f.extend(p.at)
 	if f.Seconds > 0 {
 		f.Rate = float64(f.PayloadBytes) * 8 / 1e9 / f.Seconds
 	}
-	if p.ECN != nil && *p.ECN == congested {
+	if p.ECN != nil && *p.ECN == congestionExperienced {
 		f.Marked++
 	}
 	opcode := bth.Opcode(p.Opcode)

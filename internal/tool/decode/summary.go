@@ -103,12 +103,7 @@ func (s *summary) print(out io.Writer) error {
 	if !slices.ContainsFunc(s.Flows, (*flow).troubled) {
 		fmt.Fprintln(w, "No gap, retransmission, NAK or bad ICRC.")
 	}
-	for _, finding := range s.findings() {
-		fmt.Fprintln(w, finding)
-	}
-	if s.Truncated > 0 {
-		fmt.Fprintf(w, "The ICRC of %d packets was not captured.\n", s.Truncated)
-	}
+	s.printFindings(w)
 	return w.Flush()
 }
 
@@ -121,10 +116,10 @@ var nakMeanings = map[string]string{
 	"other":                    "the syndrome is a reserved one",
 }
 
-func (s *summary) findings() (lines []string) {
+func (s *summary) printFindings(w io.Writer) {
 	note := func(count uint64, format string, arguments ...any) {
 		if count > 0 {
-			lines = append(lines, fmt.Sprintf(format, arguments...))
+			fmt.Fprintf(w, format+"\n", arguments...)
 		}
 	}
 	for _, f := range s.Flows {
@@ -140,5 +135,5 @@ func (s *summary) findings() (lines []string) {
 	}
 	note(s.Unreadable, "%d packets have headers that cannot be read: decode without --summary says why.", s.Unreadable)
 	note(s.PastFlowLimit, "%d packets belong to flows past the first %d, and are not explained.", s.PastFlowLimit, MaxFlows)
-	return lines
+	note(s.Truncated, "The ICRC of %d packets was not captured.", s.Truncated)
 }

@@ -42,7 +42,11 @@ func (p *packet) String() string {
 	p.addExtensions(&l)
 	if p.CM != nil {
 		l.add("CM")
-		p.CM.addTo(&l)
+		for _, f := range p.CM {
+			if f.format != "" {
+				l.add(f.key+"="+f.format, f.value)
+			}
+		}
 	} else if p.PayloadLength > 0 {
 		l.add("payload=%d", p.PayloadLength)
 	}

@@ -37,7 +37,13 @@ func (d Demo) OverVeth(ctx context.Context, where string) error {
 	var nic *device.Device
 	var backend string
 	if err := ends[1].Host.Do(func() (err error) {
-		nic, backend, err = openNIC()
+		// AF_XDP is what a real NIC gets, though auto passes it over on veth. Without the right to it, auto chooses.
+		for _, backend = range []string{"xdp", "auto"} {
+			nic, err = device.Open(device.Config{Interface: interfaceName, Backend: backend})
+			if err == nil {
+				break
+			}
+		}
 		return err
 	}); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
@@ -57,18 +63,6 @@ func (d Demo) OverVeth(ctx context.Context, where string) error {
 		return fmt.Errorf("%w\nthe daemon's log:\n%s", err, log)
 	}
 	return nil
-}
-
-// openNIC asks for AF_XDP, which is what a real NIC gets, though auto passes it over on veth. Without the
-// right to it, auto chooses.
-func openNIC() (nic *device.Device, backend string, err error) {
-	for _, backend = range []string{"xdp", "auto"} {
-		nic, err = device.Open(device.Config{Interface: interfaceName, Backend: backend})
-		if err == nil {
-			break
-		}
-	}
-	return nic, backend, err
 }
 
 // startDaemon returns once roced serve is ready. stop ends it, and returns its log.

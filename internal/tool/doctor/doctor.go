@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/kballard/go-shellquote"
 
@@ -73,20 +73,6 @@ func (f *Facts) Examine() (findings []Finding) {
 	return findings
 }
 
-// Print writes a line for each finding, and one for its fix.
-func Print(out io.Writer, findings []Finding) error {
-	for _, f := range findings {
-		text := fmt.Sprintf("%-8s%-13s%s\n", f.Verdict, f.Check, f.Detail)
-		if f.Fix != "" {
-			text += fmt.Sprintf("%-21sfix: %s\n", "", f.Fix)
-		}
-		if _, err := io.WriteString(out, text); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Run examines an interface, and prints the findings. It fails if a check does.
 func Run(ctx context.Context, iface string, peer netip.Addr, socket string, asJSON bool) error {
 	facts, err := Gather(ctx, iface, peer)
@@ -101,7 +87,14 @@ func Run(ctx context.Context, iface string, peer netip.Addr, socket string, asJS
 	if asJSON {
 		err = json.NewEncoder(os.Stdout).Encode(findings)
 	} else {
-		err = Print(os.Stdout, findings)
+		var text strings.Builder
+		for _, f := range findings {
+			fmt.Fprintf(&text, "%-8s%-13s%s\n", f.Verdict, f.Check, f.Detail)
+			if f.Fix != "" {
+				fmt.Fprintf(&text, "%-21sfix: %s\n", "", f.Fix)
+			}
+		}
+		_, err = fmt.Print(text.String())
 	}
 	if slices.ContainsFunc(findings, func(f Finding) bool { return f.Verdict == Fail }) {
 		return errors.Join(err, errors.New("a check failed"))

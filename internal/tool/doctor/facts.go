@@ -65,21 +65,16 @@ func Gather(ctx context.Context, name string, peer netip.Addr) (*Facts, error) {
 		return nil, err
 	}
 	defer routes.Close()
-	f := &Facts{port: routes.Port(), peer: peer}
-	if err := errors.Join(f.readKernel(), f.readLink(), f.readDriver()); err != nil {
+	f := &Facts{port: routes.Port(), peer: peer, kernel: mode.InspectKernel(), unitLoadsXDP: probe(unitLoadsXDP())}
+	sets, err := capabilities()
+	f.capabilities = uint64(sets[1].Effective)<<32 | uint64(sets[0].Effective)
+	if err := errors.Join(err, f.readLink(), f.readDriver()); err != nil {
 		return nil, err
 	}
 	if peer.IsValid() {
 		f.hop = probe(routes.Resolve(ctx, netip.Addr{}, peer))
 	}
 	return f, nil
-}
-
-func (f *Facts) readKernel() error {
-	f.kernel, f.unitLoadsXDP = mode.InspectKernel(), probe(unitLoadsXDP())
-	sets, err := capabilities()
-	f.capabilities = uint64(sets[1].Effective)<<32 | uint64(sets[0].Effective)
-	return err
 }
 
 func (f *Facts) readLink() error {

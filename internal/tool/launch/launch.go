@@ -38,14 +38,14 @@ func SetEnvironment(libraries, socket, tree string) error {
 	if strings.Contains(preload, " ") { // which would split the list
 		preload = pathsLibrary
 	}
-	settings := map[string]string{"ROCED_SOCKET": socket, "ROCED_TREE": tree}
-	for name, first := range map[string]string{
-		"LD_LIBRARY_PATH": libraries,
-		"ASAN_OPTIONS":    "verify_asan_link_order=0", // or a sanitized program refuses any preloaded library
-	} {
-		settings[name] = strings.TrimSuffix(first+":"+os.Getenv(name), ":")
+	settings := map[string]string{
+		"ROCED_SOCKET":    socket,
+		"ROCED_TREE":      tree,
+		"LD_LIBRARY_PATH": strings.TrimSuffix(libraries+":"+os.Getenv("LD_LIBRARY_PATH"), ":"),
+		"LD_PRELOAD":      strings.TrimPrefix(os.Getenv("LD_PRELOAD")+":"+preload, ":"),
+		// Or a sanitized program refuses any preloaded library.
+		"ASAN_OPTIONS": strings.TrimSuffix("verify_asan_link_order=0:"+os.Getenv("ASAN_OPTIONS"), ":"),
 	}
-	settings["LD_PRELOAD"] = strings.TrimPrefix(os.Getenv("LD_PRELOAD")+":"+preload, ":")
 	for name, value := range settings {
 		if err := os.Setenv(name, value); err != nil {
 			return err

@@ -68,18 +68,14 @@ func (s Shared) Hold(start *exec.Cmd) error {
 	if !s.listens() {
 		// Of two that start together one fails, and finds the other's.
 		if output, err := start.CombinedOutput(); !s.listens() {
-			return fmt.Errorf("start a daemon on the memory link: %s", strings.TrimSpace(fmt.Sprint(string(output), orNothing(err))))
+			if err != nil {
+				output = append(output, err.Error()...)
+			}
+			return fmt.Errorf("start a daemon on the memory link: %s", strings.TrimSpace(string(output)))
 		}
 	}
 	_, err = unix.FcntlInt(users.Fd(), unix.F_DUPFD, heldAt)
 	return err
-}
-
-func orNothing(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
 }
 
 // Detach starts the daemon in a session of its own, with none of this process's descriptors but standard

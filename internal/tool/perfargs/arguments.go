@@ -29,7 +29,9 @@ func Expand(arguments []string, commands []Flag) ([]string, error) {
 	e := expansion{flags: slices.Concat(commands, otherFlags), rest: arguments}
 	for len(e.rest) > 0 {
 		var err error
-		switch word := e.next(); {
+		word := e.rest[0]
+		e.rest = e.rest[1:]
+		switch {
 		case word == "--":
 			return slices.Concat(e.expanded, []string{word}, e.rest), nil
 		case strings.HasPrefix(word, "--"):
@@ -49,12 +51,6 @@ func Expand(arguments []string, commands []Flag) ([]string, error) {
 type expansion struct {
 	flags          []Flag
 	rest, expanded []string
-}
-
-func (e *expansion) next() string {
-	word := e.rest[0]
-	e.rest = e.rest[1:]
-	return word
 }
 
 func (e *expansion) long(word string) error {
@@ -121,7 +117,7 @@ func (e *expansion) take(f Flag, value string, attached bool) error {
 		if len(e.rest) == 0 {
 			return fmt.Errorf("%v needs a value", f)
 		}
-		value = e.next()
+		value, e.rest = e.rest[0], e.rest[1:]
 	}
 	switch {
 	case f.refusal != nil:

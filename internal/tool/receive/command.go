@@ -45,17 +45,9 @@ func (c *Command) Run(ctx context.Context) (err error) {
 	}
 	d, err := c.OpenDevice(func(routes route.Table) error { return c.CheckSender(ctx, routes) })
 	if err != nil {
-		return abandon(output, err)
+		return output.Abandon(err)
 	}
 	return errors.Join(c.receive(ctx, d, output), d.Close())
-}
-
-// abandon ends an output, if there is one.
-func abandon(output *Output, cause error) error {
-	if output == nil {
-		return cause
-	}
-	return output.Abandon(cause)
 }
 
 // lookUp prefers IPv4, which is all that the FPGA speaks.
@@ -73,18 +65,21 @@ func lookUp(ctx context.Context, host string) (netip.Addr, error) {
 }
 
 func (c *Command) receive(ctx context.Context, d rdma.Device, output *Output) error {
-	bar := newProgressBar(int64(c.Size))
+	bar := progressbar.NewOptions64(max(int64(c.Size), 1),
+		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
+		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 	c.Progress = func(bytes int64) { _ = bar.Set64(bytes) } // a display's failure must not end the transfer
 	r, err := Open(ctx, d, c.Config)
 	if err != nil {
-		return abandon(output, err)
+		return output.Abandon(err)
 	}
 	defer r.Close()
 	var control io.Writer
 	if !c.Wait {
 		conn, err := r.Dial(ctx, c.Port)
 		if err != nil {
-			return abandon(output, err)
+			return output.Abandon(err)
 		}
 		defer conn.Close()
 		control = conn
@@ -101,36 +96,23 @@ func (c *Command) receive(ctx context.Context, d rdma.Device, output *Output) er
 			fmt.Fprintf(os.Stderr, "roced: warning: the disk has %v free, and the transfer needs %v\n", config.ByteSize(room), config.ByteSize(c.Size))
 		}
 	}
-	if info := r.Info(); c.Wait {
-		fmt.Fprintf(report, "ip %v\nqpn %d\npsn %d\nrkey %d\naddr %d\n", r.Address(), info.RemoteQPN, info.RemotePSN, info.RKey, info.BaseAddr)
+	if info := r.info; c.Wait {
+		fmt.Fprintf(report, "ip %v\nqpn %d\npsn %d\nrkey %d\naddr %d\n", r.hop.Source, info.RemoteQPN, info.RemotePSN, info.RKey, info.BaseAddr)
 	}
 	result, err := r.Run(ctx, control, sink)
 	_ = bar.Clear()
-	switch {
-	case output == nil:
-	case err != nil:
+	if err != nil {
 		err = output.Abandon(err)
-	default:
+	} else if output != nil {
 		err = output.Commit()
 	}
 	if err == nil {
-		c.printResult(report, result)
+		fmt.Fprintf(report, "received %d bytes in %v (%.2f Gbit/s)", c.Size, result.Elapsed.Round(time.Microsecond), result.Gbps)
+		if c.Verify != 0 {
+			fmt.Fprintf(report, "; every byte matches the %d-bit pattern", c.Verify)
+		}
+		fmt.Fprintln(report)
 	}
 	r.Linger(ctx)
 	return err
-}
-
-func (c *Command) printResult(w io.Writer, result Result) {
-	fmt.Fprintf(w, "received %d bytes in %v (%.2f Gbit/s)", c.Size, result.Elapsed.Round(time.Microsecond), result.Gbps)
-	if c.Verify != 0 {
-		fmt.Fprintf(w, "; every byte matches the %d-bit pattern", c.Verify)
-	}
-	fmt.Fprintln(w)
-}
-
-func newProgressBar(total int64) *progressbar.ProgressBar {
-	return progressbar.NewOptions64(max(total, 1),
-		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
-		progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionShowCount(),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 }

@@ -180,7 +180,11 @@ func (o *Output) Commit() error {
 }
 
 // Abandon leaves the destination as it was, keeps any data beside it, and adds that name to the cause.
+// A nil Output has nothing to keep.
 func (o *Output) Abandon(cause error) error {
+	if o == nil {
+		return cause
+	}
 	defer o.file.Close()
 	kept := o.target + PartialSuffix
 	switch {

@@ -174,12 +174,6 @@ func (r *Receiver) renewReceives() error {
 	}
 }
 
-// Info returns what the sender must be told.
-func (r *Receiver) Info() datagram.QPInfo { return r.info }
-
-// Address returns our address, which the sender must send to.
-func (r *Receiver) Address() netip.Addr { return r.hop.Source }
-
 // Run takes the transfer into out, which may be nil. Each Write on control sends one datagram to the
 // sender; with a nil control someone else starts the transfer. If out has a SetWriteDeadline method, a
 // failure also ends a write that is stuck. The error wraps an *IncompleteError, a *MismatchError or both.

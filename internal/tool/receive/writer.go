@@ -25,25 +25,20 @@ type writer struct {
 func (w *writer) run(s *spool) {
 	defer close(w.done)
 	for c := range s.filled {
-		w.err = w.save(c)
+		w.verify(c)
+		n := len(c.data)
+		if w.out != nil {
+			w.busy.Store(true)
+			n, w.err = w.out.WriteAt(c.data, c.offset)
+			w.busy.Store(false)
+		}
+		w.writes.Add(1)
+		_ = w.saved.add(c.offset, c.offset+int64(n)) // the spool took the same ranges in the same order
 		if w.err != nil {
 			return
 		}
 		s.recycle(c)
 	}
-}
-
-func (w *writer) save(c chunk) (err error) {
-	w.verify(c)
-	n := len(c.data)
-	if w.out != nil {
-		w.busy.Store(true)
-		n, err = w.out.WriteAt(c.data, c.offset)
-		w.busy.Store(false)
-	}
-	w.writes.Add(1)
-	_ = w.saved.add(c.offset, c.offset+int64(n)) // the spool took the same ranges in the same order
-	return err
 }
 
 func (w *writer) verify(c chunk) {

@@ -26,10 +26,6 @@ func Print(ctx context.Context, socket api.Socket, asJSON bool) error {
 		_, err := fmt.Printf("%s\n", raw)
 		return err
 	}
-	return printStatus(os.Stdout, raw)
-}
-
-func printStatus(out io.Writer, raw json.RawMessage) error {
 	var s api.Status
 	// Counters are read by name, so that those of a newer daemon show too.
 	var named struct {
@@ -42,7 +38,7 @@ func printStatus(out io.Writer, raw json.RawMessage) error {
 			return fmt.Errorf("read the daemon's status: %w", err)
 		}
 	}
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	printSummary(w, &s)
 	if len(s.QPs) > 0 {
 		fmt.Fprintln(w, "\nQPN\tTYPE\tSTATE\tPEER\tREMOTE QPN\tMTU\tSENT\tRECEIVED\tRETRANSMITTED\tERROR")
