@@ -15,7 +15,6 @@ import (
 	"github.com/roced/roced/internal/ipc/client"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/netlab"
-	"github.com/roced/roced/internal/rdma"
 )
 
 const (
@@ -109,39 +108,29 @@ func quantile(values []float64, share float64) float64 {
 }
 
 // ackDelays returns one round's samples, in microseconds.
-func (r *rig) ackDelays(mtu bth.MTU, flags []string, load ackLoad) (delays []float64, err error) {
-	_, err = onVeth(mtu, func(hosts [2]*netlab.Host) (float64, error) {
-		d, err := r.startDaemon(hosts[1], flags)
-		if err != nil {
-			return 0, err
-		}
-		defer d.end()
+func (r *rig) ackDelays(mtu bth.MTU, flags []string, load ackLoad) ([]float64, error) {
+	return withDaemon(r, mtu, 1, flags, func(d daemon, far *netlab.Host) (delays []float64, _ error) {
 		responder, err := client.Dial(context.Background(), d.socket)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
 		defer responder.Close()
 		memory, err := responder.Map(load.size)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
 		defer memory.Close()
 		c := &card{mtu: int(mtu), message: noise(load.size)}
-		register := func(pd rdma.Domain) (*rdma.Region, error) { return pd.Register(memory.Bytes, writable) }
-		if err := c.aimAt(responder, register); err != nil {
-			return 0, err
-		}
-		if err := c.open(hosts[0], responder.Port().MAC); err != nil {
-			return 0, err
+		if err := c.open(far, responder, registering(memory.Bytes)); err != nil {
+			return nil, err
 		}
 		defer c.link.Close()
 		err = quietly(func() (err error) {
 			delays, err = c.timeAcks(load, r.ackSamplesPerRound())
 			return err
 		})
-		return 0, errors.Join(err, same(c.message, memory.Bytes))
+		return delays, errors.Join(err, same(c.message, memory.Bytes))
 	})
-	return delays, err
 }
 
 // timeAcks times each message from just before its last packet goes to the kernel until its ACK is seen.

@@ -40,16 +40,8 @@ func barelink(mode, what string, payload int) measure {
 func (r *rig) tcpStream() measure {
 	return measure{"one TCP stream, link MTU 4200", gigabits, func() (float64, error) {
 		return onVeth(bth.MaxMTU, func(hosts [2]*netlab.Host) (float64, error) {
-			server, err := start(hosts[1], "iperf3", "--server", "--one-off")
-			if err != nil {
-				return 0, err
-			}
-			defer server.end()
-			if err := server.awaitPort("tcp", 5201); err != nil {
-				return 0, err
-			}
-			out, err := run(hosts[0], "iperf3", "--json", "--client", addresses[1].String(),
-				"--time", strconv.Itoa(r.Seconds), "--affinity", fmt.Sprintf("%d,%d", senderCPU, receiverCPU))
+			out, err := serverAndClient(hosts, 5201, []string{"iperf3", "--server", "--one-off"}, []string{"iperf3", "--json",
+				"--client", addresses[1].String(), "--time", strconv.Itoa(r.Seconds), "--affinity", fmt.Sprintf("%d,%d", senderCPU, receiverCPU)})
 			if err != nil {
 				return 0, err
 			}

@@ -1,11 +1,7 @@
 package main
 
 import (
-	"slices"
-
 	"golang.org/x/sys/unix"
-
-	"github.com/roced/roced/internal/netlab"
 )
 
 // The capabilities of deploy/roced@.service. They lack CAP_PERFMON, so the kernel puts speculation
@@ -15,12 +11,12 @@ const (
 	unitCapabilityMask  uint64 = 1<<unix.CAP_NET_RAW | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_BPF | 1<<unix.CAP_IPC_LOCK
 )
 
-// startRoced leaves programs under roced run their rights, as the unit does its clients.
-func (r *rig) startRoced(host *netlab.Host, arguments []string) (*process, error) {
-	if !r.UnitCapabilities || arguments[0] == "run" {
-		return start(host, r.Roced, arguments...)
+// roced returns the words of a command that opens an interface.
+func (r *rig) roced(arguments ...string) []string {
+	if !r.UnitCapabilities {
+		return append([]string{r.Roced}, arguments...)
 	}
-	return start(host, "setpriv", slices.Concat([]string{"--bounding-set", unitCapabilityNames, "--inh-caps", "-all", r.Roced}, arguments)...)
+	return append([]string{"setpriv", "--bounding-set", unitCapabilityNames, "--inh-caps", "-all", r.Roced}, arguments...)
 }
 
 // limitThread leaves the calling thread, which must end with its goroutine, only the unit's capabilities.

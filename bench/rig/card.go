@@ -84,10 +84,7 @@ func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, er
 		register := func(pd rdma.Domain) (*rdma.Region, error) {
 			return pd.RegisterBacking(mr.Sink{WriterAt: placed}, 0, messageSize, writable)
 		}
-		if err := c.aimAt(d, register); err != nil {
-			return 0, err
-		}
-		if err := c.open(hosts[0], d.Port().MAC); err != nil {
+		if err := c.open(hosts[0], d, register); err != nil {
 			return 0, err
 		}
 		defer c.link.Close()
@@ -105,34 +102,22 @@ func (r *rig) receiveFromCard(mtu bth.MTU, perPacket time.Duration) (float64, er
 
 const writable = mr.LocalWrite | mr.RemoteWrite
 
-func (c *card) aimAt(d rdma.Device, register func(rdma.Domain) (*rdma.Region, error)) error {
-	pd, err := d.NewDomain()
+// open makes the card in a host, connected to a new queue pair and region of d.
+func (c *card) open(host *netlab.Host, d rdma.Device, register registrar) error {
+	e, err := newEnd(d, register, 1, 1)
 	if err != nil {
 		return err
 	}
-	region, err := register(pd)
-	if err != nil {
+	c.qpn, c.target = e.qps[0].Number(), bth.RETH{Addr: e.region.Addr, RKey: e.region.Key, Length: uint32(len(c.message))}
+	if err := connect(e.qps[0], addresses[0], cardQPN, bth.MTU(c.mtu)); err != nil {
 		return err
 	}
-	cq, err := d.CreateCQ(1)
-	if err != nil {
-		return err
-	}
-	q, err := pd.CreateQP(rdma.QPConfig{SendCQ: cq})
-	if err != nil {
-		return err
-	}
-	c.qpn, c.target = q.Number(), bth.RETH{Addr: region.Addr, RKey: region.Key, Length: uint32(len(c.message))}
-	return connect(q, addresses[0], cardQPN, bth.MTU(c.mtu))
-}
-
-func (c *card) open(host *netlab.Host, to route.MAC) error {
 	own, err := host.Netlink().LinkByName(wireName)
 	if err != nil {
 		return err
 	}
 	fields := frame.Fields{
-		DestinationMAC: to, SourceMAC: route.MAC(own.Attrs().HardwareAddr), Source: addresses[0], Destination: addresses[1],
+		DestinationMAC: d.Port().MAC, SourceMAC: route.MAC(own.Attrs().HardwareAddr), Source: addresses[0], Destination: addresses[1],
 		HopLimit: 64, SourcePort: 0xC000, DestinationPort: bth.Port,
 	}
 	for i, size := range []int{bth.WriteFirst.HeaderSize(), bth.Size} {

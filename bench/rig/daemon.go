@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/ipc/admin"
@@ -37,7 +38,7 @@ func (r *rig) startDaemon(host *netlab.Host, flags []string) (d daemon, err erro
 		return d, err
 	}
 	d.socket = filepath.Join(directory, "socket")
-	if d.process, err = r.startRoced(host, append([]string{"serve", "--socket", d.socket}, flags...)); err != nil {
+	if d.process, err = start(host, append(r.roced("serve", "--socket", d.socket), flags...)...); err != nil {
 		return d, errors.Join(err, os.Remove(directory))
 	}
 	if err = await("the daemon", func() bool { _, err := d.status(); return err == nil }); err != nil {
@@ -51,15 +52,15 @@ func (d daemon) end() {
 	_ = os.RemoveAll(filepath.Dir(d.socket))
 }
 
-// withDaemon runs f with a daemon on the sender's host.
-func (r *rig) withDaemon(s setting, f func(d daemon, far *netlab.Host) (float64, error)) (float64, error) {
-	return onVeth(s.mtu, func(hosts [2]*netlab.Host) (_ float64, err error) {
-		d, err := r.startDaemon(hosts[0], s.flags(0))
+// withDaemon runs f with a daemon on one side of a new veth pair.
+func withDaemon[T any](r *rig, mtu bth.MTU, side int, flags []string, f func(d daemon, far *netlab.Host) (T, error)) (T, error) {
+	return onVeth(mtu, func(hosts [2]*netlab.Host) (none T, _ error) {
+		d, err := r.startDaemon(hosts[side], flags)
 		if err != nil {
-			return 0, err
+			return none, err
 		}
 		defer d.end()
-		return f(d, hosts[1])
+		return f(d, hosts[1-side])
 	})
 }
 
@@ -70,7 +71,7 @@ func (r *rig) triggered(s setting) measure {
 		for i := 0; i < len(memory); i += os.Getpagesize() {
 			memory[i] = 0xFF // a card's regions are resident too
 		}
-		return r.withDaemon(s, func(d daemon, far *netlab.Host) (float64, error) {
+		return withDaemon(r, s.mtu, 0, s.flags(0), func(d daemon, far *netlab.Host) (float64, error) {
 			rate, err := r.transferInto(memory, s, d, far)
 			if err == nil && pattern.Bits64.FirstMismatch(memory, 0) >= 0 {
 				err = errors.New("the region does not hold the pattern")
@@ -86,7 +87,7 @@ func (r *rig) transferInto(memory []byte, s setting, d daemon, far *netlab.Host)
 		return 0, err
 	}
 	defer receiver.Close()
-	e, err := newEnd(receiver, memory, 1, 1)
+	e, err := newEnd(receiver, registering(memory), 1, 1)
 	if err != nil {
 		return 0, err
 	}
@@ -95,7 +96,7 @@ func (r *rig) transferInto(memory []byte, s setting, d daemon, far *netlab.Host)
 	}
 	trigger := fmt.Sprintf("trigger %v --rem-qpn %d --loc-qpn %d --r-key %d --rem-base-addr %d --start --length %d",
 		addresses[0], e.qps[0].Number(), daemonQPN, e.region.Key, e.region.Addr, len(memory))
-	if _, err := run(far, r.Roced, strings.Fields(trigger)...); err != nil {
+	if _, err := run(far, append([]string{r.Roced}, strings.Fields(trigger)...)...); err != nil {
 		return 0, err
 	}
 	transfer := connmgr.Transfer{Outcome: connmgr.Running}
@@ -114,7 +115,7 @@ func (r *rig) transferInto(memory []byte, s setting, d daemon, far *netlab.Host)
 
 func (r *rig) idleDaemon() measure {
 	return measure{"an idle daemon, `xdp`", "% of a core", func() (float64, error) {
-		return r.withDaemon(xdp(1024), func(d daemon, _ *netlab.Host) (float64, error) {
+		return withDaemon(r, 1024, 0, xdp(1024).flags(0), func(d daemon, _ *netlab.Host) (float64, error) {
 			time.Sleep(warmUp)
 			before, errBefore := d.cpuTime()
 			time.Sleep(r.duration())

@@ -32,20 +32,20 @@ func linkMTU(mtu bth.MTU) int {
 }
 
 // onVeth runs f on a new pair of hosts, the sender's first.
-func onVeth(mtu bth.MTU, f func(hosts [2]*netlab.Host) (float64, error)) (float64, error) {
+func onVeth[T any](mtu bth.MTU, f func(hosts [2]*netlab.Host) (T, error)) (none T, _ error) {
 	var hosts [2]*netlab.Host
 	var ends [2]netlab.End
 	for i := range hosts {
 		host, err := netlab.NewHost()
 		if err != nil {
-			return 0, err
+			return none, err
 		}
 		defer host.Close()
 		hosts[i] = host
 		ends[i] = netlab.End{Host: host, Name: wireName, Addresses: []string{addresses[i].String() + "/24"}}
 	}
 	if err := netlab.Connect(ends[0], ends[1], netlab.Wire{MTU: linkMTU(mtu)}); err != nil {
-		return 0, err
+		return none, err
 	}
 	return f(hosts)
 }
@@ -56,8 +56,8 @@ type process struct {
 	stdout, stderr bytes.Buffer
 }
 
-func start(host *netlab.Host, program string, arguments ...string) (*process, error) {
-	p := &process{cmd: exec.Command(program, arguments...)}
+func start(host *netlab.Host, command ...string) (*process, error) {
+	p := &process{cmd: exec.Command(command[0], command[1:]...)}
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	return p, host.Start(p.cmd)
 }
@@ -77,12 +77,29 @@ func (p *process) end() {
 	_ = p.cmd.Wait()
 }
 
-func run(host *netlab.Host, program string, arguments ...string) ([]byte, error) {
-	p, err := start(host, program, arguments...)
+func run(host *netlab.Host, command ...string) ([]byte, error) {
+	p, err := start(host, command...)
 	if err != nil {
 		return nil, err
 	}
 	return p.wait()
+}
+
+// serverAndClient runs two commands, and returns the client's output.
+func serverAndClient(hosts [2]*netlab.Host, port int, serverCommand, clientCommand []string) ([]byte, error) {
+	server, err := start(hosts[1], serverCommand...)
+	if err != nil {
+		return nil, err
+	}
+	defer server.end()
+	if err := server.awaitPort(port); err != nil {
+		return nil, err
+	}
+	out, err := run(hosts[0], clientCommand...)
+	if err == nil {
+		_, err = server.wait()
+	}
+	return out, err
 }
 
 func await(what string, condition func() bool) error {
@@ -94,10 +111,10 @@ func await(what string, condition func() bool) error {
 	return nil
 }
 
-// awaitPort waits until the process's host has a socket on a port, without connecting to it.
-func (p *process) awaitPort(protocol string, port int) error {
+// awaitPort waits until the process's host has a TCP socket on a port, without connecting to it.
+func (p *process) awaitPort(port int) error {
 	return await(fmt.Sprintf("%v to open port %d", p.cmd, port), func() bool {
-		return slices.ContainsFunc([]string{protocol, protocol + "6"}, func(table string) bool {
+		return slices.ContainsFunc([]string{"tcp", "tcp6"}, func(table string) bool {
 			sockets, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", p.cmd.Process.Pid, table))
 			return strings.Contains(string(sockets), fmt.Sprintf(":%04X ", port))
 		})

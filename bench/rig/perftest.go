@@ -55,14 +55,13 @@ type perftestReport struct {
 
 // perftest runs roced perftest against itself, and returns the client's report.
 func (r *rig) perftest(s setting, arguments ...string) (report perftestReport, err error) {
-	command := func(side int) []string { return slices.Concat([]string{"perftest"}, arguments, s.flags(side)) }
-	_, err = onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
-		out, err := r.serverAndClient(hosts, command(1), append(command(0), "--json", addresses[1].String()))
-		if err != nil {
-			return 0, err
-		}
-		return 0, json.Unmarshal(out, &report)
+	command := func(side int) []string { return slices.Concat(r.roced("perftest"), arguments, s.flags(side)) }
+	out, err := onVeth(s.mtu, func(hosts [2]*netlab.Host) ([]byte, error) {
+		return serverAndClient(hosts, perftestPort, command(1), append(command(0), "--json", addresses[1].String()))
 	})
+	if err == nil {
+		err = json.Unmarshal(out, &report)
+	}
 	return report, err
 }
 

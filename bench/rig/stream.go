@@ -15,7 +15,6 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/link/fault"
-	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/netlab"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
@@ -86,8 +85,6 @@ func (r *rig) openIn(host *netlab.Host, backend string, side int) (d *device.Dev
 
 // end is one side's resources.
 type end struct {
-	device *device.Device
-	memory []byte
 	region *rdma.Region
 	cq     rdma.CQ
 	qps    []*rdma.QP
@@ -96,13 +93,20 @@ type end struct {
 // depth keeps more than a window posted on each queue pair.
 const depth = 64
 
-func newEnd(d *device.Device, memory []byte, qps, depth int) (e *end, err error) {
-	e = &end{device: d, memory: memory, qps: make([]*rdma.QP, qps)}
+// registrar makes an end's region.
+type registrar func(rdma.Domain) (*rdma.Region, error)
+
+func registering(memory []byte) registrar {
+	return func(pd rdma.Domain) (*rdma.Region, error) { return pd.Register(memory, writable) }
+}
+
+func newEnd(d rdma.Device, register registrar, qps, depth int) (e *end, err error) {
+	e = &end{qps: make([]*rdma.QP, qps)}
 	pd, err := d.NewDomain()
 	if err != nil {
 		return nil, err
 	}
-	if e.region, err = pd.Register(memory, mr.LocalWrite|mr.RemoteWrite); err != nil {
+	if e.region, err = register(pd); err != nil {
 		return nil, err
 	}
 	if e.cq, err = d.CreateCQ(qps * depth); err != nil {
@@ -124,13 +128,16 @@ func connect(q *rdma.QP, peer netip.Addr, remote bth.QPN, mtu bth.MTU) error {
 
 func (s stream) run(duration time.Duration, open func(side int) (*device.Device, error)) (float64, error) {
 	var ends [2]*end
-	for i, memory := range [][]byte{noise(messageSize), make([]byte, messageSize)} {
+	var devices [2]*device.Device
+	sent, placed := noise(messageSize), make([]byte, messageSize)
+	for i, memory := range [][]byte{sent, placed} {
 		d, err := open(i)
 		if err != nil {
 			return 0, err
 		}
 		defer d.Close()
-		if ends[i], err = newEnd(d, memory, s.busy+s.idle, depth); err != nil {
+		devices[i] = d
+		if ends[i], err = newEnd(d, registering(memory), s.busy+s.idle, depth); err != nil {
 			return 0, err
 		}
 		if s.loss > 0 {
@@ -147,19 +154,19 @@ func (s stream) run(duration time.Duration, open func(side int) (*device.Device,
 			}
 		}
 	}
-	rate, err := s.write(ends[0], ends[1].region, duration)
+	rate, err := s.write(devices[0], ends[0], ends[1].region, duration)
 	if err != nil {
 		return 0, err
 	}
-	status, err := ends[0].device.Status()
+	status, err := devices[0].Status()
 	if err == nil && s.loss > 0 && status.Counters.RetransmittedPackets == 0 {
 		err = errors.New("nothing was lost")
 	}
-	return rate, errors.Join(err, ends[1].region.Close(), same(ends[0].memory, ends[1].memory))
+	return rate, errors.Join(err, ends[1].region.Close(), same(sent, placed))
 }
 
 // write keeps every busy queue full, and returns the rate of completions after the warm-up.
-func (s stream) write(from *end, to *rdma.Region, duration time.Duration) (float64, error) {
+func (s stream) write(d *device.Device, from *end, to *rdma.Region, duration time.Duration) (float64, error) {
 	segment := from.region.Segment(0, messageSize)
 	post := func(n uint64) error {
 		return from.qps[n].PostSend(&queue.Send{ID: n, Op: queue.OpWrite, RemoteAddr: to.Addr, RKey: to.Key}, segment)
@@ -172,7 +179,7 @@ func (s stream) write(from *end, to *rdma.Region, duration time.Duration) (float
 	var completions [64]queue.Completion
 	var counted uint64
 	begin := clock.Now().Add(warmUp)
-	err := from.device.Drive(context.Background(), func(now clock.Instant) (bool, error) {
+	err := d.Drive(context.Background(), func(now clock.Instant) (bool, error) {
 		if now.Sub(begin) > duration {
 			return true, nil
 		}
@@ -208,7 +215,7 @@ func idleQP() measure {
 		}
 		defer d.Close()
 		before := heap()
-		e, err := newEnd(d, nil, qps, 1)
+		e, err := newEnd(d, registering(nil), qps, 1)
 		if err != nil {
 			return 0, err
 		}

@@ -92,14 +92,12 @@ func spread(middle float64, values []float64, unit string) string {
 	return fmt.Sprintf("%s %s (%s–%s)", figure(middle), unit, figure(slices.Min(values)), figure(slices.Max(values)))
 }
 
-func (r row) overall(rounds []float64) float64 {
+func (r row) spread(rounds []float64) string {
 	if r.pooled != nil {
-		return r.pooled()
+		return spread(r.pooled(), rounds, r.work.unit)
 	}
-	return median(rounds)
+	return spread(median(rounds), rounds, r.work.unit)
 }
-
-func (r row) spread(rounds []float64) string { return spread(r.overall(rounds), rounds, r.work.unit) }
 
 func ratios(work, base []float64) []float64 {
 	each := make([]float64, len(work))

@@ -24,14 +24,15 @@ func (r *rig) verbsRows() (rows []row) {
 	return rows
 }
 
-// throughDaemons runs both ends of a program under roced run, and finds the rate in the client's output.
+// throughDaemons runs both ends of a program under roced run, and finds the rate in the client's output. They keep
+// their rights, as the unit's clients do.
 func (r *rig) throughDaemons(name string, s setting, pattern string, command ...string) measure {
 	return measure{fmt.Sprintf("%s through the daemon, %v", name, s), gigabits, func() (float64, error) {
 		return onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
 			var commands [2][]string
 			for side, host := range hosts {
 				if s.backend == "memory" {
-					hosts[side], commands[side] = hosts[1], slices.Concat([]string{"run", "--memory", "--"}, command)
+					hosts[side], commands[side] = hosts[1], slices.Concat([]string{r.Roced, "run", "--memory", "--"}, command)
 					continue
 				}
 				d, err := r.startDaemon(host, s.flags(side))
@@ -39,9 +40,9 @@ func (r *rig) throughDaemons(name string, s setting, pattern string, command ...
 					return 0, err
 				}
 				defer d.end()
-				commands[side] = slices.Concat([]string{"run", "--socket", d.socket, "--"}, command)
+				commands[side] = slices.Concat([]string{r.Roced, "run", "--socket", d.socket, "--"}, command)
 			}
-			out, err := r.serverAndClient(hosts, commands[1], append(commands[0], addresses[1].String()))
+			out, err := serverAndClient(hosts, perftestPort, commands[1], append(commands[0], addresses[1].String()))
 			if err != nil {
 				return 0, err
 			}
@@ -52,25 +53,4 @@ func (r *rig) throughDaemons(name string, s setting, pattern string, command ...
 			return strconv.ParseFloat(string(found[1]), 64)
 		})
 	}}
-}
-
-// serverAndClient runs roced twice, and returns the client's output.
-func (r *rig) serverAndClient(hosts [2]*netlab.Host, serverArguments, clientArguments []string) ([]byte, error) {
-	server, err := r.startRoced(hosts[1], serverArguments)
-	if err != nil {
-		return nil, err
-	}
-	defer server.end()
-	if err := server.awaitPort("tcp", perftestPort); err != nil {
-		return nil, err
-	}
-	client, err := r.startRoced(hosts[0], clientArguments)
-	if err != nil {
-		return nil, err
-	}
-	out, err := client.wait()
-	if err == nil {
-		_, err = server.wait()
-	}
-	return out, err
 }

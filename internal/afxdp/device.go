@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/link/mode"
 )
@@ -45,14 +46,6 @@ type Config struct {
 	MaxFrame int
 	// BusyPoll has Release run the driver's receive work on the caller's core.
 	BusyPoll bool
-}
-
-// Stats counts lost frames.
-type Stats struct {
-	RxOverflow, RxOversize, TxRefused uint64
-	// RxFillRingEmpty counts the times that the kernel wanted a chunk and found none. In zero-copy the NIC
-	// then drops frames itself, and RxOverflow does not show them.
-	RxFillRingEmpty uint64
 }
 
 // Device is an interface opened through AF_XDP. One goroutine sends and receives, and one other may audit.
@@ -171,9 +164,10 @@ func (d *Device) AppendDescriptors(to []unix.PollFd) []unix.PollFd {
 	return to
 }
 
-// Stats returns the losses since Open.
-func (d *Device) Stats() Stats {
-	stats := Stats{RxOversize: d.oversize.Load(), TxRefused: d.refused.Load()}
+// Stats returns the losses since Open. When the fill ring is empty in zero-copy, the NIC drops frames itself, and
+// RxOverflow does not show them.
+func (d *Device) Stats() drop.Link {
+	stats := drop.Link{RxOversize: d.oversize.Load(), TxRefused: d.refused.Load()}
 	for _, q := range *d.served.Load() {
 		kernel := q.Statistics()
 		stats.RxOverflow += overflow(kernel)

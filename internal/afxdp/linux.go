@@ -10,30 +10,7 @@ import (
 	"github.com/roced/roced/internal/link/mode"
 )
 
-// linux is the real Kernel.
-type linux struct {
-	*program
-	// epoll stands for all zero-copy sockets, since polling them directly would interrupt every queue's driver.
-	// Copying ones do without: it costs them a tenth of their rate, in a callback for each frame.
-	epoll int
-}
-
-func openLinux(config Config) (*linux, error) {
-	program, err := loadProgram(config)
-	if err != nil {
-		return nil, err
-	}
-	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		program.Close()
-		return nil, fmt.Errorf("open an epoll descriptor: %w", err)
-	}
-	return &linux{program, epoll}, nil
-}
-
 func (k *linux) Queues() (int, error) { return mode.CountQueues(k.config.Index) }
-
-func (k *linux) Close() error { return errors.Join(k.program.Close(), unix.Close(k.epoll)) }
 
 // whileBusy repeats try for a while: the kernel frees a queue some time after its last user has gone.
 func whileBusy(try func() error) error {

@@ -21,8 +21,8 @@ import (
 // MaxAddresses is the most addresses that can be claimed.
 const MaxAddresses = 4096
 
-// program is the XDP program with its maps.
-type program struct {
+// linux is the real Kernel: the XDP program with its maps.
+type linux struct {
 	config    Config
 	sockets   *ebpf.Map // queue to socket
 	addresses *ebpf.Map // a set of IPv6 and IPv4-mapped addresses
@@ -31,6 +31,9 @@ type program struct {
 	code      *ebpf.Program
 	claimed   map[[16]byte]bool
 	parts     []io.Closer
+	// epoll stands for all zero-copy sockets, since polling them directly would interrupt every queue's driver.
+	// Copying ones do without: it costs them a tenth of their rate, in a callback for each frame.
+	epoll int
 }
 
 // queueCounters has a cache line to itself, since each queue is received on a core of its own.
@@ -56,16 +59,20 @@ var tagKfunc = sync.OnceValues(func() (btf.TypeID, error) {
 	return kernel.TypeID(function)
 })
 
-func loadProgram(config Config) (*program, error) {
-	p := &program{config: config, claimed: map[[16]byte]bool{}}
-	err := p.makeMaps()
+func openLinux(config Config) (*linux, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("open an epoll descriptor: %w", err)
+	}
+	k := &linux{config: config, claimed: map[[16]byte]bool{}, epoll: epoll}
+	err = k.makeMaps()
 	if err == nil {
-		err = p.load()
+		err = k.load()
 	}
 	if err == nil {
-		return p, nil
+		return k, nil
 	}
-	p.Close()
+	k.Close()
 	if errors.Is(err, unix.EPERM) {
 		// The library's own text blames the memory limit, which has not applied since Linux 5.11.
 		err = fmt.Errorf("%w (grant CAP_BPF and CAP_NET_ADMIN, outside any user namespace)", unix.EPERM)
@@ -73,32 +80,32 @@ func loadProgram(config Config) (*program, error) {
 	return nil, fmt.Errorf("load the XDP program: %w", hint(err, "before Linux 6.6 that also takes CAP_PERFMON", unix.EACCES))
 }
 
-func (p *program) makeMaps() (err error) {
-	queues, counterSize := uint32(p.config.MaxQueues), uint32(unsafe.Sizeof(queueCounters{}))
+func (k *linux) makeMaps() (err error) {
+	queues, counterSize := uint32(k.config.MaxQueues), uint32(unsafe.Sizeof(queueCounters{}))
 	for field, spec := range map[**ebpf.Map]*ebpf.MapSpec{
-		&p.sockets:   {Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: queues},
-		&p.addresses: {Type: ebpf.Hash, KeySize: 16, ValueSize: 1, MaxEntries: MaxAddresses},
-		&p.counters:  {Type: ebpf.Array, KeySize: 4, ValueSize: counterSize, MaxEntries: queues, Flags: unix.BPF_F_MMAPABLE},
+		&k.sockets:   {Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: queues},
+		&k.addresses: {Type: ebpf.Hash, KeySize: 16, ValueSize: 1, MaxEntries: MaxAddresses},
+		&k.counters:  {Type: ebpf.Array, KeySize: 4, ValueSize: counterSize, MaxEntries: queues, Flags: unix.BPF_F_MMAPABLE},
 	} {
 		if *field, err = ebpf.NewMap(spec); err != nil {
 			return err
 		}
-		p.parts = append(p.parts, *field)
+		k.parts = append(k.parts, *field)
 	}
-	memory, err := unix.Mmap(p.counters.FD(), 0, int(queues*counterSize), unix.PROT_READ, unix.MAP_SHARED)
+	memory, err := unix.Mmap(k.counters.FD(), 0, int(queues*counterSize), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return err
 	}
-	p.parts = append(p.parts, mapping(memory))
-	p.counted = unsafe.Slice((*queueCounters)(unsafe.Pointer(&memory[0])), queues)
+	k.parts = append(k.parts, mapping(memory))
+	k.counted = unsafe.Slice((*queueCounters)(unsafe.Pointer(&memory[0])), queues)
 	return nil
 }
 
-func (p *program) load() (err error) {
-	for _, spec := range p.variants() {
-		p.code, err = ebpf.NewProgram(spec)
+func (k *linux) load() (err error) {
+	for _, spec := range k.variants() {
+		k.code, err = ebpf.NewProgram(spec)
 		if err == nil {
-			p.parts = append(p.parts, p.code)
+			k.parts = append(k.parts, k.code)
 			break
 		}
 	}
@@ -106,17 +113,17 @@ func (p *program) load() (err error) {
 }
 
 // variants lists the programs to try, from the one that asks most of the kernel.
-func (p *program) variants() (specs []*ebpf.ProgramSpec) {
-	plain := steering{port: p.config.Port, addresses: p.addresses.FD(), sockets: p.sockets.FD(), counters: p.counters.FD()}
+func (k *linux) variants() (specs []*ebpf.ProgramSpec) {
+	plain := steering{port: k.config.Port, addresses: k.addresses.FD(), sockets: k.sockets.FD(), counters: k.counters.FD()}
 	best := plain
 	// For a program that takes fragments, ice and i40e chain zero-copy chunks whatever the socket asked for.
-	best.fragments = p.config.Mode != mode.ZeroCopy
-	if kfunc, err := tagKfunc(); err == nil && p.config.Mode != mode.Generic {
+	best.fragments = k.config.Mode != mode.ZeroCopy
+	if kfunc, err := tagKfunc(); err == nil && k.config.Mode != mode.Generic {
 		tagAware := best
 		tagAware.readTag = callKfunc(kfunc)
 		bound := tagAware.spec()
 		bound.Flags |= unix.BPF_F_XDP_DEV_BOUND_ONLY
-		bound.Ifindex = uint32(p.config.Index)
+		bound.Ifindex = uint32(k.config.Index)
 		specs = append(specs, bound)
 	}
 	if best.fragments {
@@ -125,15 +132,15 @@ func (p *program) variants() (specs []*ebpf.ProgramSpec) {
 	return append(specs, plain.spec())
 }
 
-func (p *program) Attach() error {
-	options := link.XDPOptions{Program: p.code, Interface: p.config.Index, Flags: link.XDPDriverMode}
-	if p.config.Mode == mode.Generic {
+func (k *linux) Attach() error {
+	options := link.XDPOptions{Program: k.code, Interface: k.config.Index, Flags: link.XDPDriverMode}
+	if k.config.Mode == mode.Generic {
 		options.Flags = link.XDPGenericMode
 	}
 	err := whileBusy(func() error {
 		attached, err := link.AttachXDP(options)
 		if err == nil {
-			p.parts = append(p.parts, attached)
+			k.parts = append(k.parts, attached)
 		}
 		return err
 	})
@@ -143,13 +150,13 @@ func (p *program) Attach() error {
 	return nil
 }
 
-func (p *program) Steered(queue int) Steered {
-	counters := &p.counted[queue]
+func (k *linux) Steered(queue int) Steered {
+	counters := &k.counted[queue]
 	return Steered{Redirected: counters.redirected.Load(), Unserved: counters.unserved.Load()}
 }
 
 // Claim changes only the difference, so an address that stays loses no frame.
-func (p *program) Claim(addresses []netip.Addr) error {
+func (k *linux) Claim(addresses []netip.Addr) error {
 	wanted := map[[16]byte]bool{}
 	for _, address := range addresses {
 		wanted[address.As16()] = true
@@ -157,28 +164,28 @@ func (p *program) Claim(addresses []netip.Addr) error {
 	if len(wanted) > MaxAddresses {
 		return fmt.Errorf("claim %d addresses: the limit is %d", len(wanted), MaxAddresses)
 	}
-	for key := range p.claimed {
+	for key := range k.claimed {
 		if !wanted[key] {
-			if err := p.addresses.Delete(key); err != nil {
+			if err := k.addresses.Delete(key); err != nil {
 				return fmt.Errorf("give up %s: %w", netip.AddrFrom16(key).Unmap(), err)
 			}
-			delete(p.claimed, key)
+			delete(k.claimed, key)
 		}
 	}
 	for key := range wanted {
-		if !p.claimed[key] {
-			if err := p.addresses.Put(key, uint8(1)); err != nil {
+		if !k.claimed[key] {
+			if err := k.addresses.Put(key, uint8(1)); err != nil {
 				return fmt.Errorf("claim %s: %w", netip.AddrFrom16(key).Unmap(), err)
 			}
-			p.claimed[key] = true
+			k.claimed[key] = true
 		}
 	}
 	return nil
 }
 
-func (p *program) Close() (err error) {
-	for _, part := range slices.Backward(p.parts) {
+func (k *linux) Close() (err error) {
+	for _, part := range slices.Backward(k.parts) {
 		err = errors.Join(err, part.Close())
 	}
-	return err
+	return errors.Join(err, unix.Close(k.epoll))
 }

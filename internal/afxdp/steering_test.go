@@ -28,7 +28,7 @@ func check(t *testing.T, err error) {
 }
 
 // servedProgram is the program of a device on a veth, whose maps lead to a real socket.
-func servedProgram(t *testing.T) *program {
+func servedProgram(t *testing.T) *linux {
 	testenv.NeedRoot(t)
 	host, err := netlab.NewHost()
 	check(t, err)
@@ -44,11 +44,11 @@ func servedProgram(t *testing.T) *program {
 	}))
 	t.Cleanup(func() { check(t, device.Close()) })
 	check(t, device.Claim([]netip.Addr{ours4, ours6}))
-	return device.kernel.(*linux).program
+	return device.kernel.(*linux)
 }
 
 // loadForTest returns the program that takes fragments, on a NIC that reports a stripped tag unless that is zero.
-func (p *program) loadForTest(t *testing.T, stripped uint16) *ebpf.Program {
+func (p *linux) loadForTest(t *testing.T, stripped uint16) *ebpf.Program {
 	s := steering{port: 4791, addresses: p.addresses.FD(), sockets: p.sockets.FD(), counters: p.counters.FD(), fragments: true}
 	if stripped != 0 { // a program that calls the real function cannot be run without its NIC
 		s.readTag = asm.Instructions{

@@ -178,15 +178,11 @@ func (o Opcode) String() string {
 	}
 }
 
+var transportNames = map[Transport]string{RC: "RC", UC: "UC", UD: "UD"}
+
 func (t Transport) String() string {
-	switch t {
-	case RC:
-		return "RC"
-	case UC:
-		return "UC"
-	case UD:
-		return "UD"
-	default:
-		return fmt.Sprintf("transport 0x%02x", uint8(t))
+	if name, known := transportNames[t]; known {
+		return name
 	}
+	return fmt.Sprintf("transport 0x%02x", uint8(t))
 }

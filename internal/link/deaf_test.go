@@ -10,6 +10,7 @@ import (
 
 	"github.com/roced/roced/internal/afxdp"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/link/mode"
 )
 
 func TestDeafnessTakesTwoLooks(t *testing.T) {
@@ -59,7 +60,7 @@ func TestWhatAReleaseCanDo(t *testing.T) {
 	for text, want := range map[string][2]bool{
 		"5.14.0-503.el9.x86_64": {}, "6.1.0-40-amd64": {}, "6.2.0": {true}, "6.8.9-arch1": {true}, "6.8.10": {true, true}, "7.0-rc1": {true, true},
 	} {
-		if r := parseRelease(text); [2]bool{r.sendsTrains(), r.mergesSafely()} != want {
+		if r := (mode.Kernel{Release: text}); [2]bool{r.SendsTrains(), r.MergesSafely()} != want {
 			t.Errorf("%s is read as %v", text, r)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/afxdp"
+	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/link/mode"
 	"github.com/roced/roced/internal/namespace"
 )
@@ -52,7 +53,7 @@ func OpenPlanned(config Config, iface mode.Interface, plan mode.Plan) (Link, err
 		config.Log.Warn(warning)
 	}
 	l := &interfaceLink{
-		config: config, iface: iface,
+		config: config, iface: iface, locks: &portLocks{},
 		moved: make(chan struct{}), reclaimed: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	if err := l.open(plan); err != nil {
@@ -67,7 +68,7 @@ func (l *interfaceLink) open(plan mode.Plan) error {
 		return err
 	}
 	defer home.Close()
-	if l.locks, err = lockPorts(l.iface.Index); err != nil {
+	if l.locks.own, err = lockPort(l.iface.Index); err != nil {
 		return err
 	}
 	if l.poller, err = newPoller(); err != nil {
@@ -123,13 +124,20 @@ func (l *interfaceLink) openMode(plan mode.Plan, m mode.Mode) (err error) {
 	if err := l.locks.setUp((*portLock).keepMissed); err != nil {
 		return fmt.Errorf("set up the port lock: %w", err)
 	}
-	l.xdp, err = afxdp.Open(xdpConfig(l.iface, plan, m, l.config.BusyPoll))
+	config := afxdp.Config{
+		Index: l.iface.Index, MTU: l.iface.MTU, MaxQueues: l.iface.MaxQueues, Chunks: plan.CopyChunks, LateChunks: plan.LateChunks,
+		Mode: m, Port: bth.Port, MaxFrame: MaxFrame, BusyPoll: l.config.BusyPoll,
+	}
+	if m == mode.ZeroCopy {
+		config.Chunks = plan.Chunks
+	}
+	l.xdp, err = afxdp.Open(config)
 	l.backend = xdpBackend{l.xdp}
 	return err
 }
 
 func (l *interfaceLink) openPacket() (*packetBackend, error) {
-	if err := l.locks.setUp((*portLock).dropAll); err != nil {
+	if err := l.locks.setUp(func(lock *portLock) error { return lock.dropAll(l.iface.Kernel) }); err != nil {
 		return nil, fmt.Errorf("set up the port lock: %w", err)
 	}
 	return openPacket(l.iface, l.locks.own, cmp.Or(l.config.packetBuffer, packetReceiveBuffer))

@@ -20,7 +20,7 @@ type packetBackend struct {
 func openPacket(iface mode.Interface, lock *portLock, receiveBuffer int) (*packetBackend, error) {
 	b := &packetBackend{}
 	longest := MaxFrame
-	if kernel().sendsTrains() {
+	if iface.Kernel.SendsTrains() {
 		longest = maxTrain
 	}
 	if err := b.packetSender.open(iface, longest); err != nil {
@@ -74,7 +74,10 @@ func (b *packetBackend) prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, 
 }
 
 func (b *packetBackend) drops() drop.Link {
-	b.collectOverflow()
+	// Reading resets the kernel's count.
+	if stats, err := unix.GetsockoptTpacketStats(b.packetReceiver.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
+		b.overflow.Add(uint64(stats.Drops))
+	}
 	return drop.Link{RxOverflow: b.overflow.Load(), RxOversize: b.oversize.Load(), TxRefused: b.refused.Load()}
 }
 

@@ -163,10 +163,3 @@ func (r *packetReceiver) readQueued(room []byte) []byte {
 		}
 	}
 }
-
-// collectOverflow adds the kernel's count, which reading resets.
-func (r *packetReceiver) collectOverflow() {
-	if stats, err := unix.GetsockoptTpacketStats(r.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
-		r.overflow.Add(uint64(stats.Drops))
-	}
-}

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/link/mode"
 )
 
 // ErrPortTaken says that something else serves RoCE on the interface.
@@ -44,10 +45,10 @@ func (p *portLock) sockets() []int {
 }
 
 // dropAll suits the packet backend, which has its own copy of whatever comes here.
-func (p *portLock) dropAll() (err error) {
+func (p *portLock) dropAll(kernel mode.Kernel) (err error) {
 	for _, fd := range p.sockets() {
 		err = errors.Join(err, attachFilter(fd, []bpf.Instruction{reject}))
-		if kernel().mergesSafely() {
+		if kernel.MergesSafely() {
 			// Otherwise the kernel cuts up each train only to drop the pieces.
 			err = errors.Join(err, unix.SetsockoptInt(fd, unix.IPPROTO_UDP, unix.UDP_GRO, 1))
 		}

@@ -22,14 +22,6 @@ type portLocks struct {
 	suit    func(*portLock) error // sets a lock up for the backend in use
 }
 
-func lockPorts(index int) (*portLocks, error) {
-	own, err := lockPort(index)
-	if err != nil {
-		return nil, err
-	}
-	return &portLocks{own: own, vlans: map[int]*portLock{}}, nil
-}
-
 func (p *portLocks) all() []*portLock {
 	return slices.AppendSeq([]*portLock{p.own}, maps.Values(p.vlans))
 }

@@ -17,9 +17,7 @@ import (
 // A packet socket frees a frame on the reader's core. A sender on veth then gets a cold page for each new
 // one, and spends a third of its time on that. A UDP socket frees it where it was allocated. So the port
 // lock, which gets the same pages, keeps each train until we have read it, and is the last to let go.
-type recycler struct {
-	sockets [2]heldTrains // IPv4 and IPv6
-}
+type recycler [2]heldTrains // IPv4 and IPv6
 
 type heldTrains struct {
 	fd   int
@@ -31,12 +29,11 @@ type heldTrains struct {
 func (r *recycler) open(lock *portLock, buffer int) (err error) {
 	trainsOnly := []bpf.Instruction{
 		bpf.LoadExtension{Num: bpf.ExtLen},
-		bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: slotOverhead + MaxFrame, SkipTrue: 1},
-		bpf.RetConstant{},
+		check(bpf.JumpGreaterThan, slotOverhead+MaxFrame), reject,
 		bpf.RetConstant{Val: math.MaxInt32},
 	}
 	for i, fd := range []int{lock.ipv4, lock.ipv6} {
-		r.sockets[i].fd = fd
+		r[i].fd = fd
 		if fd >= 0 {
 			err = errors.Join(err, growBuffer(fd, unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, buffer), attachFilter(fd, trainsOnly))
 		}
@@ -45,17 +42,17 @@ func (r *recycler) open(lock *portLock, buffer int) (err error) {
 }
 
 func (r *recycler) noteRead(train []byte) {
-	s := &r.sockets[0]
+	s := &r[0]
 	if binary.BigEndian.Uint16(train[frame.EtherTypeAt:]) == unix.ETH_P_IPV6 {
-		s = &r.sockets[1]
+		s = &r[1]
 	}
 	s.read, s.used = s.read+1, true
 }
 
 // releaseRead lets go of as many trains as have been read. One that is not there was dropped on its way.
 func (r *recycler) releaseRead() {
-	for i := range r.sockets {
-		if s := &r.sockets[i]; s.read > 0 {
+	for i := range r {
+		if s := &r[i]; s.read > 0 {
 			s.discard(s.read)
 			s.read = 0
 		}
@@ -64,8 +61,8 @@ func (r *recycler) releaseRead() {
 
 // sweep lets go of trains that the packet socket lost. Each call does a bounded part.
 func (r *recycler) sweep() {
-	for i := range r.sockets {
-		if s := &r.sockets[i]; s.used {
+	for i := range r {
+		if s := &r[i]; s.used {
 			s.used = s.discard(sweepBatch) == sweepBatch
 		}
 	}

@@ -106,9 +106,6 @@ func (h *Host) Start(cmd *exec.Cmd) error {
 // Netlink returns a routing socket inside the host. It is closed with the host.
 func (h *Host) Netlink() *netlink.Handle { return h.netlink }
 
-// Namespace returns the host's namespace. It is closed with the host.
-func (h *Host) Namespace() netns.NsHandle { return h.namespace }
-
 // Sysctl sets one of the host's settings under /proc/sys/net, such as "ipv4/ip_forward".
 func (h *Host) Sysctl(path, value string) error {
 	return h.Do(func() error { return os.WriteFile(filepath.Join("/proc/sys/net", path), []byte(value), 0) })

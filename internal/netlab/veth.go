@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -80,13 +79,12 @@ func (e End) configure() error {
 	var addresses []*netlink.Addr
 	hasIPv6 := false
 	for _, text := range e.Addresses {
-		prefix, err := netip.ParsePrefix(text)
+		address, err := netlink.ParseAddr(text)
 		if err != nil {
 			return err
 		}
-		hasIPv6 = hasIPv6 || prefix.Addr().Is6()
-		mask := net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())
-		addresses = append(addresses, &netlink.Addr{IPNet: &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: mask}})
+		hasIPv6 = hasIPv6 || address.IP.To4() == nil
+		addresses = append(addresses, address)
 	}
 	if hasIPv6 {
 		if err := e.Host.Sysctl("ipv6/conf/"+e.Name+"/accept_dad", "0"); err != nil {

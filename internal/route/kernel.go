@@ -18,14 +18,15 @@ import (
 // kernelTable caches the kernel's answers. An event is only a hint to ask again, so one that comes late
 // or out of order does no harm.
 type kernelTable struct {
-	index    int
-	port     atomic.Pointer[Port]
-	events   *nl.NetlinkSocket
-	changes  chan struct{}
-	stale    chan struct{}
-	reprobes reprobeSet
-	closed   chan struct{}
-	workers  sync.WaitGroup
+	index        int
+	port         atomic.Pointer[Port]
+	events       *nl.NetlinkSocket
+	changes      chan struct{}
+	stale        chan struct{}
+	reprobes     sync.Map // a set of ends, from callers that must not wait for the kernel
+	reprobeAdded chan struct{}
+	closed       chan struct{}
+	workers      sync.WaitGroup
 
 	// mu covers each request together with the recording of its answer. Port and Reprobe never take it,
 	// because the kernel can sit on a request for as long as a driver takes to reset.
@@ -44,12 +45,12 @@ type kernelTable struct {
 // if another takes its name.
 func Open(name string) (Table, error) {
 	t := &kernelTable{
-		changes:    make(chan struct{}, 1),
-		stale:      make(chan struct{}, 1),
-		reprobes:   reprobeSet{hops: map[ends]struct{}{}, added: make(chan struct{}, 1)},
-		closed:     make(chan struct{}),
-		paths:      map[ends]path{},
-		neighbours: map[nextHop]*neighbour{},
+		changes:      make(chan struct{}, 1),
+		stale:        make(chan struct{}, 1),
+		reprobeAdded: make(chan struct{}, 1),
+		closed:       make(chan struct{}),
+		paths:        map[ends]path{},
+		neighbours:   map[nextHop]*neighbour{},
 	}
 	err := t.openSockets()
 	if err != nil {

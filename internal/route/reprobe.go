@@ -1,46 +1,27 @@
 package route
 
 import (
-	"sync"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// reprobeSet carries requests away from a caller that must not wait for the kernel.
-type reprobeSet struct {
-	mu    sync.Mutex
-	hops  map[ends]struct{}
-	added chan struct{}
+func (t *kernelTable) Reprobe(hop Hop) {
+	t.reprobes.Store(ends{hop.Source, hop.Destination}, nil)
+	signal(t.reprobeAdded)
 }
-
-func (s *reprobeSet) add(e ends) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.hops[e] = struct{}{}
-	signal(s.added)
-}
-
-func (s *reprobeSet) take() map[ends]struct{} {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	hops := s.hops
-	s.hops = map[ends]struct{}{}
-	return hops
-}
-
-func (t *kernelTable) Reprobe(hop Hop) { t.reprobes.add(ends{hop.Source, hop.Destination}) }
 
 func (t *kernelTable) checkReprobes() {
 	for {
 		select {
 		case <-t.closed:
 			return
-		case <-t.reprobes.added:
+		case <-t.reprobeAdded:
 		}
-		for e := range t.reprobes.take() {
-			_ = t.whileOpen(func() error { return t.rediscover(e) }) // a reprobe is advice, and nobody awaits it
+		for e := range t.reprobes.Range {
+			t.reprobes.Delete(e)
+			_ = t.whileOpen(func() error { return t.rediscover(e.(ends)) }) // a reprobe is advice, and nobody awaits it
 		}
 	}
 }

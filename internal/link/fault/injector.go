@@ -1,6 +1,8 @@
 package fault
 
 import (
+	"cmp"
+
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/link"
 )
@@ -55,9 +57,5 @@ func onLoop[T any](in *Injector, f func(*Link) (T, error)) (result T, err error)
 		in.link.onIdle = func() { go func() { _, _ = in.List() }() }
 		return in.link
 	})
-	if closed != nil {
-		var none T
-		return none, closed
-	}
-	return result, err
+	return result, cmp.Or(closed, err)
 }

@@ -78,17 +78,8 @@ func Advise(iface Interface) []Advice {
 func (i Interface) best() Mode { return Choose(i, "auto").Modes[0] }
 
 // unblockXDP lists the settings that make the driver refuse XDP, if changing them gets a better mode.
-func (i Interface) unblockXDP() (advice []Advice) {
-	d := i.driver()
-	if d.refusesLRO && i.LRO {
-		advice = append(advice, Advice{LRO, 0, i.Driver + " refuses XDP while LRO is on"})
-	}
-	if d.refusesHardwareGRO && i.HardwareGRO {
-		advice = append(advice, Advice{HardwareGRO, 0, i.Driver + " refuses XDP while hardware GRO is on"})
-	}
-	if !i.queuesSuitXDP() && i.QueueLimit > 1 {
-		advice = append(advice, Advice{Queues, min(i.QueueLimit/2, manyQueues), i.halvingRule()})
-	}
+func (i Interface) unblockXDP() []Advice {
+	advice := slices.DeleteFunc(i.refusals(), func(a Advice) bool { return a.Setting == Queues && a.Value == 0 })
 	changed := i
 	for _, a := range advice {
 		changed = a.Apply(changed)
@@ -142,7 +133,7 @@ func (i Interface) BestMTU() int {
 
 // Apply returns the interface as it is expected to be after the change.
 func (a Advice) Apply(i Interface) Interface {
-	if i.driver().hidesFeatures && i.settingObstacle() != "" {
+	if i.driver().hidesFeatures && i.refusals() != nil {
 		i.FeaturesKnown = false
 	}
 	switch a.Setting {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
@@ -126,10 +127,10 @@ func (i *Interface) readFeatures() {
 	request.AddRawData([]byte{getDevice, uint8(family.Version), 0, 0})
 	request.AddRawData(nl.NewRtAttr(indexAttribute, nl.Uint32Attr(uint32(i.Index))).Serialize())
 	reply := ask(request, unix.NETLINK_GENERIC, nl.SizeofGenlmsg)
-	if value := reply[featuresAttribute]; len(value) == 8 {
+	if value := reply[featuresAttribute].Value; len(value) == 8 {
 		i.Features, i.FeaturesKnown = Features(nl.NativeEndian().Uint64(value)), true
 	}
-	i.ZeroCopySegments = number(reply[segmentsAttribute])
+	i.ZeroCopySegments = number(reply[segmentsAttribute].Value)
 }
 
 // maxMTU reads an attribute that the netlink package leaves out.
@@ -138,21 +139,17 @@ func maxMTU(index int) int {
 	message.Index = int32(index)
 	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, 0)
 	request.AddData(message)
-	return number(ask(request, unix.NETLINK_ROUTE, unix.SizeofIfInfomsg)[unix.IFLA_MAX_MTU])
+	return number(ask(request, unix.NETLINK_ROUTE, unix.SizeofIfInfomsg)[unix.IFLA_MAX_MTU].Value)
 }
 
 // ask returns the attributes that follow the header of the one reply. What is unreadable is absent.
-func ask(request *nl.NetlinkRequest, protocol, header int) map[uint16][]byte {
+func ask(request *nl.NetlinkRequest, protocol, header int) map[uint16]syscall.NetlinkRouteAttr {
 	replies, err := request.Execute(protocol, 0)
 	if err != nil || len(replies) != 1 {
 		return nil
 	}
-	attributes, _ := nl.ParseRouteAttr(replies[0][header:])
-	values := map[uint16][]byte{}
-	for _, attribute := range attributes {
-		values[attribute.Attr.Type] = attribute.Value
-	}
-	return values
+	attributes, _ := nl.ParseRouteAttrAsMap(replies[0][header:])
+	return attributes
 }
 
 func number(attribute []byte) int {

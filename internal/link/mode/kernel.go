@@ -3,6 +3,7 @@ package mode
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,14 +18,19 @@ type Kernel struct {
 	ProbeErr error
 }
 
-// Before reports whether the release is older than major.minor. A distribution may have backported what came later.
-func (k Kernel) Before(major, minor int) bool {
-	var ownMajor, ownMinor int
-	if _, err := fmt.Sscanf(k.Release, "%d.%d", &ownMajor, &ownMinor); err != nil {
-		return false
-	}
-	return ownMajor < major || ownMajor == major && ownMinor < minor
+// Before reports whether the release is older than a version such as 6, 8. A distribution may have backported what
+// came later.
+func (k Kernel) Before(version ...int) bool {
+	var own [3]int
+	read, _ := fmt.Sscanf(k.Release, "%d.%d.%d", &own[0], &own[1], &own[2]) // what is missing stays zero
+	return read >= 2 && slices.Compare(own[:], version) < 0
 }
+
+// SendsTrains reports whether packet sockets know UDP segmentation, which cannot be probed without sending.
+func (k Kernel) SendsTrains() bool { return !k.Before(6, 2) }
+
+// MergesSafely reports whether UDP GRO looks at IP IDs. A kernel that merges any IDs loses what the ICRC covers.
+func (k Kernel) MergesSafely() bool { return !k.Before(6, 8, 10) }
 
 // InspectKernel asks the running kernel. Inspect includes it.
 func InspectKernel() Kernel {

@@ -153,11 +153,11 @@ func (i Interface) socketObstacle() string {
 
 func (i Interface) nativeObstacle() string {
 	d := i.driver()
-	switch setting := i.settingObstacle(); {
+	switch refusals := i.refusals(); {
 	case d.never != "":
 		return d.never
-	case setting != "" && (d.hidesFeatures || i.features().Has(Redirect)):
-		return setting
+	case refusals != nil && (d.hidesFeatures || i.features().Has(Redirect)):
+		return refusals[0].Why
 	case !i.features().Has(Basic):
 		return i.DriverName() + " has no native XDP"
 	case !i.features().Has(Redirect):
@@ -166,28 +166,20 @@ func (i Interface) nativeObstacle() string {
 	return ""
 }
 
-// settingObstacle names a setting, other than the MTU, with which the driver refuses XDP.
-func (i Interface) settingObstacle() string {
-	switch d := i.driver(); {
-	case d.refusesLRO && i.LRO:
-		return i.Driver + " refuses XDP while LRO is on"
-	case d.refusesHardwareGRO && i.HardwareGRO:
-		return i.Driver + " refuses XDP while hardware GRO is on"
-	case !i.queuesSuitXDP():
-		return i.halvingRule()
+// refusals lists the settings, other than the MTU, with which the driver refuses XDP.
+func (i Interface) refusals() (advice []Advice) {
+	d := i.driver()
+	if d.refusesLRO && i.LRO {
+		advice = append(advice, Advice{LRO, 0, i.Driver + " refuses XDP while LRO is on"})
 	}
-	return ""
-}
-
-func (i Interface) halvingRule() string {
-	return fmt.Sprintf("%s runs XDP only with at most %d queues, and as many for sending as for receiving", i.Driver, i.QueueLimit/2)
-}
-
-func (i Interface) queuesSuitXDP() bool {
-	if !i.driver().halvesQueues || i.QueueLimit == 0 {
-		return true
+	if d.refusesHardwareGRO && i.HardwareGRO {
+		advice = append(advice, Advice{HardwareGRO, 0, i.Driver + " refuses XDP while hardware GRO is on"})
 	}
-	return i.Queues == i.SendQueues && 2*i.Queues <= i.QueueLimit
+	if half := i.QueueLimit / 2; d.halvesQueues && i.QueueLimit != 0 && (i.Queues != i.SendQueues || i.Queues > half) {
+		rule := fmt.Sprintf("%s runs XDP only with at most %d queues, and as many for sending as for receiving", i.Driver, half)
+		advice = append(advice, Advice{Queues, min(half, manyQueues), rule})
+	}
+	return advice
 }
 
 func (i Interface) zeroCopyObstacle() string {
