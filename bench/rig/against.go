@@ -17,17 +17,29 @@ type build struct{ tree, roced, rig string }
 
 var errNoSuchRow = errors.New("its rig has no such row")
 
-// buildRevision builds a revision of the working directory's repository in an empty directory.
-func buildRevision(revision, directory string) (build, error) {
-	fmt.Fprintf(os.Stderr, "building %s\n", revision)
-	b := build{directory, filepath.Join(directory, "bin", "roced"), filepath.Join(directory, "bin", "rig")}
-	archive := filepath.Join(directory, "source.tar")
-	for _, command := range [][]string{
-		{"git", "archive", "--output", archive, "--end-of-options", revision},
-		{"tar", "--extract", "--file", archive, "--directory", directory},
-		{"make", "-C", directory, "build"},
-		{"go", "build", "-C", directory, "-o", b.rig, "./bench/rig"},
-	} {
+// buildRevision builds a revision of the working directory's repository in an empty directory, or takes a tree that
+// is already built. roced run loads the C libraries that lie beside its own binary, and so the revision's.
+func buildRevision(revision, directory string, needsRig bool) (build, error) {
+	b := build{tree: directory, rig: filepath.Join(directory, "rig")}
+	var commands [][]string
+	if _, err := os.Stat(filepath.Join(revision, "bin", "roced")); err == nil {
+		if b.tree, err = filepath.Abs(revision); err != nil {
+			return b, err
+		}
+	} else {
+		progress("building %s", revision)
+		archive := filepath.Join(directory, "source.tar")
+		commands = [][]string{
+			{"git", "archive", "--output", archive, "--end-of-options", revision},
+			{"tar", "--extract", "--file", archive, "--directory", directory},
+			{"make", "-C", directory, "build"},
+		}
+	}
+	b.roced = filepath.Join(b.tree, "bin", "roced")
+	if needsRig {
+		commands = append(commands, []string{"go", "build", "-C", b.tree, "-o", b.rig, "./bench/rig"})
+	}
+	for _, command := range commands {
 		if out, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
 			return b, fmt.Errorf("build %s: %s: %w: %s", revision, strings.Join(command, " "), err, out)
 		}
@@ -41,16 +53,13 @@ func (b build) takeWithRig(name string, seconds int) (float64, error) {
 	cmd := exec.Command(b.rig, "--roced", b.roced, "--rounds", "1", "--seconds", strconv.Itoa(seconds), "--only", "^"+quoted+"$")
 	cmd.Dir = b.tree
 	out, err := cmd.CombinedOutput()
-	found := regexp.MustCompile(`(?m)^round 1: ` + quoted + `: (\S+)`).FindSubmatch(out)
 	switch {
 	case strings.Contains(string(out), noRowMatches):
 		return 0, errNoSuchRow
 	case err != nil:
 		return 0, fmt.Errorf("%w: %s", err, out)
-	case found == nil:
-		return 0, fmt.Errorf("no figure in %q", out)
 	}
-	return strconv.ParseFloat(string(found[1]), 64)
+	return findFigure(`(?m)^round 1: `+quoted+`: (\S+)`, out)
 }
 
 // comparison is one row in two builds: ours, then theirs.
@@ -77,7 +86,8 @@ func (r *rig) compare() error {
 	if builds[0].rig, err = os.Executable(); err != nil {
 		return err
 	}
-	if builds[1], err = buildRevision(r.Against, directory); err != nil {
+	needsRig := slices.ContainsFunc(ourRows, func(row row) bool { return row.linked })
+	if builds[1], err = buildRevision(r.Against, directory, needsRig); err != nil {
 		return err
 	}
 	theirs := *r

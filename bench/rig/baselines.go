@@ -40,22 +40,27 @@ func barelink(mode, what string, payload int) measure {
 func (r *rig) tcpStream() measure {
 	return measure{"one TCP stream, link MTU 4200", gigabits, func() (float64, error) {
 		return onVeth(bth.MaxMTU, func(hosts [2]*netlab.Host) (float64, error) {
-			out, err := serverAndClient(hosts, 5201, []string{"iperf3", "--server", "--one-off"}, []string{"iperf3", "--json",
-				"--client", addresses[1].String(), "--time", strconv.Itoa(r.Seconds), "--affinity", fmt.Sprintf("%d,%d", senderCPU, receiverCPU)})
-			if err != nil {
-				return 0, err
-			}
-			var report struct {
-				End struct {
-					Received struct {
-						Rate float64 `json:"bits_per_second"`
-					} `json:"sum_received"`
-				}
-			}
-			err = json.Unmarshal(out, &report)
-			return report.End.Received.Rate / 1e9, err
+			return r.iperf(hosts, "--affinity", fmt.Sprintf("%d,%d", senderCPU, receiverCPU))
 		})
 	}}
+}
+
+// iperf returns the rate of one TCP stream, as its receiver saw it.
+func (r *rig) iperf(hosts [2]*netlab.Host, flags ...string) (float64, error) {
+	out, err := serverAndClient(hosts, iperfPort, []string{"iperf3", "--server", "--one-off"},
+		append([]string{"iperf3", "--json", "--client", addresses[1].String(), "--time", strconv.Itoa(r.Seconds)}, flags...))
+	if err != nil {
+		return 0, err
+	}
+	var report struct {
+		End struct {
+			Received struct {
+				Rate float64 `json:"bits_per_second"`
+			} `json:"sum_received"`
+		}
+	}
+	err = json.Unmarshal(out, &report)
+	return report.End.Received.Rate / 1e9, err
 }
 
 // pinned runs f on a thread of its own on one core.

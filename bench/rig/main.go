@@ -24,7 +24,8 @@ type rig struct {
 	Rounds           int            `default:"5" help:"How often each figure is taken."`
 	Seconds          int            `default:"1" help:"Length of one run."`
 	Only             *regexp.Regexp `placeholder:"REGEXP" help:"Measure only the rows whose work matches."`
-	Against          string         `placeholder:"REV" help:"Compare each row with this git revision's build, instead of with its baseline."`
+	Against          string         `placeholder:"REV" help:"Compare each row with this git revision's build, or a built tree's, instead of with its baseline."`
+	LinkMTU          []int          `default:"1500,9000" help:"Link MTUs that unmodified programs and TCP try on two hosts. The best counts."`
 	AckSamples       int            `default:"100000" help:"ACKs timed for each ACK delay, over all rounds."`
 	UnitCapabilities bool           `help:"Open interfaces with only the systemd unit's four capabilities."`
 	Plot             string         `placeholder:"FILE" help:"Instead, draw rate against message size as SVG."`
@@ -46,6 +47,9 @@ func (r *rig) run() error {
 	}
 	if r.Rounds < 1 || r.Seconds < 1 || r.AckSamples < 1 {
 		return errors.New("--rounds, --seconds and --ack-samples must be at least 1")
+	}
+	if len(r.LinkMTU) == 0 {
+		return errors.New("--link-mtu needs at least one MTU, such as 1500")
 	}
 	if r.Profile != "" {
 		file, err := os.Create(r.Profile)

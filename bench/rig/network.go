@@ -7,7 +7,9 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -31,8 +33,13 @@ func linkMTU(mtu bth.MTU) int {
 	return 1500
 }
 
-// onVeth runs f on a new pair of hosts, the sender's first.
-func onVeth[T any](mtu bth.MTU, f func(hosts [2]*netlab.Host) (T, error)) (none T, _ error) {
+// onVeth is onWire with a link that suits a path MTU.
+func onVeth[T any](mtu bth.MTU, f func(hosts [2]*netlab.Host) (T, error)) (T, error) {
+	return onWire(linkMTU(mtu), f)
+}
+
+// onWire runs f on a new pair of hosts, the sender's first.
+func onWire[T any](linkMTU int, f func(hosts [2]*netlab.Host) (T, error)) (none T, _ error) {
 	var hosts [2]*netlab.Host
 	var ends [2]netlab.End
 	for i := range hosts {
@@ -44,7 +51,7 @@ func onVeth[T any](mtu bth.MTU, f func(hosts [2]*netlab.Host) (T, error)) (none 
 		hosts[i] = host
 		ends[i] = netlab.End{Host: host, Name: wireName, Addresses: []string{addresses[i].String() + "/24"}}
 	}
-	if err := netlab.Connect(ends[0], ends[1], netlab.Wire{MTU: linkMTU(mtu)}); err != nil {
+	if err := netlab.Connect(ends[0], ends[1], netlab.Wire{MTU: linkMTU}); err != nil {
 		return none, err
 	}
 	return f(hosts)
@@ -85,6 +92,15 @@ func run(host *netlab.Host, command ...string) ([]byte, error) {
 	return p.wait()
 }
 
+// findFigure returns the number that a pattern's group matches in a program's output.
+func findFigure(pattern string, out []byte) (float64, error) {
+	found := regexp.MustCompile(pattern).FindSubmatch(out)
+	if found == nil {
+		return 0, fmt.Errorf("no figure in %q", out)
+	}
+	return strconv.ParseFloat(string(found[1]), 64)
+}
+
 // serverAndClient runs two commands, and returns the client's output.
 func serverAndClient(hosts [2]*netlab.Host, port int, serverCommand, clientCommand []string) ([]byte, error) {
 	server, err := start(hosts[1], serverCommand...)
@@ -119,6 +135,12 @@ func (p *process) awaitPort(port int) error {
 			return strings.Contains(string(sockets), fmt.Sprintf(":%04X ", port))
 		})
 	})
+}
+
+// command returns the name of the program that the process now runs.
+func (p *process) command() string {
+	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", p.cmd.Process.Pid))
+	return strings.TrimSpace(string(name))
 }
 
 // cpuTime reads the process's CPU clock, which is finer than the ticks in /proc.

@@ -29,9 +29,11 @@ func (m measure) take(round int) (float64, error) {
 	if err != nil {
 		return 0, fmt.Errorf("%s: %w", m.name, err)
 	}
-	fmt.Fprintf(os.Stderr, "round %d: %s: %.3g %s\n", round+1, m.name, value, m.unit)
+	progress("round %d: %s: %.3g %s", round+1, m.name, value, m.unit)
 	return value, nil
 }
+
+func progress(format string, arguments ...any) { fmt.Fprintf(os.Stderr, format+"\n", arguments...) }
 
 // sharedRun is a run that gives several figures. It is repeated when one of them is wanted again.
 type sharedRun[T any] struct {

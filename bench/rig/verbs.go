@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 
@@ -15,7 +14,7 @@ func (r *rig) verbsRows() (rows []row) {
 	for _, s := range []setting{xdp(4096), trains(4096), {backend: "memory", mtu: 4096}} {
 		size, seconds := strconv.Itoa(messageSize), strconv.Itoa(max(2, r.Seconds))
 		rows = append(rows, row{
-			work: r.throughDaemons("`ib_write_bw`", s, `(?m)^ \d+ +\d+ +[0-9.]+ +([0-9.]+)`,
+			work: r.throughDaemons("`ib_write_bw`", s, reportColumns[gigabits],
 				"ib_write_bw", "-F", "--report_gbits", "-s", size, "-D", seconds),
 			baseline: r.throughDaemons("`write_bw`", s, `"average_gbps":([0-9.]+)`,
 				r.Roced, "perftest", "write_bw", "--json", "-s", size, "-D", seconds),
@@ -40,17 +39,13 @@ func (r *rig) throughDaemons(name string, s setting, pattern string, command ...
 					return 0, err
 				}
 				defer d.end()
-				commands[side] = slices.Concat([]string{r.Roced, "run", "--socket", d.socket, "--"}, command)
+				commands[side] = r.under(d, command...)
 			}
 			out, err := serverAndClient(hosts, perftestPort, commands[1], append(commands[0], addresses[1].String()))
 			if err != nil {
 				return 0, err
 			}
-			found := regexp.MustCompile(pattern).FindSubmatch(out)
-			if found == nil {
-				return 0, fmt.Errorf("no rate in %q", out)
-			}
-			return strconv.ParseFloat(string(found[1]), 64)
+			return findFigure(pattern, out)
 		})
 	}}
 }
