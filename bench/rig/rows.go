@@ -10,7 +10,8 @@ import (
 var mtus = []bth.MTU{1024, 4096}
 
 func (r *rig) rows() []row {
-	return slices.Concat(r.unmodifiedRows(), r.linkRows(), r.capabilityRows(), r.operationRows(), r.verbsRows(), linked(r.strainRows()),
+	return slices.Concat(r.unmodifiedRows(), r.mpiRows(), r.programRows(),
+		r.linkRows(), r.capabilityRows(), r.operationRows(), r.verbsRows(), linked(r.strainRows()),
 		[]row{{work: r.idleDaemon()}}, r.ackDelayRows(), linked(r.engineRows()))
 }
 
