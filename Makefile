@@ -44,7 +44,7 @@ lint:
 	CGO_ENABLED=1 golangci-lint run ./bench/isal
 	git grep -lE '^#!.*(ba)?sh$$' -- ':!*.go' ':!*.md' | xargs shellcheck
 
-# Needs root, two idle cores, and Debian's iperf3, libisal-dev and perftest. BENCH passes flags, such as --only xdp or --against REV.
+# Needs root, two idle cores, and the packages in docs/performance.md. BENCH passes flags, such as --only xdp or --against REV.
 bench: daemon libraries
 	$(GO) run ./bench/rig $(value BENCH)
 

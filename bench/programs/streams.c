@@ -101,6 +101,8 @@ int main(int argc, char **argv)
 		REQUIRE(child >= 0);
 		if (!child) {
 			REQUIRE(!prctl(PR_SET_PDEATHSIG, SIGKILL));
+			/* The scheduler may share the cores by session. In one, all these would weigh no more than the daemon. */
+			REQUIRE(setsid() > 0);
 			take_part(i);
 			return 0;
 		}
