@@ -29,6 +29,7 @@
 #define ROCED_CALL_CREATE_QP 17
 #define ROCED_CALL_CREATE_SRQ 14
 #define ROCED_CALL_GRANT_MEMORY 8
+#define ROCED_CALL_GRANT_POOL 28
 #define ROCED_CALL_HELLO 1
 #define ROCED_CALL_JOIN 23
 #define ROCED_CALL_LEAVE 24
@@ -41,11 +42,13 @@
 #define ROCED_CALL_QP_STATUS 21
 #define ROCED_CALL_QUERY_QP 20
 #define ROCED_CALL_REGISTER 10
+#define ROCED_CALL_REGISTER_POOLED 29
 #define ROCED_CALL_REREGISTER 26
 #define ROCED_CALL_RESIZE_CQ 12
 #define ROCED_CALL_RESOLVE 3
 #define ROCED_CALL_SRQ_LIMIT 16
 #define ROCED_CALL_SEAL_STREAM 27
+#define ROCED_CALL_SET_MEMORY_STATE 30
 #define ROCED_CALL_SET_RATE_LIMIT 22
 #define ROCED_CALL_SET_SRQ_LIMIT 15
 #define ROCED_CALL_STATUS 4
@@ -65,9 +68,13 @@
 #define ROCED_KINDS 9
 #define ROCED_MARK 206
 #define ROCED_MAX_EVENT 512
+#define ROCED_MAX_EXTENTS 32
 #define ROCED_MAX_GIDS 64
 #define ROCED_MAX_REPLY 16777216
 #define ROCED_MAX_REQUEST 4096
+#define ROCED_MEMORY_PAUSED 1
+#define ROCED_MEMORY_RUNNING 0
+#define ROCED_MEMORY_UNSHARED 2
 #define ROCED_NO_CHANNEL 0
 #define ROCED_SOURCE_FAST 3
 #define ROCED_SOURCE_PROCESS 0
@@ -386,3 +393,16 @@ struct roced_cm_event {
 	struct roced_cm_params params;
 };
 _Static_assert(sizeof(struct roced_cm_event) == 428, "layout");
+
+struct roced_extent {
+	uint64_t offset;
+	uint64_t length;
+};
+_Static_assert(sizeof(struct roced_extent) == 16, "layout");
+
+struct roced_register_pooled {
+	struct roced_register region;
+	uint64_t count;
+	struct roced_extent extents[32];
+};
+_Static_assert(sizeof(struct roced_register_pooled) == 560, "layout");

@@ -74,6 +74,7 @@ type Device struct {
 	events     rdma.EventQueue
 	toLog      chan rdma.Event
 	lostEvents uint64
+	unshared   atomic.Int64
 }
 
 var _ rdma.Device = (*Device)(nil)

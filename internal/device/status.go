@@ -33,7 +33,7 @@ func (d *Device) status(choose func() []*nic.Bell, add func(*rdma.Status, *nic.E
 		s = rdma.Status{
 			Interface: d.port.Name, Up: d.port.Up, Addresses: d.port.Addresses, MTU: d.mtu,
 			Backend: info.Backend, Mode: info.Mode, Reason: info.Reason, Queues: info.Queues, Offload: d.config.Offload,
-			ICRCKernel: icrc.Kernel(), Regions: d.nic.Engine.Keys.Len(), LostEvents: d.lostEvents,
+			ICRCKernel: icrc.Kernel(), Regions: d.nic.Engine.Keys.Len(), Unshared: int(d.unshared.Load()), LostEvents: d.lostEvents,
 			Counters: d.nic.Counters(), QPs: []rdma.QPStatus{},
 		}
 		if info.MaxTrain == 0 {

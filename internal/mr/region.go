@@ -34,6 +34,8 @@ func NextKey(k Key) Key { return k&^0xFF | (k+1)&0xFF }
 type Domain struct {
 	// Users counts what must be released before the domain is.
 	Users int
+	// Paused makes every access to its regions fail with ErrNotReady.
+	Paused bool
 }
 
 // Kind is how a region comes by its range.

@@ -138,6 +138,8 @@ func (t *Table) Resolve(user User, key Key, addr, length uint64, need Access, in
 		return ErrRights
 	case !r.slice(addr, length, into):
 		return ErrBounds
+	case r.domain.Paused:
+		into.Memory, into.Backing = nil, paused{}
 	}
 	return nil
 }

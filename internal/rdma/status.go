@@ -20,6 +20,7 @@ type Status struct {
 	MTU        bth.MTU        `json:"path_mtu"`
 	ICRCKernel string         `json:"icrc_kernel"`
 	Regions    int            `json:"regions"`
+	Unshared   int            `json:"unshared_regions"` // of C programs, on the slower way
 	LostEvents uint64         `json:"lost_events"`
 	Counters   Counters       `json:"counters"`
 	QPs        []QPStatus     `json:"qps"`

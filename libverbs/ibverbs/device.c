@@ -130,7 +130,7 @@ int ibv_read_sysfs_file(const char *directory, const char *file, char *into, siz
 	return length;
 }
 
-/* No page is pinned, so fork needs no care. */
+/* The library's own handlers give a child its snapshot, so fork needs no care. */
 
 int ibv_fork_init(void)
 {

@@ -1,7 +1,4 @@
 /* Protection domains, regions and windows. */
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "objects.h"
 
 #undef ibv_reg_mr
@@ -11,6 +8,7 @@ struct region {
 	struct ibv_mr verbs;
 	unsigned access;
 	uint64_t start;
+	struct placement *placement;
 };
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -29,23 +27,6 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return close_and_free(pd->context, ROCED_KIND_DOMAIN, pd->handle, pd);
 }
 
-/*
- * Brings the pages in, as pinning would, so that the engine does not wait for them. It also checks that
- * they may be written, since the daemon's writes pass over a page's protection.
- */
-static bool populate(void *address, size_t length, unsigned access)
-{
-	const unsigned writes = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-	int advice = access & writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-	size_t lead = (uintptr_t)address % getpagesize();
-	void *first = (void *)((uintptr_t)address - lead);
-
-	if (!length || !madvise(first, lead + length, advice))
-		return true;
-	/* Before Linux 5.14 one can learn only whether the pages are mapped. */
-	return madvise(first, 0, advice) && !msync(first, lead + length, MS_ASYNC);
-}
-
 static int register_region(struct ibv_pd *pd, void *address, size_t length, uint64_t start, unsigned access, struct region *region)
 {
 	struct roced_register request = {
@@ -53,17 +34,17 @@ static int register_region(struct ibv_pd *pd, void *address, size_t length, uint
 		.address = (uintptr_t)address, .length = length, .start = start,
 	};
 	struct roced_region reply;
-	int error;
+	struct placement *placement;
 
 	if (access & IBV_ACCESS_ON_DEMAND)
 		return EOPNOTSUPP;
 	if (length > UINTPTR_MAX - (uintptr_t)address)
 		return EINVAL;
-	if (!populate(address, length, access))
-		return EFAULT;
-	if ((error = session_grant_memory(context_of(pd->context))) || (error = ASK(pd->context, ROCED_CALL_REGISTER, &request, &reply)))
+	int error = place_region(context_of(pd->context), &request, &reply, &placement);
+
+	if (error)
 		return error;
-	*region = (struct region){ { pd->context, pd, address, length, reply.object.number, reply.key, reply.key }, access, start };
+	*region = (struct region){ { pd->context, pd, address, length, reply.object.number, reply.key, reply.key }, access, start, placement };
 	return 0;
 }
 
@@ -102,8 +83,10 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
 	if (!error) {
 		struct roced_reregister request = { mr->handle, new.verbs.handle };
 
-		if ((error = TELL(mr->context, ROCED_CALL_REREGISTER, &request)))
+		error = TELL(mr->context, ROCED_CALL_REREGISTER, &request);
+		if (error)
 			close_object(mr->context, ROCED_KIND_REGION, new.verbs.handle);
+		release_placement(error ? new.placement : old->placement);
 	}
 	if (error) {
 		errno = error;
@@ -116,7 +99,12 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return close_and_free(mr->context, ROCED_KIND_REGION, mr->handle, mr);
+	struct placement *placement = ((struct region *)mr)->placement;
+	int error = close_and_free(mr->context, ROCED_KIND_REGION, mr->handle, mr);
+
+	if (!error)
+		release_placement(placement);
+	return error;
 }
 
 struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)

@@ -22,6 +22,8 @@ struct context {
 	struct doorbell *doorbell;
 	int distrusted_user; /* the daemon's, or -1 if it may have our memory */
 	bool memory_granted;    /* under verbs.context.mutex */
+	bool pool_granted;	/* under the lock of ways.c, as is the next */
+	uint32_t memory_state;
 	bool inherited;	     /* over fork: the session is the parent's */
 	atomic_bool gone;    /* the session has ended, or is inherited */
 	LIST_ENTRY(context) siblings;
@@ -111,6 +113,7 @@ static inline void *abandon(void *object, int error)
 int session_open(struct context *context);
 void session_close(struct context *context);
 int session_grant_memory(struct context *context);
+int session_pass(struct context *context, uint16_t call, int fd);
 int resolve(struct ibv_context *context, const struct roced_address *address, struct roced_hop *hop);
 int call_towards(struct ibv_context *context, const struct roced_address *address, uint16_t call,
 		 const void *request, size_t request_size, void *reply, size_t reply_size);
@@ -146,6 +149,13 @@ int address_to(struct ibv_context *context, const struct roced_address *address,
 /* memory.c */
 struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
 int dealloc_mw(struct ibv_mw *mw);
+
+/* ways.c */
+struct placement;
+int place_region(struct context *context, const struct roced_register *request, struct roced_region *reply, struct placement **made);
+bool is_shared(const struct placement *place);
+void release_placement(struct placement *place);
+void release_placements(const struct context *context);
 
 /* cq.c and poll.c */
 struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);

@@ -121,6 +121,12 @@ int roced_call(struct ibv_context *context, uint16_t call, const void *request, 
 	return error;
 }
 
+/* Makes a call whose request is a descriptor. */
+int session_pass(struct context *context, uint16_t call, int fd)
+{
+	return exchange(context, &(struct exchange){ .call = call, .passed = &fd });
+}
+
 /* The lookup's reply comes on a socket of its own, so that other threads' calls go on meanwhile. */
 int resolve(struct ibv_context *context, const struct roced_address *address, struct roced_hop *hop)
 {
@@ -321,6 +327,7 @@ void session_close(struct context *context)
 	/* The daemon closes its end once it touches this program's memory no more. */
 	if (!shutdown(fd, SHUT_WR))
 		while (TEMP_FAILURE_RETRY(read(fd, &byte, 1)) > 0) {}
+	release_placements(context);
 	lock_contexts();
 	LIST_REMOVE(context, siblings);
 	close_descriptors(context);

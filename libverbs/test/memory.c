@@ -60,12 +60,12 @@ void bad_memory(struct rig *rig)
 	CHECK(!ibv_dereg_mr(mr));
 }
 
-/* A hole in the middle of a registered range fails the request, as its target and as its source. */
+/* On the slower way, a hole in the middle of a registered range fails the request, as its target and as its source. */
 void lost_memory(struct rig *rig)
 {
 	enum { PART = 1 << 16 };
 	char *whole = map(3 * PART, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-	char *holed = map(3 * PART, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	char *holed = map(3 * PART, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1);
 	struct ibv_mr *good = ibv_reg_mr(rig->pd, whole, 3 * PART, ALL_ACCESS), *bad = ibv_reg_mr(rig->pd, holed, 3 * PART, ALL_ACCESS);
 	struct ibv_qp *c = new_qp(rig, IBV_QPT_RC, rig->cq, NULL), *d = new_qp(rig, IBV_QPT_RC, rig->cq, NULL);
 

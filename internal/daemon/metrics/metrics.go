@@ -35,6 +35,7 @@ func (source Source) Collect(out chan<- prometheus.Metric) {
 	e.gauge("port_up", "Whether the interface is up and has a carrier.", up)
 	e.gauge("path_mtu_bytes", "The largest path MTU that a queue pair may use.", int(s.MTU))
 	e.gauge("memory_regions", "Registered regions and windows.", s.Regions)
+	e.gauge("unshared_memory_regions", "Regions of programs that are reached by system calls.", s.Unshared)
 	for state, count := range s.ByState {
 		e.gauge("queue_pairs", "Queue pairs in each state.", count, "state", queue.State(state).String())
 	}

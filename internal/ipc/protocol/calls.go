@@ -9,33 +9,36 @@ type Call uint16
 
 // The calls, each with its request and its reply.
 const (
-	CallHello        Call = iota + 1 // Hello; Welcome, with the ring memory and the event channel
-	CallPort                         // nothing; Port
-	CallResolve                      // Address; nothing, with a socket on which a second reply, Hop, follows
-	CallStatus                       // nothing; JSON, with the caller's queue pairs only
-	CallClose                        // Object; nothing
-	CallOpenChannel                  // nothing; Object, with the channel
-	CallNewDomain                    // nothing; Object
-	CallGrantMemory                  // nothing, with the caller's /proc/self/mem; nothing
-	CallMapMemory                    // Size; Object, with the memory
-	CallRegister                     // Register; Region
-	CallCreateCQ                     // CreateCQ; Queue
-	CallResizeCQ                     // Setting; Queue
-	CallModerateCQ                   // Moderation; nothing
-	CallCreateSRQ                    // CreateSRQ; Queue
-	CallSetSRQLimit                  // Setting; nothing
-	CallSRQLimit                     // Object; Setting
-	CallCreateQP                     // CreateQP; QP
-	CallModifyQP                     // ModifyQP; nothing
-	CallConnectQP                    // ModifyQP, without a mask; nothing
-	CallQueryQP                      // Object; Attributes
-	CallQPStatus                     // Object; JSON
-	CallSetRateLimit                 // Setting, in bits a second; nothing
-	CallJoin                         // Membership; nothing
-	CallLeave                        // Membership; nothing
-	CallCreateHandle                 // CreateHandle; Object
-	CallReregister                   // Reregister; nothing
-	CallSealStream                   // Object; nothing. The region takes no more, and its ring lasts until CallClose
+	CallHello          Call = iota + 1 // Hello; Welcome, with the ring memory and the event channel
+	CallPort                           // nothing; Port
+	CallResolve                        // Address; nothing, with a socket on which a second reply, Hop, follows
+	CallStatus                         // nothing; JSON, with the caller's queue pairs only
+	CallClose                          // Object; nothing
+	CallOpenChannel                    // nothing; Object, with the channel
+	CallNewDomain                      // nothing; Object
+	CallGrantMemory                    // nothing, with the caller's /proc/self/mem; nothing
+	CallMapMemory                      // Size; Object, with the memory
+	CallRegister                       // Register; Region
+	CallCreateCQ                       // CreateCQ; Queue
+	CallResizeCQ                       // Setting; Queue
+	CallModerateCQ                     // Moderation; nothing
+	CallCreateSRQ                      // CreateSRQ; Queue
+	CallSetSRQLimit                    // Setting; nothing
+	CallSRQLimit                       // Object; Setting
+	CallCreateQP                       // CreateQP; QP
+	CallModifyQP                       // ModifyQP; nothing
+	CallConnectQP                      // ModifyQP, without a mask; nothing
+	CallQueryQP                        // Object; Attributes
+	CallQPStatus                       // Object; JSON
+	CallSetRateLimit                   // Setting, in bits a second; nothing
+	CallJoin                           // Membership; nothing
+	CallLeave                          // Membership; nothing
+	CallCreateHandle                   // CreateHandle; Object
+	CallReregister                     // Reregister; nothing
+	CallSealStream                     // Object; nothing. The region takes no more, and its ring lasts until CallClose
+	CallGrantPool                      // nothing, with the caller's pool; nothing
+	CallRegisterPooled                 // RegisterPooled; Region
+	CallSetMemoryState                 // Setting; nothing
 )
 
 // Kind is a kind of object. A session that ends closes its objects in this order.

@@ -7,12 +7,15 @@ type Limits struct {
 	Sessions int
 	// SessionsOfUser binds all but root and the daemon's user.
 	SessionsOfUser int
+	// Extents are the mappings of all pools. A region that finds none left takes the slower way.
+	Extents int
 
 	// The rest are for each session.
-	Objects     [protocol.Kinds]uint32
-	Groups      int // memberships of multicast groups
-	RingBytes   int
-	SharedBytes uint64
+	Objects          [protocol.Kinds]uint32
+	Groups           int // memberships of multicast groups
+	RingBytes        int
+	SharedBytes      uint64
+	ExtentsOfSession int
 }
 
 // DefaultLimits leave most of the device to others. All sessions' mappings together stay below the
@@ -20,6 +23,7 @@ type Limits struct {
 func DefaultLimits() Limits {
 	return Limits{
 		Sessions: 512, SessionsOfUser: 128, Groups: 64, RingBytes: 1 << 30, SharedBytes: 16 << 30,
+		Extents: 12288, ExtentsOfSession: 2048,
 		Objects: [...]uint32{
 			protocol.KindQP: 16384, protocol.KindHandle: 65536, protocol.KindWindow: 16384,
 			protocol.KindRegion: 65536, protocol.KindSRQ: 4096, protocol.KindCQ: 16384,

@@ -62,7 +62,8 @@ func (m *mapping) Close() error {
 type region struct {
 	*rdma.Region
 	release func()
-	sealed  bool // the device's region is closed already
+	view    *poolView // if its pages are in the pool
+	sealed  bool      // the device's region is closed already
 }
 
 func (*Session) sealStream(r *region, _ protocol.Object) (None, error) {
@@ -101,6 +102,9 @@ func (s *Session) register(r protocol.Register) (reply protocol.Region, err erro
 		err = Refuse(unix.EINVAL, "the session has not granted its memory")
 	case r.Source == protocol.SourceProcess:
 		made.Region, err = pd.RegisterBacking(s.process.rangeAt(r.Address, r.Length), r.Start, r.Length, mr.Access(r.Access))
+		if err == nil {
+			s.countUnshared(made)
+		}
 	case r.Source == protocol.SourceShared:
 		err = s.registerShared(pd, &r, made)
 	case r.Source == protocol.SourceStream:

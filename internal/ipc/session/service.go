@@ -10,6 +10,7 @@ import (
 	"net"
 	"reflect"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -32,7 +33,8 @@ type Service struct {
 	handlers map[protocol.Call]handler
 	gids     gidTable
 	manager  *ibcm.Manager
-	owners   sync.Map // the admin.Peer of each QPN
+	owners   sync.Map     // the admin.Peer of each QPN
+	extents  atomic.Int64 // of pools, that are mapped
 
 	mutex  sync.Mutex
 	total  int
@@ -54,6 +56,9 @@ func New(d *device.Device, log *zap.Logger) *Service {
 	Handle(v, protocol.CallGrantMemory, (*Session).grantMemory)
 	Handle(v, protocol.CallMapMemory, (*Session).mapMemory)
 	Handle(v, protocol.CallRegister, (*Session).register)
+	Handle(v, protocol.CallGrantPool, (*Session).grantPool)
+	Handle(v, protocol.CallRegisterPooled, (*Session).registerPooled)
+	Handle(v, protocol.CallSetMemoryState, (*Session).setMemoryState)
 	Handle(v, protocol.CallReregister, (*Session).reregister)
 	handleOn(v, protocol.CallSealStream, protocol.KindRegion, (*Session).sealStream)
 	Handle(v, protocol.CallCreateCQ, (*Session).createCQ)

@@ -37,6 +37,7 @@ type Session struct {
 	events   *Channel
 	tenant   *device.Tenant
 	process  *process
+	pool     *pool
 	// byKind is all that the client has made, and so all that it can name.
 	byKind      [protocol.Kinds]map[uint32]io.Closer
 	last        uint32
@@ -161,6 +162,9 @@ func (s *Session) close() {
 	_ = s.lookups.Wait() // only a reply to a client that has left can fail
 	if s.process != nil {
 		s.process.memory.Close()
+	}
+	if s.pool != nil {
+		_ = unix.Close(s.pool.fd)
 	}
 	if s.rings != nil {
 		_ = unix.Munmap(s.rings.memory)

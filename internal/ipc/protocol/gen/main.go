@@ -30,6 +30,7 @@ var structures = []any{
 	protocol.Attributes{}, protocol.ModifyQP{}, protocol.Membership{}, protocol.CreateHandle{}, protocol.Event{}, protocol.CMNumber{},
 	protocol.CMSettled{}, protocol.CMCreate{}, protocol.CMMigrate{}, protocol.CMListen{}, protocol.CMSettings{}, protocol.CMPort{},
 	protocol.CMAddresses{}, protocol.CMDescription{}, protocol.CMParams{}, protocol.CMOffer{}, protocol.CMEvent{},
+	protocol.Extent{}, protocol.RegisterPooled{},
 }
 
 // ringStructures are what the two processes share. A tail is the C member that follows the fields.
@@ -87,7 +88,7 @@ func declaration(t reflect.Type, name string) string {
 func writeConstants(h *strings.Builder) {
 	files := token.NewFileSet()
 	var parsed []*ast.File
-	for _, name := range []string{"frame.go", "calls.go", "network.go", "cm.go"} {
+	for _, name := range []string{"frame.go", "calls.go", "network.go", "cm.go", "pool.go"} {
 		file, err := parser.ParseFile(files, name, nil, 0)
 		if err != nil {
 			log.Fatal(err)
