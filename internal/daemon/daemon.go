@@ -51,6 +51,7 @@ type daemon struct {
 
 // Serve runs the daemon until ctx ends. It calls load at the start and on each SIGHUP.
 func Serve(ctx context.Context, load func() (*Settings, error), failures backoff.Record) (err error) {
+	tuneRuntime()
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
 

@@ -16,6 +16,7 @@ import (
 
 // ServeMemory runs a daemon on the memory link, which has only sessions and a status, until wait returns.
 func ServeMemory(ctx context.Context, socket string, wait func(*session.Service) error) (err error) {
+	tuneRuntime()
 	d := &daemon{limiter: logs.NewLimiter()}
 	d.log = d.limiter.Bounded(logs.New(os.Stderr, zap.InfoLevel, false))
 	if d.ports.calls, err = admin.Listen(socket); err != nil {

@@ -53,6 +53,7 @@ func (t *Tenant) CreateCQ(depth int, notify func(number uint32)) (*CQ, error) {
 	return cq, d.do(func() error {
 		cq.number = t.nameQueue()
 		cq.cq = d.nic.Engine.NewCQ(cq.number, ring, signal)
+		cq.cq.Pushed = t.endNaps
 		return nil
 	})
 }

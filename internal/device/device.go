@@ -57,7 +57,8 @@ type Device struct {
 	port    route.Port
 	mtu     bth.MTU
 	drivers []*driver
-	numbers uint32 // names completion queues and shared receive queues
+	napping []*atomic.Uint32 // the futexes of clients that this step has made completions for
+	numbers uint32           // names completion queues and shared receive queues
 	own     *Tenant
 	tenants map[*Tenant]struct{}
 	owners  map[subject]*Tenant

@@ -13,17 +13,15 @@ import (
 	"github.com/roced/roced/internal/rdma"
 )
 
-const (
-	// spin is how long the loop polls after its last work. Waking from sleep costs tens of microseconds.
-	spin = 300 * time.Microsecond
-	// yieldAfter is when an idle loop starts to offer its core: a client may need it to post the next request.
-	yieldAfter = time.Microsecond
-	// driverNap is the longest sleep while a driver runs, since a driver may be watching the time.
-	driverNap = time.Millisecond
-)
+// driverNap is the longest sleep while a driver runs, since a driver may be watching the time.
+const driverNap = time.Millisecond
 
 // Step runs a stepped device once, and reports whether there was anything to do.
-func (d *Device) Step(now clock.Instant) bool { return d.nic.Poll(now) }
+func (d *Device) Step(now clock.Instant) bool {
+	busy := d.nic.Poll(now)
+	d.wakePollers()
+	return busy
+}
 
 // Deadline returns when an idle stepped device needs its next Step.
 func (d *Device) Deadline() clock.Instant { return d.nic.Deadline() }
@@ -42,8 +40,8 @@ func (d *Device) loop(started chan<- error) {
 	if err != nil {
 		return
 	}
-	var listenAt clock.Instant
-	for lastBusy := clock.Now(); ; {
+	var listenAt, adviseAt clock.Instant
+	for idle := (idler{busyAt: clock.Now()}); ; {
 		// Calls run after the step, so that work posted before a call is begun before it, as on a card.
 		waiting := 0
 		if d.called.Load() {
@@ -58,16 +56,26 @@ func (d *Device) loop(started chan<- error) {
 		if len(d.drivers) > 0 {
 			d.drive(now)
 		}
-		switch {
-		case d.nic.Transmit(now) || busy:
-			lastBusy = now
-		case waiting == 0 && now.Sub(lastBusy) > spin:
-			d.sleep(now)
-		case len(d.tenants) > 1 && now.Sub(lastBusy) > yieldAfter:
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		busy = d.nic.Transmit(now) || busy
+		if waiting > 0 {
+			if !d.runCalls(waiting) {
+				return
+			}
+			idle.called(now)
 		}
-		if waiting > 0 && !d.runCalls(waiting) {
-			return
+		d.wakePollers()
+		clients := len(d.tenants) > 1
+		if clients && now >= adviseAt {
+			d.advisePollers()
+			adviseAt = now.Add(adviseEvery)
+		}
+		switch pause := idle.after(now, busy, clients); {
+		case pause == yieldCore:
+			from := clock.Now()
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+			idle.yielded(from, clock.Now())
+		case pause == sleepUntilWoken && waiting == 0:
+			d.sleep(now)
 		}
 	}
 }

@@ -65,6 +65,19 @@ func (n *NIC) CancelWakeup() {
 	}
 }
 
+// Advise tells every client on which CPU the engine runs, and how many of them nap for each core.
+func (n *NIC) Advise(cpu, cores int) {
+	napping := 0
+	for _, b := range n.bells {
+		if b.Doorbell.Napping() {
+			napping++
+		}
+	}
+	for _, b := range n.bells {
+		b.Doorbell.Advise(cpu, napping/cores)
+	}
+}
+
 // Bells returns the doorbells that have queue pairs.
 func (n *NIC) Bells() []*Bell { return slices.Clone(n.bells) }
 

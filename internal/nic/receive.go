@@ -183,6 +183,9 @@ func (n *NIC) receiveConnected(e *Endpoint) drop.Reason {
 		path.peer.sawTrain()
 		a.packet.Count = a.runLength(a.packet.Following)
 	}
+	if lastOfWrite := bth.IsWrite | bth.Ends; a.packet.Opcode().Traits()&lastOfWrite == lastOfWrite {
+		e.bell.Doorbell.NoteWrite()
+	}
 	a.reached = e
 	return n.deliver(e)
 }

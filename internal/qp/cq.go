@@ -11,6 +11,8 @@ import (
 // CQ is the engine's side of a completion queue.
 type CQ struct {
 	Queue *queue.CompletionQueue
+	// Pushed, if set, is called after each completion.
+	Pushed func()
 
 	engine     *Engine
 	number     uint32
@@ -55,6 +57,9 @@ func (cq *CQ) push(c *queue.Completion, solicited bool) bool {
 		cq.engine.Report(rdma.Event{Kind: rdma.CQError, Number: cq.number, Err: rdma.ErrCQOverflow})
 		cq.notify(true)
 		return false
+	}
+	if cq.Pushed != nil {
+		cq.Pushed()
 	}
 	armed := cq.Queue.Armed()
 	if armed == queue.NextCompletion || armed == queue.NextSolicited && (solicited || c.Status != queue.Success) {

@@ -17,6 +17,11 @@ type Doorbell struct {
 	groups     atomic.Uint64 // a bit for each group of words
 	needWakeup atomic.Uint32
 	_          [cacheLine - 12]byte
+	naps       atomic.Uint32 // a futex, odd while a client's thread wants waking by the next completion
+	engineCPU  atomic.Uint32 // plus one; zero is unknown
+	crowd      atomic.Uint32 // napping clients for each core
+	writes     atomic.Uint32 // that peers have sent to the client
+	_          [cacheLine - 16]byte
 	words      [Slots / 64]atomic.Uint64 // a bit for each slot
 }
 
@@ -70,3 +75,29 @@ func (d *Doorbell) RequestWakeup() bool {
 
 // CancelWakeup says that the engine is polling again.
 func (d *Doorbell) CancelWakeup() { d.needWakeup.Store(0) }
+
+// Napping reports whether a thread of the client wants waking by the next completion.
+func (d *Doorbell) Napping() bool { return d.naps.Load()&1 != 0 }
+
+// EndNaps keeps the threads that are about to nap from doing so, and returns the futex on which others do.
+func (d *Doorbell) EndNaps() *atomic.Uint32 {
+	d.naps.Add(1)
+	return &d.naps
+}
+
+// NoteWrite counts a peer's WRITE, for which the client may be watching its memory. It comes before the data lands,
+// so that a client never takes a WRITE that it has already seen for the next.
+func (d *Doorbell) NoteWrite() { d.writes.Add(1) }
+
+// Advise tells the client's polling threads which CPU to keep off, and how many clients nap for each core.
+func (d *Doorbell) Advise(engineCPU, crowd int) {
+	update(&d.engineCPU, uint32(engineCPU+1))
+	update(&d.crowd, uint32(crowd))
+}
+
+// update leaves an unchanged word in its readers' caches.
+func update(word *atomic.Uint32, value uint32) {
+	if word.Load() != value {
+		word.Store(value)
+	}
+}

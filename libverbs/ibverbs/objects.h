@@ -56,6 +56,7 @@ struct cq {
 	struct subject subject;
 	struct ring ring;
 	struct ibv_wc current; /* of an extended poll */
+	uint32_t taken;	       /* by that poll so far */
 };
 
 struct srq {
@@ -138,9 +139,10 @@ void subject_remove(struct ibv_context *context, struct subject *subject, struct
 void await_acks(pthread_mutex_t *mutex, pthread_cond_t *cond, const uint32_t *acked, uint32_t handed_out);
 
 /* idle.c */
-void note_sends(uint32_t outstanding);
-void note_completions(uint32_t count);
-int note_empty_poll(struct context *context);
+void note_progress(void);
+void note_sends(const struct doorbell *doorbell, uint32_t outstanding, const struct send_entry *last);
+void note_completions(const struct cq *cq, uint32_t count);
+int note_empty_poll(const struct cq *cq);
 
 /* address.c */
 int address_from(struct ibv_context *context, const struct ibv_ah_attr *attr, struct roced_address *address);

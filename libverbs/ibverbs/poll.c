@@ -37,10 +37,8 @@ static int take(struct ring *ring, int most, struct ibv_wc *wc)
 			.qp_num = entry->qpn, .src_qp = entry->source_qpn, .wc_flags = entry->flags, .sl = packet_type(entry),
 		};
 	}
-	if (count) {
+	if (count)
 		atomic_store_explicit(&ring->control->consumed, first + count, memory_order_release);
-		note_completions(count);
-	}
 	return count;
 }
 
@@ -52,7 +50,10 @@ int poll_cq(struct ibv_cq *verbs, int most, struct ibv_wc *wc)
 		return -fail(EIO);
 	int count = take(&cq->ring, most, wc);
 	pthread_mutex_unlock(&cq->ring.lock);
-	return count ? count : -note_empty_poll(context_of(verbs->context));
+	if (!count)
+		return -note_empty_poll(cq);
+	note_completions(cq, count);
+	return count;
 }
 
 /* Only the consumer touches published entries, so the older ones can move up over the gaps. */
@@ -91,6 +92,7 @@ int req_notify_cq(struct ibv_cq *verbs, int solicited_only)
 	if (interest > atomic_load(&cq->ring.control->signal))
 		atomic_store(&cq->ring.control->signal, interest);
 	pthread_mutex_unlock(&cq->ring.lock);
+	note_progress(); /* the thread is about to sleep on its channel */
 	return 0;
 }
 
@@ -100,6 +102,7 @@ static int next_poll(struct ibv_cq_ex *extended)
 
 	if (!take(&cq->ring, 1, &cq->current))
 		return ENOENT;
+	cq->taken++;
 	extended->wr_id = cq->current.wr_id;
 	extended->status = cq->current.status;
 	return 0;
@@ -107,7 +110,13 @@ static int next_poll(struct ibv_cq_ex *extended)
 
 static void end_poll(struct ibv_cq_ex *extended)
 {
-	pthread_mutex_unlock(&((struct cq *)extended)->ring.lock);
+	struct cq *cq = (struct cq *)extended;
+	uint32_t taken = cq->taken;
+
+	cq->taken = 0;
+	pthread_mutex_unlock(&cq->ring.lock);
+	if (taken)
+		note_completions(cq, taken);
 }
 
 static int start_poll(struct ibv_cq_ex *extended, struct ibv_poll_cq_attr *attr)
@@ -119,7 +128,7 @@ static int start_poll(struct ibv_cq_ex *extended, struct ibv_poll_cq_attr *attr)
 	if (!next_poll(extended))
 		return 0;
 	end_poll(extended);
-	return note_empty_poll(context_of(extended->context)) ? EIO : ENOENT;
+	return note_empty_poll((struct cq *)extended) ? EIO : ENOENT;
 }
 
 #define READER(type, field) \

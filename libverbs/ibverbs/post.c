@@ -85,9 +85,11 @@ void publish_sends(struct qp *qp, uint32_t end)
 {
 	if (end == ring_produced(&qp->sends))
 		return;
+	uint32_t outstanding = end - atomic_load_explicit(&qp->sends.control->consumed, memory_order_relaxed);
+
+	note_sends(context_of(qp->verbs.context)->doorbell, outstanding, ring_entry(&qp->sends, end - 1));
 	ring_publish(&qp->sends, end);
 	ring_doorbell(qp);
-	note_sends(end - atomic_load_explicit(&qp->sends.control->consumed, memory_order_relaxed));
 }
 
 static int set_data(struct qp *qp, struct send_entry *entry, const struct ibv_send_wr *wr)
