@@ -70,6 +70,7 @@
 #define ROCED_MAX_EVENT 512
 #define ROCED_MAX_EXTENTS 32
 #define ROCED_MAX_GIDS 64
+#define ROCED_MAX_MEMORY_ACCESS 69632
 #define ROCED_MAX_REPLY 16777216
 #define ROCED_MAX_REQUEST 4096
 #define ROCED_MEMORY_PAUSED 1
@@ -113,8 +114,9 @@ _Static_assert(sizeof(struct roced_object) == 8, "layout");
 
 struct roced_hello {
 	uint8_t all_events;
+	uint8_t payloads;
 };
-_Static_assert(sizeof(struct roced_hello) == 1, "layout");
+_Static_assert(sizeof(struct roced_hello) == 2, "layout");
 
 struct roced_welcome {
 	uint64_t ring_bytes;
@@ -128,8 +130,10 @@ struct roced_ring {
 	uint64_t offset;
 	uint32_t depth;
 	uint32_t stride;
+	uint32_t payloads;
+	uint32_t padding;
 };
-_Static_assert(sizeof(struct roced_ring) == 16, "layout");
+_Static_assert(sizeof(struct roced_ring) == 24, "layout");
 
 struct roced_setting {
 	uint32_t number;
@@ -156,13 +160,22 @@ struct roced_region {
 	uint64_t start;
 	struct roced_ring stream;
 };
-_Static_assert(sizeof(struct roced_region) == 40, "layout");
+_Static_assert(sizeof(struct roced_region) == 48, "layout");
 
 struct roced_reregister {
 	uint32_t old;
 	uint32_t successor;
 };
 _Static_assert(sizeof(struct roced_reregister) == 8, "layout");
+
+struct roced_memory_access {
+	uint64_t address;
+	uint32_t length;
+	uint16_t last_word;
+	uint8_t writes;
+	uint8_t padding;
+};
+_Static_assert(sizeof(struct roced_memory_access) == 16, "layout");
 
 struct roced_create_cq {
 	uint32_t depth;
@@ -175,7 +188,7 @@ struct roced_queue {
 	uint32_t padding;
 	struct roced_ring ring;
 };
-_Static_assert(sizeof(struct roced_queue) == 24, "layout");
+_Static_assert(sizeof(struct roced_queue) == 32, "layout");
 
 struct roced_moderation {
 	uint32_t number;
@@ -214,7 +227,7 @@ struct roced_qp {
 	struct roced_ring sends;
 	struct roced_ring receives;
 };
-_Static_assert(sizeof(struct roced_qp) == 40, "layout");
+_Static_assert(sizeof(struct roced_qp) == 56, "layout");
 
 struct roced_port {
 	uint8_t name[16];

@@ -41,7 +41,7 @@ func (d *Device) CreateCQ(depth int) (rdma.CQ, error) {
 // loop, and must not block.
 func (t *Tenant) CreateCQ(depth int, notify func(number uint32)) (*CQ, error) {
 	d := t.device
-	ring, err := t.completionQueue(depth)
+	ring, err := t.completionQueue(depth, t.Payloads)
 	if err != nil {
 		return nil, err
 	}
@@ -58,11 +58,11 @@ func (t *Tenant) CreateCQ(depth int, notify func(number uint32)) (*CQ, error) {
 	})
 }
 
-func (t *Tenant) completionQueue(depth int) (*queue.CompletionQueue, error) {
+func (t *Tenant) completionQueue(depth int, payloads bool) (*queue.CompletionQueue, error) {
 	if err := inRange("the completion queue's depth", depth, 1, queue.MaxCompletions); err != nil {
 		return nil, err
 	}
-	place, err := t.rings.Take(queue.CompletionShape(depth))
+	place, err := t.rings.Take(queue.CompletionShape(depth).WithPayloads(payloads))
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (cq *CQ) Moderate(count int, period time.Duration) error {
 
 // Resize changes the depth and keeps the completions. Nobody may poll meanwhile.
 func (cq *CQ) Resize(depth int) error {
-	spare, err := cq.tenant.completionQueue(depth)
+	spare, err := cq.tenant.completionQueue(depth, cq.Ring.HasPayloads())
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/roced/roced/internal/blocking"
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/nic"
@@ -63,6 +64,8 @@ type Device struct {
 	tenants map[*Tenant]struct{}
 	owners  map[subject]*Tenant
 
+	blocking blocking.Caller
+
 	stepped  bool
 	calls    chan func()
 	called   atomic.Bool
@@ -90,7 +93,7 @@ func New(l link.Link, routes route.Table, config Config) (*Device, error) {
 	var ctx context.Context
 	ctx, d.cancel = context.WithCancel(context.Background())
 	started := make(chan error)
-	go d.loop(started)
+	d.start(started)
 	if err := <-started; err != nil {
 		return nil, errors.Join(err, d.Close())
 	}

@@ -96,7 +96,7 @@ func (q *queuePair) subject() subject { return subject{isQP: true, number: uint3
 
 func (q *queuePair) takeRings() error {
 	t, c := q.pd.tenant, &q.config
-	place, err := t.rings.Take(queue.SendShape(c.SendDepth, c.Segments, c.Inline))
+	place, err := t.rings.Take(queue.SendShape(c.SendDepth, c.Segments, c.Inline).WithPayloads(t.Payloads))
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,9 @@ type Rings interface {
 // Tenant is one user of a device, with its own doorbell, ring memory and events. The device's own verbs
 // are those of a tenant on the heap.
 type Tenant struct {
+	// Payloads gives them to the send and completion queues that are made from now on.
+	Payloads bool
+
 	device *Device
 	rings  Rings
 	report func(rdma.Event)

@@ -13,14 +13,38 @@ type Backing interface {
 	// next call.
 	Read(scratch []byte, offset uint64, of Message) ([]byte, error)
 	// Write may keep the bytes until Flush, unless they end their message. Then all must have landed.
+	// The writes between two flushes are contiguous.
 	Write(src []byte, offset uint64, endsMessage bool) error
-	// Flush must not wait: with any error, the bytes are lost.
+	// Flush must not wait: with any error but a *Landing, the bytes are lost.
 	Flush() error
 }
 
 // ErrNotReady from a backing parks the queue pair. A sender waits for its doorbell, which the backing's owner rings.
 // An RC responder sends an RNR NAK, so that the packet comes again.
 var ErrNotReady = errors.New("the backing is not ready")
+
+// ProcessBacking is a Backing in a program's own memory.
+type ProcessBacking interface {
+	Backing
+	// Update reads and replaces a host-order integer of 8 bytes as one access, and returns the old one.
+	Update(offset uint64, change func(old uint64) uint64) (uint64, error)
+	// Address returns the program's pointer to an offset.
+	Address(offset uint64) uint64
+}
+
+// Landing is the error of a write whose bytes the backing has taken, and is still placing. The backing's owner fills
+// it in on the loop, and then has the engine resume.
+type Landing struct {
+	Ended bool
+	Err   error
+	Old   uint64 // of an Update
+
+	abandoned bool
+}
+
+func (*Landing) Error() string { return "the bytes have yet to land" }
+
+func (*Landing) Unwrap() error { return ErrNotReady }
 
 // Message says what a read is for, so that a backing can read ahead. What it reads for one message must serve no
 // other, whose bytes may have been written since.

@@ -29,7 +29,7 @@ type Table struct {
 
 // NewTable makes a table that draws its keys from random.
 func NewTable(random *rand.Rand) *Table {
-	return &Table{regions: map[uint32]*Region{}, random: random, writes: writes{lost: map[uint32]error{}}}
+	return &Table{regions: map[uint32]*Region{}, random: random, writes: writes{lost: map[uint32]error{}, landing: map[uint32]*Landing{}}}
 }
 
 // Len returns the number of regions and windows.

@@ -48,6 +48,12 @@ func (n *NIC) answerBells() {
 	}
 }
 
+// Resume wakes a doorbell's queue pairs, whose memory is ready again.
+func (n *NIC) Resume(b *Bell) {
+	n.Engine.Resume()
+	b.Visit(0, len(b.slots), n.Review)
+}
+
 // RequestWakeup asks every producer for a wake-up, and reports whether the engine may now sleep. CancelWakeup must follow.
 func (n *NIC) RequestWakeup() bool {
 	for _, b := range n.bells {

@@ -121,10 +121,15 @@ func (q *QP) updateWord(key mr.Key, addr uint64, need mr.Access, change func(uin
 	if addr%8 != 0 {
 		return 0, misaligned
 	}
+	last := &q.resp.last
+	if last.begun() {
+		old, err := last.result()
+		return old, backingFailed.unlessNotReady(err)
+	}
 	spans, v := q.reach(key, addr, 8, need)
 	if v != nil {
 		return 0, v
 	}
 	old, err := q.engine.Keys.Update(&spans[0], uint32(q.Number), change)
-	return old, backingFailed.unlessNotReady(err)
+	return old, backingFailed.unlessNotReady(last.note(err))
 }

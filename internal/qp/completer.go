@@ -15,6 +15,9 @@ import (
 	"github.com/roced/roced/internal/recovery"
 )
 
+// bufferWait is how long a requester waits before it asks again for a response whose buffer was not ready.
+const bufferWait = time.Millisecond
+
 var (
 	errResponseKind   = errors.New("the response is of another kind than the request")
 	errResponseLength = errors.New("the READ response has the wrong length")
@@ -190,8 +193,10 @@ func (q *QP) takeAnswer(a *Arrival, now clock.Instant) drop.Reason {
 		original := binary.NativeEndian.AppendUint64(q.engine.headers[:0], a.AtomicAck())
 		data = &Arrival{Packet: bth.Packet{Traits: bth.Ends, Payload: original}, Count: 1}
 	}
-	switch err := q.scatter(q.user(), q.Sends.Segments(r.oldest, &w.Send), offset, data); {
-	case errors.Is(err, mr.ErrNotReady): // as if it were lost
+	switch err := q.scatter(q.user(), q.Sends.Segments(r.oldest, &w.Send), offset, data, &r.last); {
+	case errors.Is(err, mr.ErrNotReady):
+		r.recovery.Pause(now, bufferWait)
+		r.rewind()
 		return drop.OutOfBuffer
 	case err != nil:
 		q.failRequest(r.oldest, &RequestFailure{queue.LocalProtectionError, err})

@@ -18,6 +18,8 @@ type CQ struct {
 	number     uint32
 	notify     func(overflowed bool)
 	overflowed bool
+	// held are a failure whose buffer is still being written, and the completions after it.
+	held []heldCompletion
 
 	// Moderation holds an event back until count completions have gathered or the period has passed.
 	count    int
@@ -25,6 +27,11 @@ type CQ struct {
 	gathered int
 	timer    clock.Timer
 	timing   bool
+}
+
+type heldCompletion struct {
+	queue.Completion
+	solicited bool
 }
 
 // NewCQ makes a completion queue that calls notify for each event it was armed for, and on overflow.
@@ -44,14 +51,25 @@ func (cq *CQ) Moderate(count int, period time.Duration) {
 }
 
 // Close cancels a delayed event.
-func (cq *CQ) Close() { cq.engine.Timers.Stop(&cq.timer) }
+func (cq *CQ) Close() {
+	cq.engine.Timers.Stop(&cq.timer)
+	cq.held = nil
+}
 
 func (cq *CQ) push(c *queue.Completion, solicited bool) bool {
 	cq.engine.Keys.Flush() // a completion gives its buffer back
 	if cq.overflowed {
 		return false
 	}
-	if !cq.Queue.Push(c) {
+	holds := len(cq.held) > 0 || c.Status != queue.Success && cq.engine.Keys.IsLanding(c.QPN)
+	if holds && len(cq.held) < cq.Queue.Depth() {
+		if len(cq.held) == 0 {
+			cq.engine.holding = append(cq.engine.holding, cq)
+		}
+		cq.held = append(cq.held, heldCompletion{*c, solicited})
+		return true
+	}
+	if holds || !cq.Queue.Push(c) {
 		cq.overflowed = true
 		cq.engine.Counters.CQOverflow++
 		cq.engine.Report(rdma.Event{Kind: rdma.CQError, Number: cq.number, Err: rdma.ErrCQOverflow})

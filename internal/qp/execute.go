@@ -65,13 +65,16 @@ func (q *QP) executeWrite(a *Arrival, starts, ends bool) *violation {
 		return badLength
 	case size == 0: // an empty WRITE's key and address are not checked
 		return nil
+	case r.last.begun(): // the program may have seen it, and given up the key
+		_, err := r.last.result()
+		return backingFailed.unlessNotReady(err)
 	}
 	// The whole rest is checked, so that a WRITE that overruns places nothing.
 	spans, v := q.reach(r.target.RKey, r.target.Addr+uint64(r.offset), left, mr.RemoteWrite)
 	if v != nil {
 		return v
 	}
-	return backingFailed.unlessNotReady(q.place(spans, a))
+	return backingFailed.unlessNotReady(r.last.note(q.place(spans, a)))
 }
 
 // reach checks a peer's key, and returns the range as one span. It lasts until the next call.
@@ -90,8 +93,11 @@ func (q *QP) executeSend(a *Arrival) *violation {
 	if uint64(r.offset)+uint64(a.length()) > min(totalLength(r.segments), bth.MaxMessage) {
 		return receiveTooSmall
 	}
-	if v := q.fill(r.offset, a); v != nil {
-		return v
+	whole := a.Traits.Any(bth.Starts) && a.Traits.Any(bth.Ends)
+	if !whole || !q.attach(nil, a.Payload) {
+		if v := q.fill(r.offset, a); v != nil {
+			return v
+		}
 	}
 	if a.Traits.Any(bth.HasIETH) && q.engine.Keys.Invalidate(q.user(), a.InvalidateKey(), true) != nil {
 		return badInvalidate
@@ -99,10 +105,11 @@ func (q *QP) executeSend(a *Arrival) *violation {
 	return nil
 }
 
+func (q *QP) receiver() mr.User { return mr.User{Domain: q.Receives.Domain, QPN: uint32(q.Number)} }
+
 // fill places an arrival in the held receive.
 func (q *QP) fill(offset uint32, a *Arrival) *violation {
-	owner := mr.User{Domain: q.Receives.Domain, QPN: uint32(q.Number)}
-	return badReceive.unlessNotReady(q.scatter(owner, q.resp.segments, offset, a))
+	return badReceive.unlessNotReady(q.scatter(q.receiver(), q.resp.segments, offset, a, &q.resp.last))
 }
 
 func (q *QP) finishMessage(p *bth.Packet) {
@@ -146,7 +153,10 @@ func (q *QP) holdReceive() bool {
 }
 
 func (q *QP) completeReceive(c *queue.Completion, solicited bool) {
-	q.resp.holding = false
+	if q.resp.attached && c.Status == queue.Success {
+		c.HasPayload = 1
+	}
+	q.resp.holding, q.resp.attached = false, false
 	c.ID, c.QPN = q.resp.receiveID, uint32(q.Number)
 	switch c.Status {
 	case queue.Success:

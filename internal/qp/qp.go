@@ -36,6 +36,7 @@ type Engine struct {
 	Timers   clock.Timers
 	Counters rdma.TransportCounters
 
+	holding []*CQ                    // those that hold completions back
 	headers [bth.MaxHeaders + 8]byte // with room for an ATOMIC WRITE's value
 	spans   [queue.MaxSegments]mr.Span
 }

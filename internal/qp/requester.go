@@ -32,8 +32,9 @@ type requester struct {
 	assigned uint64 // one past the last fetched request's packets
 	watched  uint64 // one past the packets given to Watch, or zero
 
-	unasked  int   // packets sent since the last that asked for an answer
-	awaiting uint8 // started requests whose own response is due
+	unasked  int       // packets sent since the last that asked for an answer
+	awaiting uint8     // started requests whose own response is due
+	last     lastWrite // of the oldest request's response
 
 	recovery recovery.Policy // from RTS on; only RC tells it anything
 }
@@ -51,7 +52,7 @@ func (r *requester) start(a *rdma.Attributes) {
 // abandon forgets all packets in flight, once their requests are flushed.
 func (r *requester) abandon() {
 	r.Unacked, r.Next, r.assigned, r.cursor = r.Highest, r.Highest, r.Highest, r.oldest
-	r.awaiting = 0
+	r.awaiting, r.last = 0, lastWrite{}
 }
 
 func (r *requester) started(w *wqe) bool { return w.first < r.Highest }
@@ -275,6 +276,10 @@ func (q *QP) countSent(first uint64, packets int, length uint32) {
 func (q *QP) gather(index uint32, w *wqe, offset, length uint32) ([]mr.Span, error) {
 	if w.Flags&queue.Inline == 0 {
 		spans, err := q.engine.resolve(q.user(), q.Sends.Segments(index, &w.Send), offset, length, mr.LocalRead)
+		if data := q.Sends.Copy(index, &w.Send, w.length); data != nil && len(spans) > 0 {
+			spans[0] = mr.SpanOf(data[offset : offset+length])
+			return spans[:1], nil
+		}
 		for i := range spans {
 			if spans[i].Backing != nil {
 				spans[i].Message = mr.Message{Name: mr.MessageName{QPN: uint32(q.Number), First: w.first}, Offset: offset, Length: w.length}

@@ -20,9 +20,11 @@ type responder struct {
 	message bth.Traits // IsSend, IsWrite or none
 	offset  uint32
 	target  bth.RETH
+	last    lastWrite // on RC
 
 	// The receive that the message fills. On UC and UD it outlives a dropped message.
 	holding   bool
+	attached  bool // the message is beside its completion
 	receiveID uint64
 	segments  []queue.Segment
 
@@ -130,7 +132,7 @@ func (q *QP) takeUnreliable(a *Arrival) drop.Reason {
 		return drop.AbandonedMessage
 	}
 	if v := q.execute(a); v != nil {
-		r.message = 0
+		r.message, r.last = 0, lastWrite{}
 		return q.dropMessage(v)
 	}
 	r.expected = a.PSN().Add(uint32(a.Count))
@@ -152,6 +154,7 @@ func (q *QP) takeDatagram(a *Arrival) drop.Reason {
 		return drop.WrongQKey
 	}
 	if v := q.placeDatagram(a); v != nil {
+		q.resp.last = lastWrite{} // nothing comes again
 		return q.dropMessage(v)
 	}
 	q.engine.Counters.RxSendRequests++
@@ -179,6 +182,9 @@ func (q *QP) placeDatagram(a *Arrival) *violation {
 	}
 	clear(grh.Payload)
 	copy(grh.Payload[rdma.GRHSize-len(a.IPHeader):], a.IPHeader) // an IPv4 header takes the second half
+	if q.attach(grh.Payload, a.Payload) {
+		return nil
+	}
 	if v := q.fill(0, &grh); v != nil {
 		return v
 	}

@@ -42,12 +42,16 @@ func (e *Engine) resolve(user mr.User, segments []queue.Segment, offset, length 
 }
 
 // scatter checks every key first, and then places the arrival.
-func (q *QP) scatter(user mr.User, segments []queue.Segment, offset uint32, a *Arrival) error {
+func (q *QP) scatter(user mr.User, segments []queue.Segment, offset uint32, a *Arrival, last *lastWrite) error {
+	if last.begun() {
+		_, err := last.result()
+		return err
+	}
 	spans, err := q.engine.resolve(user, segments, offset, a.length(), mr.LocalWrite)
 	if err != nil {
 		return err
 	}
-	return q.place(spans, a)
+	return last.note(q.place(spans, a))
 }
 
 // place writes an arrival to the start of spans. If a run's later packet finds them not ready, the run ends before it.

@@ -42,7 +42,8 @@ type Completion struct {
 	Immediate uint32
 	QPN       uint32
 	SourceQPN uint32 // UD only
-	_         uint32
+	// HasPayload is not zero while the message is in the ring's payloads, and not yet in its buffer.
+	HasPayload uint32
 }
 
 // Interest is what an armed completion queue raises its one event for.
@@ -118,7 +119,11 @@ func (q *CompletionQueue) CopyTo(other *CompletionQueue, most int) bool {
 		return false
 	}
 	for i := held; i > 0; i-- {
-		other.Push(q.at(q.pushed - uint32(i)))
+		index := q.pushed - uint32(i)
+		if payload := other.NextPayload(); payload != nil && q.HasPayloads() {
+			*payload = *q.payload(index)
+		}
+		other.Push(q.at(index))
 	}
 	other.Arm(q.Armed())
 	return true

@@ -75,7 +75,7 @@ func completionFIFO(*testing.T) fifo {
 }
 
 func streamFIFO(*testing.T) fifo {
-	place, start := nearWrap(Shape{depth, StreamShape.Stride})
+	place, start := nearWrap(Shape{Depth: depth, Stride: StreamShape.Stride})
 	program, engine := StreamAt(place), StreamAt(place)
 	engine.pushed = start
 	put := func(id uint64) bool {

@@ -41,23 +41,27 @@ type Control struct {
 
 type ring struct {
 	*Control
-	entries []byte
-	stride  int
-	mask    uint32
+	entries  []byte
+	stride   int
+	mask     uint32
+	payloads []Payload
 }
 
 // Shape is a ring's geometry.
 type Shape struct {
-	Depth  int // a power of two
-	Stride int // bytes in an entry
+	Depth    int // a power of two
+	Stride   int // bytes in an entry
+	Payloads int // a power of two, or none
 }
 
 const controlSize = int(unsafe.Sizeof(Control{}))
 
-func shapeOf(depth, stride int) Shape { return Shape{1 << bits.Len(uint(max(depth, 1)-1)), stride} }
+func shapeOf(depth, stride int) Shape {
+	return Shape{Depth: 1 << bits.Len(uint(max(depth, 1)-1)), Stride: stride}
+}
 
 // Size returns the bytes that a ring of this shape takes.
-func (s Shape) Size() int { return controlSize + s.Depth*s.Stride }
+func (s Shape) Size() int { return controlSize + s.Depth*s.Stride + s.Payloads*payloadSize }
 
 // Place is a ring's memory, aligned to 8 bytes and all zero when the ring is new.
 type Place struct {
@@ -72,12 +76,17 @@ func (s Shape) OnHeap() Place {
 }
 
 func ringAt(p Place) ring {
-	return ring{(*Control)(unsafe.Pointer(&p.Memory[0])), p.Memory[controlSize:p.Size()], p.Stride, uint32(p.Depth - 1)}
+	end := controlSize + p.Depth*p.Stride
+	var payloads []Payload
+	if p.Payloads > 0 {
+		payloads = unsafe.Slice((*Payload)(unsafe.Pointer(&p.Memory[end:p.Size()][0])), p.Payloads)
+	}
+	return ring{(*Control)(unsafe.Pointer(&p.Memory[0])), p.Memory[controlSize:end], p.Stride, uint32(p.Depth - 1), payloads}
 }
 
 // Place returns where the ring is.
 func (r *ring) Place() Place {
-	shape := Shape{r.Depth(), r.stride}
+	shape := Shape{r.Depth(), r.stride, len(r.payloads)}
 	return Place{shape, unsafe.Slice((*byte)(unsafe.Pointer(r.Control)), shape.Size())}
 }
 

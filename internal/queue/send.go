@@ -55,7 +55,7 @@ type Send struct {
 	AddressHandle uint32
 	RemoteQPN     uint32
 	QKey          uint32
-	_             uint32
+	hasPayload    uint32
 }
 
 const sendSize = int(unsafe.Sizeof(Send{}))

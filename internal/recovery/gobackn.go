@@ -174,10 +174,19 @@ func (g *goBackN) RNRNak(now clock.Instant, wait time.Duration) Action {
 	case g.rnrRetries > 0:
 		g.rnrRetries--
 	}
+	g.wait(now, wait)
+	return Resend
+}
+
+func (g *goBackN) Pause(now clock.Instant, wait time.Duration) {
+	g.gap = gap{}
+	g.wait(now, wait)
+}
+
+func (g *goBackN) wait(now clock.Instant, wait time.Duration) {
 	g.Rewound()
 	g.heard, g.retries, g.backoff = true, g.limits.Retries, 0 // the peer is alive, however long it stays unready
 	g.inRNRWait, g.retryAt = true, now.Add(wait)
-	return Resend
 }
 
 // Overtaken asks again once for each gap.

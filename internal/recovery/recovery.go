@@ -57,6 +57,8 @@ type Policy interface {
 	Overtaken(now clock.Instant, f Flight, sequence uint64) (action Action, newGap bool)
 	// Rewound says that the requester went back by itself.
 	Rewound()
+	// Pause says that it went back because it could not take a response. That uses no retry.
+	Pause(now clock.Instant, wait time.Duration)
 
 	// Deadline is when Tick is due. Afterwards it is later than now.
 	Deadline() clock.Instant

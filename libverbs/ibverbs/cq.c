@@ -21,6 +21,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_co
 		ibv_destroy_cq(&cq->verbs);
 		return fail_null(error);
 	}
+	watch_payloads(cq);
 	return &cq->verbs;
 }
 
@@ -41,14 +42,19 @@ int ibv_resize_cq(struct ibv_cq *verbs, int depth)
 	struct cq *cq = (struct cq *)verbs;
 	struct roced_setting request = { .number = verbs->handle, .value = depth };
 	struct roced_queue reply;
+	struct context *context = context_of(verbs->context);
 
+	if (context->inherited)
+		return fail(EIO);
 	pthread_mutex_lock(&cq->ring.lock);
+	pthread_mutex_lock(&context->payloads.lock);
 	int error = ASK(verbs->context, ROCED_CALL_RESIZE_CQ, &request, &reply);
 	if (!error) {
 		ring_unmap(&cq->ring);
 		error = ring_map(verbs->context, &cq->ring, reply.ring);
 		verbs->cqe = reply.ring.depth;
 	}
+	pthread_mutex_unlock(&context->payloads.lock);
 	pthread_mutex_unlock(&cq->ring.lock);
 	return error;
 }
@@ -71,6 +77,7 @@ int ibv_destroy_cq(struct ibv_cq *verbs)
 	await_acks(&verbs->mutex, &verbs->cond, &verbs->async_events_completed, cq->subject.async_events);
 	if (verbs->channel)
 		__atomic_sub_fetch(&verbs->channel->refcnt, 1, __ATOMIC_RELAXED);
+	unwatch_payloads(cq);
 	ring_unmap(&cq->ring);
 	free(cq);
 	return 0;

@@ -48,12 +48,29 @@ static int register_region(struct ibv_pd *pd, void *address, size_t length, uint
 	return 0;
 }
 
+static void offer_payloads(const struct region *region)
+{
+	if (!is_shared(region->placement))
+		add_unshared_region(&region->verbs, region->access & IBV_ACCESS_ZERO_BASED ? 0 : region->start);
+}
+
+/* Follows the daemon's closing of the region. */
+static void release_region(const struct region *region)
+{
+	if (!is_shared(region->placement))
+		forget_region(context_of(region->verbs.context), region->verbs.lkey);
+	release_placement(region->placement);
+}
+
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t start, unsigned access)
 {
 	struct region *region = malloc(sizeof(*region));
 	int error = region ? register_region(pd, address, length, start, access, region) : ENOMEM;
 
-	return error ? abandon(region, error) : &region->verbs;
+	if (error)
+		return abandon(region, error);
+	offer_payloads(region);
+	return &region->verbs;
 }
 
 struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t start, int access)
@@ -86,7 +103,7 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
 		error = TELL(mr->context, ROCED_CALL_REREGISTER, &request);
 		if (error)
 			close_object(mr->context, ROCED_KIND_REGION, new.verbs.handle);
-		release_placement(error ? new.placement : old->placement);
+		release_region(error ? &new : old);
 	}
 	if (error) {
 		errno = error;
@@ -94,16 +111,17 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address,
 	}
 	new.verbs.lkey = new.verbs.rkey = mr->lkey;
 	*old = new;
+	offer_payloads(old);
 	return 0;
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	struct placement *placement = ((struct region *)mr)->placement;
+	struct region region = *(struct region *)mr;
 	int error = close_and_free(mr->context, ROCED_KIND_REGION, mr->handle, mr);
 
 	if (!error)
-		release_placement(placement);
+		release_region(&region);
 	return error;
 }
 

@@ -15,6 +15,14 @@ struct inbox {
 	bool may_be_stale; /* it may hold events about destroyed objects */
 };
 
+/* What payloads.c keeps for a context. Its lock comes after any ring's. */
+struct payloads {
+	pthread_mutex_t lock;
+	void *regions; /* a tsearch tree of those that are not shared */
+	atomic_uint region_count;
+	LIST_HEAD(, cq) cqs;
+};
+
 struct context {
 	struct roced_welcome welcome;
 	pthread_mutex_t calling;
@@ -24,9 +32,11 @@ struct context {
 	bool memory_granted;    /* under verbs.context.mutex */
 	bool pool_granted;	/* under the lock of ways.c, as is the next */
 	uint32_t memory_state;
+	struct server *server;  /* of the memory, if it could not be granted as a file */
 	bool inherited;	     /* over fork: the session is the parent's */
 	atomic_bool gone;    /* the session has ended, or is inherited */
 	LIST_ENTRY(context) siblings;
+	struct payloads payloads;
 
 	pthread_mutex_t events_lock;
 	void *subjects; /* a tsearch tree */
@@ -55,6 +65,7 @@ struct cq {
 	};
 	struct subject subject;
 	struct ring ring;
+	LIST_ENTRY(cq) siblings;
 	struct ibv_wc current; /* of an extended poll */
 	uint32_t taken;	       /* by that poll so far */
 };
@@ -73,6 +84,7 @@ struct qp {
 	struct subject subject;
 	struct ring sends, receives;
 	uint32_t slot;
+	uint32_t after_reads; /* the index after the latest READ or atomic */
 	struct ibv_qp_cap cap;
 	bool signal_all, is_extended;
 	uint8_t service_level;
@@ -87,6 +99,11 @@ struct qp {
 static inline struct context *context_of(struct ibv_context *context)
 {
 	return OUTER(context, struct context, verbs.context);
+}
+
+static inline bool carries_data(enum ibv_wr_opcode op)
+{
+	return op <= IBV_WR_SEND_WITH_IMM || op == IBV_WR_SEND_WITH_INV;
 }
 
 static inline int fail(int error)
@@ -123,6 +140,21 @@ int close_object(struct ibv_context *context, uint32_t kind, uint32_t number);
 int close_and_free(struct ibv_context *context, uint32_t kind, uint32_t number, void *object);
 int ring_map(struct ibv_context *context, struct ring *ring, struct roced_ring place);
 void ring_unmap(struct ring *ring);
+
+/* payloads.c */
+void add_unshared_region(const struct ibv_mr *mr, uint64_t start);
+void forget_region(struct context *context, uint32_t key);
+void copy_payloads(struct qp *qp, uint32_t end);
+void deliver_payload(struct cq *cq, uint32_t index, bool polling);
+void watch_payloads(struct cq *cq);
+void unwatch_payloads(struct cq *cq);
+void free_payloads(struct context *context);
+
+/* serve.c */
+struct server *server_open(int *fd);
+int server_run(struct server *server);
+void server_close(struct server *server, bool inherited);
+bool write_own_memory(uint64_t address, void *bytes, size_t length);
 
 /* daemon.c */
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);

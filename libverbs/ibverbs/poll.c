@@ -31,6 +31,8 @@ static int take(struct ring *ring, int most, struct ibv_wc *wc)
 	for (; count < most && (uint32_t)count < held; count++) {
 		const struct completion_entry *entry = ring_entry(ring, first + count);
 
+		if (has_payload(entry))
+			deliver_payload(OUTER(ring, struct cq, ring), first + count, true);
 		wc[count] = (struct ibv_wc){
 			.wr_id = entry->id, .status = entry->status, .opcode = entry->kind, .byte_len = entry->length,
 			.imm_data = entry->flags & IBV_WC_WITH_IMM ? htobe32(entry->immediate) : entry->immediate,
@@ -67,8 +69,14 @@ static void discard_from(struct ibv_cq *verbs, uint32_t qpn)
 	while (index != first) {
 		const struct completion_entry *entry = ring_entry(&cq->ring, --index);
 
-		if (entry->qpn != qpn)
-			memmove(ring_entry(&cq->ring, --kept), entry, sizeof(*entry));
+		if (entry->qpn == qpn)
+			continue;
+		kept--;
+		if (kept == index)
+			continue;
+		if (has_payload(entry)) /* which does not move with it */
+			deliver_payload(cq, index, false);
+		memcpy(ring_entry(&cq->ring, kept), entry, sizeof(*entry));
 	}
 	atomic_store(&cq->ring.control->consumed, kept);
 	pthread_mutex_unlock(&cq->ring.lock);

@@ -30,11 +30,6 @@ static void ring_doorbell(const struct qp *qp)
 		session_ended(context);
 }
 
-static bool carries_data(enum ibv_wr_opcode op)
-{
-	return op <= IBV_WR_SEND_WITH_IMM || op == IBV_WR_SEND_WITH_INV;
-}
-
 int begin_send(struct qp *qp, uint32_t index, enum ibv_wr_opcode op, uint64_t id, unsigned flags, struct send_entry **entry)
 {
 	*entry = NULL;
@@ -44,6 +39,8 @@ int begin_send(struct qp *qp, uint32_t index, enum ibv_wr_opcode op, uint64_t id
 		return EINVAL;
 	if (!(*entry = ring_vacancy(&qp->sends, index)))
 		return ENOMEM;
+	if (op >= IBV_WR_RDMA_READ && op <= IBV_WR_ATOMIC_FETCH_AND_ADD)
+		qp->after_reads = index + 1;
 	**entry = (struct send_entry){ .id = id, .op = op, .flags = flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED) };
 	return 0;
 }
@@ -88,6 +85,8 @@ void publish_sends(struct qp *qp, uint32_t end)
 	uint32_t outstanding = end - atomic_load_explicit(&qp->sends.control->consumed, memory_order_relaxed);
 
 	note_sends(context_of(qp->verbs.context)->doorbell, outstanding, ring_entry(&qp->sends, end - 1));
+	if (context_of(qp->verbs.context)->payloads.region_count)
+		copy_payloads(qp, end);
 	ring_publish(&qp->sends, end);
 	ring_doorbell(qp);
 }

@@ -10,7 +10,7 @@
 
 struct ring {
 	struct ring_control *control; /* NULL if there is no ring */
-	uint32_t depth, stride;
+	uint32_t depth, stride, payloads;
 	pthread_mutex_t lock;
 };
 
@@ -50,4 +50,10 @@ static inline bool doorbell_ring(struct doorbell *doorbell, uint32_t slot)
 	set_bit(&doorbell->words[slot / 64], slot % 64);
 	set_bit(&doorbell->groups, slot / (ROCED_SLOTS / 64));
 	return atomic_load(&doorbell->need_wakeup) && atomic_exchange(&doorbell->need_wakeup, 0);
+}
+
+/* Another thread may deliver it, when it ends the buffer's region. */
+static inline bool has_payload(const struct completion_entry *entry)
+{
+	return __atomic_load_n(&entry->has_payload, __ATOMIC_ACQUIRE);
 }

@@ -32,7 +32,7 @@ struct send_entry {
 	uint32_t address_handle;
 	uint32_t remote_qpn;
 	uint32_t qkey;
-	uint32_t padding60;
+	uint32_t has_payload;
 	struct ibv_sge segments[];
 };
 _Static_assert(sizeof(struct send_entry) == 64, "layout");
@@ -49,6 +49,7 @@ _Static_assert(offsetof(struct send_entry, compare) == 40, "layout");
 _Static_assert(offsetof(struct send_entry, address_handle) == 48, "layout");
 _Static_assert(offsetof(struct send_entry, remote_qpn) == 52, "layout");
 _Static_assert(offsetof(struct send_entry, qkey) == 56, "layout");
+_Static_assert(offsetof(struct send_entry, has_payload) == 60, "layout");
 
 struct receive_entry {
 	uint64_t id;
@@ -70,7 +71,7 @@ struct completion_entry {
 	uint32_t immediate;
 	uint32_t qpn;
 	uint32_t source_qpn;
-	uint32_t padding28;
+	uint32_t has_payload;
 };
 _Static_assert(sizeof(struct completion_entry) == 32, "layout");
 _Static_assert(offsetof(struct completion_entry, id) == 0, "layout");
@@ -82,6 +83,18 @@ _Static_assert(offsetof(struct completion_entry, length) == 12, "layout");
 _Static_assert(offsetof(struct completion_entry, immediate) == 16, "layout");
 _Static_assert(offsetof(struct completion_entry, qpn) == 20, "layout");
 _Static_assert(offsetof(struct completion_entry, source_qpn) == 24, "layout");
+_Static_assert(offsetof(struct completion_entry, has_payload) == 28, "layout");
+
+struct payload {
+	uint64_t address;
+	uint32_t length;
+	uint32_t padding12;
+	uint8_t bytes[304];
+};
+_Static_assert(sizeof(struct payload) == 320, "layout");
+_Static_assert(offsetof(struct payload, address) == 0, "layout");
+_Static_assert(offsetof(struct payload, length) == 8, "layout");
+_Static_assert(offsetof(struct payload, bytes) == 16, "layout");
 
 struct doorbell {
 	_Atomic uint64_t groups;

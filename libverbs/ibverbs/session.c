@@ -15,6 +15,7 @@ struct exchange {
 	const void *request;
 	size_t request_size;
 	const int *passed;
+	unsigned passed_count;
 	void *reply;
 	size_t reply_size;
 	int files[MAX_FILES];
@@ -36,10 +37,12 @@ static void send_request(int fd, const struct exchange *x)
 	union control control = { 0 };
 
 	if (x->passed) {
-		control.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS };
-		memcpy(CMSG_DATA(&control.header), x->passed, sizeof(int));
+		size_t size = (x->passed_count ?: 1) * sizeof(int);
+
+		control.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS };
+		memcpy(CMSG_DATA(&control.header), x->passed, size);
 		message.msg_control = &control;
-		message.msg_controllen = CMSG_SPACE(sizeof(int));
+		message.msg_controllen = CMSG_SPACE(size);
 	}
 	/* A daemon that refuses a session closes early, and its reply says why. */
 	if (TEMP_FAILURE_RETRY(sendmsg(fd, &message, MSG_NOSIGNAL)) < 0)
@@ -177,6 +180,23 @@ int close_and_free(struct ibv_context *context, uint32_t kind, uint32_t number, 
 	return error;
 }
 
+/* Opens mem and maps. Those of a thread that has exited cannot be opened, or are empty. */
+static bool open_memory(const char *mem, const char *maps, int fds[2])
+{
+	char byte;
+
+	fds[0] = open(mem, O_RDWR | O_CLOEXEC);
+	if (fds[0] < 0)
+		return false;
+	fds[1] = open(maps, O_RDONLY | O_CLOEXEC);
+	if (fds[1] >= 0 && pread(fds[1], &byte, 1, 0) == 1)
+		return true;
+	close(fds[0]);
+	if (fds[1] >= 0)
+		close(fds[1]);
+	return false;
+}
+
 static int grant_memory(struct context *context)
 {
 	if (context->distrusted_user != -1) {
@@ -184,14 +204,24 @@ static int grant_memory(struct context *context)
 			 "set ROCED_TRUST_UID=%u to allow that", context->distrusted_user, context->distrusted_user);
 		return EPERM;
 	}
-	int fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
-	if (fd < 0) {
-		complain("grant the daemon this program's memory: open /proc/self/mem: %m%s",
-			 errno == EACCES ? " (a program that has changed its user must call prctl(PR_SET_DUMPABLE, 1) first)" : "");
-		return errno;
+	int fds[2];
+	struct exchange x = { .call = ROCED_CALL_GRANT_MEMORY, .passed = fds, .passed_count = 2 };
+	struct server *server = NULL;
+
+	if (!open_memory("/proc/self/mem", "/proc/self/maps", fds) && !open_memory("/proc/thread-self/mem", "/proc/thread-self/maps", fds)) {
+		server = server_open(&fds[0]);
+		x.passed_count = 1;
+		if (!server)
+			return errno;
 	}
-	int error = exchange(context, &(struct exchange){ .call = ROCED_CALL_GRANT_MEMORY, .passed = &fd });
-	close(fd);
+	int error = exchange(context, &x);
+
+	for (unsigned i = 0; i < x.passed_count; i++)
+		close(fds[i]);
+	if (error)
+		server_close(server, false);
+	else
+		context->server = server;
 	return error;
 }
 
@@ -226,13 +256,14 @@ static void *map_shared(struct context *context, uint64_t offset, size_t size)
 
 static size_t ring_size(const struct ring *ring)
 {
-	return sizeof(*ring->control) + (size_t)ring->depth * ring->stride;
+	return sizeof(*ring->control) + (size_t)ring->depth * ring->stride + ring->payloads * sizeof(struct payload);
 }
 
 int ring_map(struct ibv_context *context, struct ring *ring, struct roced_ring place)
 {
 	ring->depth = place.depth;
 	ring->stride = place.stride;
+	ring->payloads = place.payloads;
 	ring->control = map_shared(context_of(context), place.offset, ring_size(ring));
 	return ring->control ? 0 : errno;
 }
@@ -276,6 +307,8 @@ static void disinherit(void)
 		context->gone = context->inherited = true;
 		context->events_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 		close_descriptors(context);
+		server_close(context->server, true);
+		context->server = NULL;
 	}
 	unlock_contexts();
 }
@@ -287,7 +320,7 @@ __attribute__((constructor)) static void watch_forks(void)
 
 static int greet(struct context *context)
 {
-	struct roced_hello hello = { 0 };
+	struct roced_hello hello = { .payloads = true };
 	struct exchange x = {
 		.call = ROCED_CALL_HELLO, .request = &hello, .request_size = sizeof(hello),
 		.reply = &context->welcome, .reply_size = sizeof(context->welcome), .expected = 2,
@@ -330,6 +363,8 @@ void session_close(struct context *context)
 	release_placements(context);
 	lock_contexts();
 	LIST_REMOVE(context, siblings);
+	server_close(context->server, false);
+	free_payloads(context);
 	close_descriptors(context);
 	unlock_contexts();
 	munmap(context->doorbell, sizeof(*context->doorbell));

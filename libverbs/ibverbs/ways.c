@@ -74,7 +74,7 @@ static void explain(struct range pages, obstacle why)
 
 /*
  * Brings the pages in, as pinning would, so that the engine does not wait for them. It also checks that
- * they may be written, since the daemon's writes pass over a page's protection.
+ * they may be written.
  */
 static bool populate(struct range pages, bool writable)
 {
@@ -96,8 +96,10 @@ static int register_either_way(struct placement *place, const struct roced_regis
 		return 0;
 	if (!populate(place->pages, request->access & IBV_ACCESS_LOCAL_WRITE))
 		return EFAULT;
-	int error = ASK(&place->context->verbs.context, ROCED_CALL_REGISTER, request, reply);
+	int error = server_run(place->context->server);
 
+	if (!error)
+		error = ASK(&place->context->verbs.context, ROCED_CALL_REGISTER, request, reply);
 	if (!error)
 		explain(place->pages, why);
 	return error;
@@ -228,6 +230,7 @@ static void after_fork_in_parent(void)
 		struct placement *place = LIST_FIRST(&shared_regions);
 
 		place->shared = false;
+		server_run(place->context->server);
 		LIST_REMOVE(place, siblings);
 		LIST_INSERT_HEAD(&slow_regions, place, siblings);
 		explain(place->pages, why);

@@ -1,5 +1,4 @@
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "rig.h"
@@ -76,18 +75,6 @@ void lost_memory(struct rig *rig)
 	CHECK(!post(rig->a, IBV_WR_RDMA_WRITE, whole, 3 * PART, good->lkey, holed, bad->rkey));
 	expect(rig->cq, IBV_WC_REM_OP_ERR);
 	CHECK(!ibv_dereg_mr(good) && !ibv_dereg_mr(bad) && !ibv_destroy_qp(c) && !ibv_destroy_qp(d));
-}
-
-/* An ordinary user's process that is not dumpable cannot grant its memory, and may try again once it is. */
-void guarded_memory(struct rig *rig)
-{
-	struct ibv_context *context = ibv_open_device(rig->context->device);
-	struct ibv_pd *pd = ibv_alloc_pd(context);
-	struct ibv_mr *mr;
-
-	CHECK(!prctl(PR_SET_DUMPABLE, 0) && !ibv_reg_mr(pd, rig->bytes, 1, 0) && errno == EACCES);
-	CHECK(!prctl(PR_SET_DUMPABLE, 1) && (mr = ibv_reg_mr(pd, rig->bytes, 1, 0)));
-	CHECK(!ibv_dereg_mr(mr) && !ibv_dealloc_pd(pd) && !ibv_close_device(context));
 }
 
 /* A type 2 window can be bound again and again, and serves only its latest key. */

@@ -104,6 +104,8 @@ static const struct {
 	ALONE(any_memory), ALONE(bad_memory), ALONE(lost_memory), ALONE(guarded_memory),
 	ALONE(windows), ALONE(extended_posts), ALONE(refused_posts),
 	ALONE(datagrams), ALONE(threads), ALONE(completion_events), ALONE(stale_events), ALONE(async_events), ALONE(forks),
+	ALONE(protected_memory), ALONE(main_thread_exits), ALONE(unpolled_payloads), ALONE(copied_requests),
+	DIRECTED(small_sends), DIRECTED(larger_sends),
 	DIRECTED(traced), DIRECTED(outliving), DIRECTED(silent_neighbour),
 };
 

@@ -36,7 +36,9 @@ int post(struct ibv_qp *qp, enum ibv_wr_opcode op, const void *local, uint32_t l
 void post_buffer(struct ibv_qp *qp, uint64_t id, void *buffer, uint32_t length, uint32_t lkey);
 bool readable(int fd);
 
-void any_memory(struct rig *), bad_memory(struct rig *), lost_memory(struct rig *), guarded_memory(struct rig *), windows(struct rig *);
+void any_memory(struct rig *), bad_memory(struct rig *), lost_memory(struct rig *), windows(struct rig *);
 void extended_posts(struct rig *), refused_posts(struct rig *), datagrams(struct rig *), threads(struct rig *), traced(struct rig *);
 void completion_events(struct rig *), stale_events(struct rig *), async_events(struct rig *), forks(struct rig *), outliving(struct rig *);
+void guarded_memory(struct rig *), protected_memory(struct rig *), main_thread_exits(struct rig *);
+void small_sends(struct rig *), larger_sends(struct rig *), unpolled_payloads(struct rig *), copied_requests(struct rig *);
 void silent_neighbour(struct rig *);

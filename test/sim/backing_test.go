@@ -10,9 +10,8 @@ import (
 const (
 	readAhead = 2048
 	// longestStall is far below the shortest ACK time-out in use.
-	longestStall = 100 * time.Microsecond
-	// A READ response that finds its buffer not ready is lost, at the cost of a retry. So there are few such stalls.
-	maxReadStalls, maxWriteStalls = 6, 2
+	longestStall                  = 100 * time.Microsecond
+	maxReadStalls, maxWriteStalls = 6, 6
 )
 
 // backing is a host's memory as a region that is not mapped. It is as lazy as mr.Backing allows.

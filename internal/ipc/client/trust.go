@@ -38,11 +38,11 @@ func (d *Device) grantMemory() error {
 	if d.distrust != nil {
 		return d.distrust
 	}
-	memory, err := os.OpenFile("/proc/self/mem", os.O_RDWR, 0)
+	files, err := openMemory()
 	if err != nil {
-		return fmt.Errorf("grant the daemon this program's memory: %w (a program that has changed its user cannot; use mapped memory)", err)
+		return fmt.Errorf("grant the daemon this program's memory: %w", err)
 	}
-	defer memory.Close()
-	_, err = d.CallWithFiles(protocol.CallGrantMemory, nil, nil, 0, memory)
+	defer (&protocol.Frame{Files: files}).CloseFiles()
+	_, err = d.CallWithFiles(protocol.CallGrantMemory, nil, nil, 0, files...)
 	return err
 }

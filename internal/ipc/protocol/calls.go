@@ -16,7 +16,7 @@ const (
 	CallClose                          // Object; nothing
 	CallOpenChannel                    // nothing; Object, with the channel
 	CallNewDomain                      // nothing; Object
-	CallGrantMemory                    // nothing, with the caller's /proc/self/mem; nothing
+	CallGrantMemory                    // nothing, with the caller's /proc/self/mem and maps, or a socket for MemoryAccess; nothing
 	CallMapMemory                      // Size; Object, with the memory
 	CallRegister                       // Register; Region
 	CallCreateCQ                       // CreateCQ; Queue
@@ -68,6 +68,8 @@ type Object struct {
 type Hello struct {
 	// AllEvents asks also for the kinds from FirstOwnEvent on.
 	AllEvents bool
+	// Payloads says that the client copies small messages between its buffers and its rings.
+	Payloads bool
 }
 
 // Welcome tells a new client where its doorbell is, and its limits.
@@ -80,9 +82,11 @@ type Welcome struct {
 
 // Ring is a ring's place in the session's ring memory. Its offset is a multiple of the page size.
 type Ring struct {
-	Offset uint64
-	Depth  uint32
-	Stride uint32
+	Offset   uint64
+	Depth    uint32
+	Stride   uint32
+	Payloads uint32
+	_        uint32
 }
 
 // Size is a length in bytes.
@@ -107,6 +111,19 @@ const (
 	SourceWindow1
 	SourceWindow2
 )
+
+// MemoryAccess is a message from the daemon to a client that serves its own memory. A write's bytes follow it. The reply
+// is the bytes that could be read, or one byte for a write that has landed; so an empty one is a failure.
+type MemoryAccess struct {
+	Address  uint64
+	Length   uint32
+	LastWord uint16 // bytes that must land after the others
+	Writes   bool
+	_        uint8
+}
+
+// MaxMemoryAccess bounds a MemoryAccess's length.
+const MaxMemoryAccess = 68 << 10
 
 // Register asks for a region or a window.
 type Register struct {

@@ -34,6 +34,14 @@ func (s *Session) share(name string, size int) ([]byte, error) {
 	return memory, nil
 }
 
+// queuesWithPayloads keeps payloads from taking the ring memory of a client with very many queues.
+const queuesWithPayloads = 1024
+
+// offerPayloads comes before a queue is made.
+func (s *Session) offerPayloads() {
+	s.tenant.Payloads = s.greeting.Payloads && len(s.byKind[protocol.KindQP])+len(s.byKind[protocol.KindCQ]) < queuesWithPayloads
+}
+
 // arena hands out whole pages of a session's ring memory. Pages cost nothing until they are touched.
 type arena struct {
 	memory []byte
@@ -93,5 +101,5 @@ func (a *arena) offsetOf(part []byte) uint64 {
 }
 
 func (a *arena) describe(place queue.Place) protocol.Ring {
-	return protocol.Ring{Offset: a.offsetOf(place.Memory), Depth: uint32(place.Depth), Stride: uint32(place.Stride)}
+	return protocol.Ring{Offset: a.offsetOf(place.Memory), Depth: uint32(place.Depth), Stride: uint32(place.Stride), Payloads: uint32(place.Payloads)}
 }

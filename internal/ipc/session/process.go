@@ -1,48 +1,185 @@
 package session
 
 import (
+	"encoding/binary"
 	"errors"
-	"fmt"
-	"io"
-	"os"
-	"path"
+	"slices"
+	"sync/atomic"
+	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/roced/roced/internal/blocking"
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/mr"
 )
 
-// stageSize is the most that one call moves to or from a client's memory.
-const stageSize = 64 << 10
+const (
+	// stageSize is about the most that one call moves to or from a client's memory.
+	stageSize = 64 << 10
+	maxPacket = 4096
 
-var errUnmapped = errors.New("the client's memory is no longer mapped")
+	// What a call takes beyond promptCall is the client's debt to the others, of which it pays one part in
+	// debtShare of the time that passes. While it owes maxDebt, the loop does not wait for its calls at all.
+	promptCall = 100 * time.Microsecond
+	debtShare  = 16
+	maxDebt    = blocking.Patience - 2*time.Millisecond
 
-// addressSpace takes addresses as offsets.
-type addressSpace interface {
-	io.ReaderAt
-	io.WriterAt
-	io.Closer
+	// A late read is kept for its sender to fetch, but not until its message's name could come round again.
+	maxLateReads = 64
+	lateReadLife = 100 * time.Millisecond
+)
+
+var errUnmapped = errors.New("the client's memory is no longer mapped, or not writable")
+
+// engineLoop is what a process needs of its device.Tenant.
+type engineLoop interface {
+	Try(call, late func()) (ended bool)
+	Resume(ready func())
 }
 
-// process is a client's memory, where every access is a system call. So it gathers a message's packets into few
-// writes, and reads ahead of the packet being sent. The engine's loop owns it.
+// process is a client's memory, where every access is a system call that the client can make last for ever. So it
+// gathers a message's packets into few writes, reads ahead of the packet being sent, and is not ready while a call
+// that the loop gave up on is under way. The loop owns it, but for await.
 type process struct {
-	// memory is the client's own /proc/self/mem. The kernel checked the right when the client opened it, and it
-	// reaches that address space alone, whatever becomes of the process's ID.
-	memory          addressSpace
+	space addressSpace
+	loop  engineLoop
+	now   func() clock.Instant
+
 	gathered, ahead staged
-	aheadOf         mr.MessageName
+	lateReads       []lateRead
+	debt            time.Duration
+	debtAt          clock.Instant
+
+	access        access
+	perform, late func() // made once, since a call must not allocate
+	// underWay is closed when the late call has ended. It is nil while there is none.
+	underWay atomic.Pointer[chan struct{}]
+	// generation changes when a queue pair may have begun its messages' names again.
+	generation atomic.Uint32
 }
 
 // staged is a copy of the bytes at an address.
 type staged struct {
 	address uint64
 	bytes   []byte
+	of      mr.MessageName
 }
 
 func (s *staged) end() uint64 { return s.address + uint64(len(s.bytes)) }
 
-// processRange is the mr.Backing of one region.
+// find returns the bytes that a message wants, or nil.
+func (s *staged) find(of mr.MessageName, address uint64, length int) []byte {
+	if of != s.of || address < s.address || address+uint64(length) > s.end() {
+		return nil
+	}
+	return s.bytes[address-s.address:][:length]
+}
+
+type lateRead struct {
+	staged
+	failed     bool // it ended at a hole
+	generation uint32
+	at         clock.Instant
+}
+
+// access is one call. While it is under way, it and its bytes belong to the goroutine that makes it.
+type access struct {
+	staged
+	writes     bool
+	lastWord   int                 // bytes of a write that land after the others
+	change     func(uint64) uint64 // makes the write an atomic
+	generation uint32
+
+	moved   int
+	old     uint64
+	err     error
+	landing *mr.Landing // the loop's
+}
+
+func newProcess(space addressSpace, loop engineLoop) *process {
+	p := &process{space: space, loop: loop, now: clock.Now}
+	p.perform = func() { p.access.perform(space) }
+	p.late = func() { loop.Resume(p.endLateCall) }
+	return p
+}
+
+func (a *access) perform(space addressSpace) {
+	if !a.writes || a.change != nil {
+		a.moved, _ = space.ReadAt(a.bytes, int64(a.address))
+		if a.moved < len(a.bytes) {
+			a.err = errUnmapped
+		}
+	}
+	if !a.writes || a.err != nil {
+		return
+	}
+	if a.change != nil {
+		a.old = binary.NativeEndian.Uint64(a.bytes)
+		changed := a.change(a.old)
+		if changed == a.old { // writing it back could undo a store of the program's
+			return
+		}
+		binary.NativeEndian.PutUint64(a.bytes, changed)
+	}
+	if space.Write(a.bytes, a.address, a.lastWord) != nil {
+		a.err = errUnmapped
+	}
+}
+
+func (p *process) busy() bool { return p.underWay.Load() != nil }
+
+// call makes an access, and reports whether it has ended.
+func (p *process) call(a access) (ended bool) {
+	p.access = a
+	start := p.now()
+	p.debt, p.debtAt = max(0, p.debt-start.Sub(p.debtAt)/debtShare), start
+	if p.debt < maxDebt {
+		ended = p.loop.Try(p.perform, p.late)
+		p.debt += max(0, p.now().Sub(start)-promptCall)
+	} else {
+		go func() { p.perform(); p.late() }()
+	}
+	if !ended {
+		p.underWay.Store(new(make(chan struct{})))
+	}
+	return ended
+}
+
+func (p *process) endLateCall() {
+	a := &p.access
+	if a.writes {
+		a.landing.Ended, a.landing.Old, a.landing.Err = true, a.old, a.err
+	} else {
+		read := lateRead{staged{a.address, slices.Clone(a.bytes[:a.moved]), a.of}, a.err != nil, a.generation, p.now()}
+		p.lateReads = append(p.lateReads[max(0, len(p.lateReads)+1-maxLateReads):], read)
+	}
+	close(*p.underWay.Swap(nil))
+}
+
+// await returns once no access that has begun can touch the client's memory any more, or when told to give up.
+func (p *process) await(giveUp <-chan struct{}) {
+	p.generation.Add(1)
+	underWay := p.underWay.Load()
+	if underWay == nil {
+		return
+	}
+	select {
+	case <-*underWay:
+		p.loop.Resume(func() {}) // behind the completions that were held back
+	case <-giveUp:
+	}
+}
+
+// write returns a *mr.Landing if the access is late.
+func (p *process) write(a access) error {
+	a.writes = true
+	if p.call(a) {
+		return p.access.err
+	}
+	p.access.landing = &mr.Landing{}
+	return p.access.landing
+}
+
+// processRange is the mr.ProcessBacking of one region.
 type processRange struct {
 	*process
 	start, end uint64
@@ -50,83 +187,91 @@ type processRange struct {
 
 func (p *process) rangeAt(address, length uint64) mr.Backing {
 	if p.gathered.bytes == nil {
-		p.gathered.bytes, p.ahead.bytes = make([]byte, 0, stageSize), make([]byte, 0, stageSize)
+		p.gathered.bytes, p.ahead.bytes = make([]byte, 0, stageSize+maxPacket), make([]byte, 0, stageSize)
 	}
 	return &processRange{p, address, address + length}
 }
 
-func (s *Session) grantMemory(None) (None, error) {
-	switch {
-	case s.process != nil:
-		return None{}, Refuse(unix.EEXIST, "the session has granted its memory already")
-	case len(s.request.Files) != 1:
-		return None{}, Refuse(unix.EBADF, "the call needs one descriptor, of /proc/self/mem")
-	}
-	fd := s.request.Files[0].Fd()
-	// Any other file could block the engine, or act on the daemon's rights when written.
-	var filesystem unix.Statfs_t
-	name, err := os.Readlink(fmt.Sprint("/proc/self/fd/", fd))
-	if err != nil || path.Base(name) != "mem" || unix.Fstatfs(int(fd), &filesystem) != nil || filesystem.Type != unix.PROC_SUPER_MAGIC ||
-		!isWholeFile(int(fd)) {
-		return None{}, Refuse(unix.EBADF, "the descriptor is not of a process's memory")
-	}
-	kept, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return None{}, fmt.Errorf("keep the descriptor: %w", err)
-	}
-	s.process = &process{memory: os.NewFile(uintptr(kept), name)}
-	return None{}, nil
-}
-
-// isWholeFile excludes a file that is mounted by itself, under a name of the client's choice.
-func isWholeFile(fd int) bool {
-	var status unix.Statx_t
-	return unix.Statx(fd, "", unix.AT_EMPTY_PATH, 0, &status) == nil && status.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0
-}
+func (r *processRange) Address(offset uint64) uint64 { return r.start + offset }
 
 func (r *processRange) Read(scratch []byte, offset uint64, of mr.Message) ([]byte, error) {
 	address, ahead := r.start+offset, &r.ahead
-	if of.Offset == 0 || of.Name != r.aheadOf || address < ahead.address || address+uint64(len(scratch)) > ahead.end() {
-		size := max(min(uint64(of.Length-of.Offset), r.end-address, stageSize), uint64(len(scratch)))
-		n, _ := r.memory.ReadAt(ahead.bytes[:size], int64(address))
-		ahead.address, ahead.bytes, r.aheadOf = address, ahead.bytes[:n], of.Name
-		if n < len(scratch) {
+	if found := ahead.find(of.Name, address, len(scratch)); found != nil && of.Offset != 0 {
+		return found, nil
+	}
+	if found, err := r.readLate(of.Name, address, len(scratch)); found != nil || err != nil {
+		return found, err
+	}
+	if r.busy() {
+		return nil, mr.ErrNotReady
+	}
+	size := max(min(uint64(of.Length-of.Offset), r.end-address, stageSize), uint64(len(scratch)))
+	*ahead = staged{address, ahead.bytes[:0], of.Name}
+	if !r.call(access{staged: staged{address, ahead.bytes[:size], of.Name}, generation: r.generation.Load()}) {
+		return nil, mr.ErrNotReady
+	}
+	if r.access.moved < len(scratch) {
+		return nil, errUnmapped
+	}
+	ahead.bytes = ahead.bytes[:r.access.moved]
+	return ahead.bytes[:len(scratch)], nil
+}
+
+// readLate returns what a late read has found for a message, if anything.
+func (p *process) readLate(of mr.MessageName, address uint64, length int) ([]byte, error) {
+	p.lateReads = slices.DeleteFunc(p.lateReads, func(read lateRead) bool {
+		return read.generation != p.generation.Load() || p.now().Sub(read.at) > lateReadLife
+	})
+	for i := range p.lateReads {
+		read := &p.lateReads[i]
+		if found := read.find(of, address, length); found != nil {
+			return found, nil
+		}
+		if read.failed && read.of == of && read.address == address {
 			return nil, errUnmapped
 		}
 	}
-	return ahead.bytes[address-ahead.address:][:len(scratch)], nil
+	return nil, nil
 }
 
 func (r *processRange) Write(src []byte, offset uint64, endsMessage bool) error {
+	if r.busy() {
+		return mr.ErrNotReady
+	}
 	address, gathered := r.start+offset, &r.gathered
-	if address != gathered.end() || len(src) > cap(gathered.bytes)-len(gathered.bytes) {
-		if err := r.Flush(); err != nil {
-			return err
-		}
+	if len(gathered.bytes) == 0 {
 		gathered.address = address
 	}
-	if !endsMessage {
-		gathered.bytes = append(gathered.bytes, src...)
-		return nil
-	}
-	// One copy does not promise ascending stores, and programs poll the last word.
-	head := len(src) - mr.LastWord(address, len(src))
-	gathered.bytes = append(gathered.bytes, src[:head]...)
-	if err := r.Flush(); err != nil {
-		return err
-	}
-	gathered.bytes = append(gathered.bytes, src[head:]...)
-	return r.Flush()
-}
-
-func (p *process) Flush() error {
-	gathered := p.gathered
-	p.gathered = staged{gathered.end(), gathered.bytes[:0]}
-	if len(gathered.bytes) == 0 {
-		return nil
-	}
-	if _, err := p.memory.WriteAt(gathered.bytes, int64(gathered.address)); err != nil {
-		return errUnmapped
+	gathered.bytes = append(gathered.bytes, src...)
+	switch {
+	case endsMessage:
+		return r.flush(mr.LastWord(gathered.address, len(gathered.bytes)))
+	case len(gathered.bytes) >= stageSize:
+		return r.flush(0)
 	}
 	return nil
+}
+
+func (p *process) Flush() error { return p.flush(0) }
+
+func (p *process) flush(lastWord int) error {
+	gathered := p.gathered
+	p.gathered.bytes = gathered.bytes[:0]
+	switch {
+	case len(gathered.bytes) == 0:
+		return nil
+	case p.busy():
+		return mr.ErrNotReady
+	}
+	return p.write(access{staged: gathered, lastWord: lastWord})
+}
+
+func (r *processRange) Update(offset uint64, change func(uint64) uint64) (uint64, error) {
+	if r.busy() {
+		return 0, mr.ErrNotReady
+	}
+	if err := r.write(access{staged: staged{address: r.start + offset, bytes: r.gathered.bytes[:8]}, change: change}); err != nil {
+		return 0, err
+	}
+	return r.access.old, nil
 }

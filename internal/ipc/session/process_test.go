@@ -2,13 +2,17 @@ package session
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
+	"github.com/roced/roced/internal/blocking"
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/testenv"
 )
@@ -23,13 +27,22 @@ type fakeSpace struct {
 	reads  int
 	writes [][2]int
 
+	// The loop's side: a call takes delay, and is late if that is too long.
+	process *process
+	now     clock.Instant
+	delay   time.Duration
+	waited  time.Duration
+	resumed chan func()
+
 	keys *mr.Table
 	span mr.Span
 }
 
 func newFakeSpace() *fakeSpace {
 	s := &fakeSpace{bytes: make([]byte, spaceSize), hole: spaceSize, keys: mr.NewTable(rand.New(rand.NewPCG(1, 2)))}
-	s.span = mr.Span{Backing: (&process{memory: s}).rangeAt(0, spaceSize), Length: spaceSize}
+	s.process, s.resumed = newProcess(s, s), make(chan func(), 1)
+	s.process.now = func() clock.Instant { return s.now }
+	s.span = mr.Span{Backing: s.process.rangeAt(0, spaceSize), Length: spaceSize}
 	return s
 }
 
@@ -38,7 +51,34 @@ func (s *fakeSpace) ReadAt(dst []byte, at int64) (int, error) {
 	return bytes.NewReader(s.bytes[:s.hole]).ReadAt(dst, at)
 }
 
+func (s *fakeSpace) Try(call, late func()) bool {
+	call()
+	wait := min(s.delay, blocking.Patience)
+	s.now, s.waited = s.now.Add(wait), s.waited+wait
+	if wait < s.delay {
+		late()
+	}
+	return wait == s.delay
+}
+
+func (s *fakeSpace) Resume(ready func()) { s.resumed <- ready }
+
+// settle ends the late call, if there is one.
+func (s *fakeSpace) settle() {
+	if s.process.busy() {
+		(<-s.resumed)()
+		s.keys.Settle()
+	}
+}
+
+func (s *fakeSpace) Write(src []byte, address uint64, lastWord int) error {
+	return writeInOrder(s, src, address, lastWord)
+}
+
 func (s *fakeSpace) WriteAt(src []byte, at int64) (int, error) {
+	if len(src) == 0 {
+		return 0, nil
+	}
 	s.writes = append(s.writes, [2]int{int(at), len(src)})
 	if at+int64(len(src)) > s.hole {
 		return 0, io.ErrShortWrite
@@ -139,4 +179,75 @@ func TestReadingAheadServesOneMessage(t *testing.T) {
 	if _, err := s.send(first, 1024, 4096); err == nil {
 		t.Error("a packet is sent from a hole")
 	}
+}
+
+func TestASlowClientCostsTheOthersLittle(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newFakeSpace()
+		burst := func() (waited time.Duration) {
+			before := s.waited
+			for range 30 {
+				s.delay = time.Duration(rapid.IntRange(1, 12).Draw(t, "delay")) * time.Millisecond
+				_ = s.keys.Write(&s.span, 0, make([]byte, 8), 1, true)
+				s.settle()
+			}
+			return s.waited - before
+		}
+		if waited := burst(); waited > 2*blocking.Patience {
+			t.Fatalf("a burst held the loop for %v", waited)
+		}
+		for range 20 {
+			s.now = s.now.Add(50 * time.Millisecond)
+			burst()
+		}
+		if s.waited > time.Second/10 || len(s.writes) != 21*30 {
+			t.Fatalf("%d writes in a second held the loop for %v", len(s.writes), s.waited)
+		}
+	})
+}
+
+func TestLateWritesEqualPlainOnes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s, want := newFakeSpace(), testenv.Noise(1, spaceSize)
+		for at := 0; at < spaceSize; {
+			s.delay = rapid.SampledFrom([]time.Duration{0, time.Second}).Draw(t, "delay")
+			err := s.keys.Write(&s.span, at, want[at:][:4096], 1, at+4096 == spaceSize)
+			if _, taken := errors.AsType[*mr.Landing](err); taken || err == nil {
+				at += 4096
+			} else if !errors.Is(err, mr.ErrNotReady) {
+				t.Fatal(err)
+			}
+			switch rapid.IntRange(0, 3).Draw(t, "then") {
+			case 0:
+				s.settle()
+			case 1:
+				s.keys.Flush()
+			}
+		}
+		s.settle()
+		if !bytes.Equal(s.bytes, want) {
+			t.Fatal("bytes are missing")
+		}
+	})
+}
+
+func TestSendersGetOnWhenEveryReadIsLate(t *testing.T) {
+	s := newFakeSpace()
+	s.delay = time.Second
+	copy(s.bytes, testenv.Noise(1, spaceSize))
+	for qpn := range 3 {
+		if _, err := s.send(mr.MessageName{QPN: uint32(qpn)}, qpn*4096, spaceSize); !errors.Is(err, mr.ErrNotReady) {
+			t.Fatalf("a late read: %v", err)
+		}
+		s.settle()
+	}
+	for qpn := range 3 {
+		packet, _ := s.send(mr.MessageName{QPN: uint32(qpn)}, qpn*4096, spaceSize)
+		testenv.SameBytes(t, "a packet", packet, s.bytes[qpn*4096:][:1024])
+	}
+	s.process.await(nil)
+	if _, err := s.send(mr.MessageName{}, 0, spaceSize); err == nil {
+		t.Error("what was read before a reset is sent after it")
+	}
+	s.settle()
 }

@@ -49,6 +49,7 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 	if err = errors.Join(err, errors.Join(missing[:]...)); err != nil {
 		return reply, err
 	}
+	s.offerPayloads()
 	q, err := pd.CreateQP(config)
 	if err != nil {
 		return reply, err

@@ -52,6 +52,7 @@ func (s *Session) createCQ(r protocol.CreateCQ) (reply protocol.Queue, err error
 			cq.channel.Send(event)
 		}
 	}
+	s.offerPayloads()
 	if cq.CQ, err = s.tenant.CreateCQ(int(r.Depth), notify); err != nil {
 		return reply, err
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"reflect"
 	"sync"
 	"sync/atomic"
@@ -36,6 +37,8 @@ type Service struct {
 	owners   sync.Map     // the admin.Peer of each QPN
 	extents  atomic.Int64 // of pools, that are mapped
 
+	openSpace func([]*os.File) (addressSpace, error)
+
 	mutex  sync.Mutex
 	total  int
 	byUser map[uint32]int
@@ -44,7 +47,7 @@ type Service struct {
 // New makes a service with the verbs' calls.
 func New(d *device.Device, log *zap.Logger) *Service {
 	v := &Service{
-		Limits: DefaultLimits(), device: d, log: log,
+		Limits: DefaultLimits(), device: d, log: log, openSpace: addressSpaceOf,
 		handlers: map[protocol.Call]handler{}, byUser: map[uint32]int{},
 	}
 	Handle(v, protocol.CallPort, (*Session).port)
@@ -126,11 +129,12 @@ func (v *Service) Sessions() int {
 // Serve runs one session until the client leaves or ctx ends, and frees all that it made.
 func (v *Service) Serve(ctx context.Context, peer admin.Peer, conn *net.UnixConn) {
 	defer conn.Close()
+	stopping := ctx.Done()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { conn.Close() })
 
-	s := &Session{Peer: peer, service: v, conn: conn, ctx: ctx, cancel: cancel}
+	s := &Session{Peer: peer, service: v, conn: conn, ctx: ctx, cancel: cancel, stopping: stopping}
 	s.lookups.SetLimit(maxLookups)
 	if err := v.admit(peer); err != nil {
 		_ = answer(conn, nil, err)

@@ -25,12 +25,13 @@ const maxLookups = 32
 type Session struct {
 	Peer admin.Peer
 
-	service *Service
-	conn    *net.UnixConn
-	ctx     context.Context
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
-	lookups errgroup.Group
+	service  *Service
+	conn     *net.UnixConn
+	ctx      context.Context
+	cancel   context.CancelFunc
+	stopping <-chan struct{} // the daemon's end, which waits for no client
+	workers  sync.WaitGroup
+	lookups  errgroup.Group
 
 	greeting protocol.Hello
 	rings    *arena
@@ -78,7 +79,18 @@ func (s *Session) dispatch() ([]byte, error) {
 	case handle == nil:
 		return nil, Refuse(unix.EOPNOTSUPP, "the daemon has no call %#x: it may be older than the client", s.request.Code)
 	default:
+		switch call {
+		case protocol.CallClose, protocol.CallModifyQP, protocol.CallReregister, protocol.CallSetMemoryState:
+			defer s.awaitAccess()
+		}
 		return handle(s, s.request.Body)
+	}
+}
+
+// awaitAccess follows a call that gives memory back to the client.
+func (s *Session) awaitAccess() {
+	if s.process != nil {
+		s.process.await(s.stopping)
 	}
 }
 
@@ -152,6 +164,7 @@ func (s *Session) close() {
 			_ = object.Close()
 		}
 	}
+	s.awaitAccess()
 	if s.tenant != nil {
 		_ = s.tenant.Close()
 	}
@@ -161,7 +174,7 @@ func (s *Session) close() {
 	s.workers.Wait()
 	_ = s.lookups.Wait() // only a reply to a client that has left can fail
 	if s.process != nil {
-		s.process.memory.Close()
+		s.process.space.Close()
 	}
 	if s.pool != nil {
 		_ = unix.Close(s.pool.fd)

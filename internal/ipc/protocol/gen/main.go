@@ -25,7 +25,8 @@ import (
 // structures are those that the C library uses, each after its members.
 var structures = []any{
 	protocol.Header{}, protocol.Object{}, protocol.Hello{}, protocol.Welcome{}, protocol.Ring{}, protocol.Setting{},
-	protocol.Register{}, protocol.Region{}, protocol.Reregister{}, protocol.CreateCQ{}, protocol.Queue{}, protocol.Moderation{},
+	protocol.Register{}, protocol.Region{}, protocol.Reregister{}, protocol.MemoryAccess{},
+	protocol.CreateCQ{}, protocol.Queue{}, protocol.Moderation{},
 	protocol.CreateSRQ{}, protocol.CreateQP{}, protocol.QP{}, protocol.Port{}, protocol.Address{}, protocol.Hop{},
 	protocol.Attributes{}, protocol.ModifyQP{}, protocol.Membership{}, protocol.CreateHandle{}, protocol.Event{}, protocol.CMNumber{},
 	protocol.CMSettled{}, protocol.CMCreate{}, protocol.CMMigrate{}, protocol.CMListen{}, protocol.CMSettings{}, protocol.CMPort{},
@@ -42,6 +43,7 @@ var ringStructures = []struct {
 	{"send_entry", "struct ibv_sge segments[]", reflect.TypeFor[queue.Send]()},
 	{"receive_entry", "struct ibv_sge segments[]", reflect.TypeFor[queue.Receive]()},
 	{"completion_entry", "", reflect.TypeFor[queue.Completion]()},
+	{"payload", "", reflect.TypeFor[queue.Payload]()},
 	{"doorbell", "", reflect.TypeFor[queue.Doorbell]()},
 }
 
