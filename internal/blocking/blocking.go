@@ -33,11 +33,14 @@ type Caller struct {
 
 // Run starts the loop, which must not lock its thread.
 func (c *Caller) Run(loop func()) {
-	c.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
-		c.yield = yield
-		loop()
-	})
-	go c.carry()
+	go func() {
+		// Here, since a coroutine that is made on a locked thread could never leave it.
+		c.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
+			c.yield = yield
+			loop()
+		})
+		c.carry()
+	}()
 }
 
 // Try makes a call, and reports whether it has ended. If not, it goes on, and late follows it on its goroutine.

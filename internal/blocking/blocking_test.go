@@ -43,6 +43,15 @@ func TestTheLoopGoesOnWithoutAStuckCall(t *testing.T) {
 	}
 }
 
+func TestALoopCanBeStartedFromALockedThread(*testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var c Caller
+	ran := make(chan struct{})
+	ways["carried"](&c, func() { c.Try(func() { close(ran) }, func() {}) })
+	<-ran
+}
+
 func BenchmarkTry(b *testing.B) {
 	call := func() { unix.Getppid() }
 	measure := func(name string, run func(*Caller, func())) {
