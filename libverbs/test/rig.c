@@ -107,6 +107,11 @@ static const struct {
 	ALONE(protected_memory), ALONE(main_thread_exits), ALONE(unpolled_payloads), ALONE(copied_requests),
 	DIRECTED(small_sends), DIRECTED(larger_sends),
 	DIRECTED(traced), DIRECTED(outliving), DIRECTED(silent_neighbour),
+	ALONE(shared_while_threads_write), ALONE(shared_while_threads_wait), ALONE(shared_under_signals), ALONE(shared_stacks_of_threads),
+	ALONE(shared_over_fork), ALONE(shared_over_fork_in_traffic), ALONE(shared_kinds), ALONE(shared_overlaps),
+	ALONE(shared_beside_the_slower_way), ALONE(shared_and_remapped), ALONE(shared_and_remapped_without_queries),
+	ALONE(shared_and_reallocated), ALONE(shared_and_reregistered), ALONE(shared_words),
+	DIRECTED(unstoppable_threads), DIRECTED(unstoppable_fork), DIRECTED(shared_with_the_dead), DIRECTED(shared_gigabytes),
 };
 
 int main(int count, char **arguments)

@@ -42,3 +42,9 @@ void completion_events(struct rig *), stale_events(struct rig *), async_events(s
 void guarded_memory(struct rig *), protected_memory(struct rig *), main_thread_exits(struct rig *);
 void small_sends(struct rig *), larger_sends(struct rig *), unpolled_payloads(struct rig *), copied_requests(struct rig *);
 void silent_neighbour(struct rig *);
+void shared_while_threads_write(struct rig *), shared_while_threads_wait(struct rig *), shared_under_signals(struct rig *);
+void shared_stacks_of_threads(struct rig *), unstoppable_threads(struct rig *), unstoppable_fork(struct rig *);
+void shared_over_fork(struct rig *), shared_over_fork_in_traffic(struct rig *), shared_kinds(struct rig *), shared_overlaps(struct rig *);
+void shared_beside_the_slower_way(struct rig *), shared_and_remapped(struct rig *), shared_and_remapped_without_queries(struct rig *);
+void shared_and_reallocated(struct rig *), shared_and_reregistered(struct rig *), shared_words(struct rig *);
+void shared_with_the_dead(struct rig *), shared_gigabytes(struct rig *);
