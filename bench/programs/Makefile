@@ -3,9 +3,9 @@ OUT ?= ../../build/bench
 flags = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror
 
 .DELETE_ON_ERROR:
-.PHONY: all pingpong register streams sweep
-all: pingpong register streams sweep
-pingpong register streams sweep: %: $(OUT)/%
+.PHONY: all pause pingpong register streams sweep
+all: pause pingpong register streams sweep
+pause pingpong register streams sweep: %: $(OUT)/%
 
 $(OUT)/pingpong: pingpong.c common.h | $(OUT)
 	mpicc $(flags) -o $@ $<

@@ -27,6 +27,7 @@ type rig struct {
 	Against          string         `placeholder:"REV" help:"Compare each row with this git revision's build, or a built tree's, instead of with its baseline."`
 	LinkMTU          []int          `default:"1500,9000" help:"Link MTUs that unmodified programs and TCP try on two hosts. The best counts."`
 	AckSamples       int            `default:"100000" help:"ACKs timed for each ACK delay, over all rounds."`
+	LargeRegion      int            `default:"1" placeholder:"GIB" help:"GiB that one program registers while the pauses of another are timed."`
 	UnitCapabilities bool           `help:"Open interfaces with only the systemd unit's four capabilities."`
 	Plot             string         `placeholder:"FILE" help:"Instead, draw rate against message size as SVG."`
 	Profile          string         `placeholder:"FILE" help:"Write a CPU profile of the measurements that run in this process."`
@@ -45,8 +46,8 @@ func (r *rig) run() error {
 	if os.Geteuid() != 0 {
 		return errors.New("the rig makes network namespaces: run it as root")
 	}
-	if r.Rounds < 1 || r.Seconds < 1 || r.AckSamples < 1 {
-		return errors.New("--rounds, --seconds and --ack-samples must be at least 1")
+	if r.Rounds < 1 || r.Seconds < 1 || r.AckSamples < 1 || r.LargeRegion < 1 {
+		return errors.New("--rounds, --seconds, --ack-samples and --large-region must be at least 1")
 	}
 	if len(r.LinkMTU) == 0 {
 		return errors.New("--link-mtu needs at least one MTU, such as 1500")

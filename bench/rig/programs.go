@@ -43,7 +43,11 @@ func (r *rig) programRows() []row {
 		size := []int{4 << 10, 1 << 20, 1 << 30}[i]
 		rows = append(rows, row{work: r.alone("register, send once and deregister "+name, microseconds, "register", "send", size, r.briefly())})
 	}
-	return append(rows, row{work: r.registerOnOneCore(true), baseline: r.registerOnOneCore(false)})
+	pause := row{
+		work:     r.alone(fmt.Sprintf("longest pause while another registers %d GiB", r.LargeRegion), microseconds, "pause", "register", r.LargeRegion<<30),
+		baseline: r.alone("longest pause while another idles", microseconds, "pause", "idle", 8),
+	}
+	return append(rows, pause, row{work: r.registerOnOneCore(true), baseline: r.registerOnOneCore(false)})
 }
 
 // withPrivateDaemon runs f on a new host.
