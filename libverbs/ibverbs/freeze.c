@@ -6,8 +6,10 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/userfaultfd.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/socket.h>
@@ -268,7 +270,7 @@ void freeze_program(struct freeze *freeze)
 	freeze->failure = stop_program(freeze);
 }
 
-void thaw_program(struct freeze *freeze)
+static void release_threads(struct freeze *freeze)
 {
 	if (freeze->tracer > 0) {
 		set_state(RELEASED);
@@ -276,5 +278,35 @@ void thaw_program(struct freeze *freeze)
 	}
 	if (freeze->tracer)
 		close(tracer->tasks);
+	freeze->tracer = 0;
+}
+
+/* Pages can have only one userfaultfd, so the kernel refuses a second. */
+static bool has_userfaultfd(struct range pages)
+{
+	struct uffdio_register request = { .range = { pages.start, length_of(pages) }, .mode = UFFDIO_REGISTER_MODE_MISSING };
+	int fd = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+
+	if (fd < 0)
+		return false;
+	bool taken = !ioctl(fd, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }) && ioctl(fd, UFFDIO_REGISTER, &request) && errno == EBUSY;
+
+	close(fd);
+	return taken;
+}
+
+/* Replacing pages may wait for the thread that reads their userfaultfd. Then the freeze fails, and the threads go on. */
+bool stays_frozen_for(struct freeze *freeze, struct range pages)
+{
+	if (!freeze->failure && freeze->tracer && has_userfaultfd(pages)) {
+		freeze->failure = "a userfaultfd watches the pages";
+		release_threads(freeze);
+	}
+	return !freeze->failure;
+}
+
+void thaw_program(struct freeze *freeze)
+{
+	release_threads(freeze);
 	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &freeze->signals, NULL, sizeof(freeze->signals));
 }

@@ -212,6 +212,8 @@ static obstacle move_in(struct holds *holds, struct newcomers *new)
 	if (failure)
 		return failure;
 	freeze_program(&freeze);
+	for (size_t i = 0; i < new->count; i++)
+		stays_frozen_for(&freeze, new->parts[i].addresses);
 	failure = freeze.failure;
 	for (size_t i = 0; !failure && i < new->count; i++)
 		if (!move_to_file(new->parts[i], pool))
@@ -254,7 +256,7 @@ obstacle pool_describe(const struct holds *holds, struct roced_register_pooled *
 }
 
 /* Makes the mappings of some offsets private, as far as they overlap the addresses. Returns their size, or -1 if one still needs the pool. */
-static int64_t move_out_within(struct range addresses, struct slot *slot, struct range offsets, bool frozen)
+static int64_t move_out_within(struct range addresses, struct slot *slot, struct range offsets, struct freeze *freeze)
 {
 	int64_t moved = 0;
 	struct mapping mapping;
@@ -265,7 +267,7 @@ static int64_t move_out_within(struct range addresses, struct slot *slot, struct
 
 		if (!maps_pool(&mapping) || !length_of(part.addresses))
 			continue;
-		if (part.shared && frozen && !used_by_caller(part.addresses, STACK_MARGIN)) {
+		if (stays_frozen_for(freeze, part.addresses) && part.shared && !used_by_caller(part.addresses, STACK_MARGIN)) {
 			maps.failed = !move_from_file(part, pool);
 		} else {
 			slot->mapped_privately = true;
@@ -279,12 +281,12 @@ static int64_t move_out_within(struct range addresses, struct slot *slot, struct
 }
 
 /* Empties a run of offsets. Beyond the part that was held it has pages only if a mapping has grown. */
-static void move_out(const struct hold *hold, struct range run, bool frozen)
+static void move_out(const struct hold *hold, struct range run, struct freeze *freeze)
 {
 	uint64_t address = hold->address + (run.start - hold->offsets.start), size = length_of(intersect(run, hold->offsets));
-	int64_t moved = move_out_within((struct range){ address, address + size }, hold->slot, run, frozen);
+	int64_t moved = move_out_within((struct range){ address, address + size }, hold->slot, run, freeze);
 
-	if (moved >= 0 && (uint64_t)moved < size && move_out_within(ALL_ADDRESSES, hold->slot, run, frozen) >= 0)
+	if (moved >= 0 && (uint64_t)moved < size && move_out_within(ALL_ADDRESSES, hold->slot, run, freeze) >= 0)
 		punch_hole(pool, run);
 }
 
@@ -301,7 +303,7 @@ void pool_release(struct holds *holds)
 			if (!began)
 				freeze_program(&freeze);
 			began = true;
-			move_out(hold, run, !freeze.failure);
+			move_out(hold, run, &freeze);
 		}
 	}
 	if (began)
@@ -326,18 +328,25 @@ void pool_forget(struct holds *holds)
 	}
 }
 
-/* Before a fork, while the daemon is paused. */
+/* Before a fork, while the daemon is paused. The copy needs no freeze, but one keeps other threads from unmapping meanwhile. */
 void pool_make_private(void)
 {
 	bool copied = true;
+	struct freeze freeze;
 	struct mapping mapping;
 	struct maps maps;
 
-	for (maps_open(&maps, ALL_ADDRESSES); maps_next(&maps, &mapping);)
-		if (maps_pool(&mapping) && mapping.shared)
+	freeze_program(&freeze);
+	for (maps_open(&maps, ALL_ADDRESSES); maps_next(&maps, &mapping);) {
+		if (maps_pool(&mapping) && mapping.shared) {
+			stays_frozen_for(&freeze, mapping.addresses);
 			copied &= copy_on_write(mapping, pool);
-	if (!maps_close(&maps) || !copied)
-		complain("copy the registered pages for fork: %m (the child may share them: set ROCED_SHARE_PAGES=0)");
+		}
+	}
+	copied &= maps_close(&maps);
+	thaw_program(&freeze);
+	if (!copied)
+		complain("the registered pages cannot be copied for fork, so the child may share them: set ROCED_SHARE_PAGES=0");
 }
 
 static bool share_held_parts(struct mapping mapping)
@@ -364,7 +373,7 @@ obstacle pool_share_again(void)
 
 	freeze_program(&freeze);
 	for (maps_open(&maps, ALL_ADDRESSES); !freeze.failure && maps_next(&maps, &mapping);)
-		if (maps_pool(&mapping) && !mapping.shared)
+		if (maps_pool(&mapping) && !mapping.shared && stays_frozen_for(&freeze, mapping.addresses))
 			maps.failed = !share_held_parts(mapping);
 	bool shared = maps_close(&maps);
 

@@ -64,6 +64,7 @@ struct freeze {
 };
 
 void freeze_program(struct freeze *freeze);
+bool stays_frozen_for(struct freeze *freeze, struct range pages);
 void thaw_program(struct freeze *freeze);
 
 /* pages.c */

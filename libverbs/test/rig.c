@@ -110,8 +110,8 @@ static const struct {
 	ALONE(shared_while_threads_write), ALONE(shared_while_threads_wait), ALONE(shared_under_signals), ALONE(shared_stacks_of_threads),
 	ALONE(shared_over_fork), ALONE(shared_over_fork_in_traffic), ALONE(shared_kinds), ALONE(shared_overlaps),
 	ALONE(shared_beside_the_slower_way), ALONE(shared_and_remapped), ALONE(shared_and_remapped_without_queries),
-	ALONE(shared_and_reallocated), ALONE(shared_and_reregistered), ALONE(shared_words),
-	DIRECTED(unstoppable_threads), DIRECTED(unstoppable_fork), DIRECTED(shared_with_the_dead), DIRECTED(shared_gigabytes),
+	ALONE(shared_and_reallocated), ALONE(shared_and_reregistered), ALONE(shared_words), ALONE(shared_and_watched),
+	DIRECTED(unstoppable_threads), DIRECTED(unstoppable_fork), DIRECTED(shared_with_the_dead), DIRECTED(shared_large_region),
 };
 
 int main(int count, char **arguments)

@@ -1,8 +1,10 @@
 /* What other threads and signal handlers see while pages move. */
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 
@@ -260,4 +262,52 @@ void shared_stacks_of_threads(struct rig *rig)
 	write_remotely(rig, offered, mr->rkey, 3, 8);
 	registered = mr;
 	CHECK(!pthread_join(thread, NULL));
+}
+
+static int watcher;
+
+static void *read_events(void *unused)
+{
+	for (struct uffd_msg event; !done;)
+		if (read(watcher, &event, sizeof(event)) < 0)
+			usleep(100);
+	return unused;
+}
+
+static void watch(char *page)
+{
+	CHECK(!ioctl(watcher, UFFDIO_REGISTER, &(struct uffdio_register){ { (uintptr_t)page, PAGE }, UFFDIO_REGISTER_MODE_MISSING, 0 }));
+}
+
+/* As under a registration cache's monitor, each change of a mapping waits until another thread has heard of it. */
+void shared_and_watched(struct rig *rig)
+{
+	pages = memset(new_pages(3 * PAGE), 1, 3 * PAGE);
+	watcher = syscall(SYS_userfaultfd, O_NONBLOCK | UFFD_USER_MODE_ONLY);
+	if (watcher < 0) {
+		puts("the machine has no userfaultfd to try");
+		return;
+	}
+	CHECK(!ioctl(watcher, UFFDIO_API, &(struct uffdio_api){ UFFD_API, UFFD_FEATURE_EVENT_UNMAP, 0 }));
+	pthread_t thread = start_thread(read_events, NULL);
+
+	watch(pages);
+	CHECK(!ibv_dereg_mr(register_as("userfaultfd", rig->pd, pages, PAGE, ALL_ACCESS)));
+	for (int forks = 0; forks < 2; forks++) {
+		char *page = pages + (1 + forks) * PAGE;
+		struct ibv_mr *mr = register_as(SHARED, rig->pd, page, PAGE, ALL_ACCESS);
+
+		watch(page);
+		if (forks) {
+			pid_t child = fork();
+
+			if (!child)
+				_exit(!all_are(page, PAGE, 1));
+			await_child(child);
+		}
+		write_remotely(rig, page, mr->rkey, 2, 8);
+		CHECK(!ibv_dereg_mr(mr) && all_are(page, 8, 2) && all_are(page + 8, PAGE - 8, 1) && !bytes_in_pool());
+	}
+	done = true;
+	CHECK(!pthread_join(thread, NULL) && !close(watcher));
 }

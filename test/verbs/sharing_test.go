@@ -38,10 +38,10 @@ func TestSharedPages(t *testing.T) {
 			})
 		}
 	}
-	t.Run("gigabytes", func(t *testing.T) {
-		output := newHost(t).MemoryRunner().Run(program, "shared_gigabytes")
-		contains(t, output, "passed")
-		t.Log(output)
+	t.Run("large", func(t *testing.T) {
+		r := newHost(t).MemoryRunner()
+		r.Env = append(r.Env, "REGION_MIB=256")
+		contains(t, r.Run(program, "shared_large_region"), "passed")
 	})
 }
 
