@@ -134,7 +134,8 @@ func (p *process) call(a access) (ended bool) {
 	p.debt, p.debtAt = max(0, p.debt-start.Sub(p.debtAt)/debtShare), start
 	if p.debt < maxDebt {
 		ended = p.loop.Try(p.perform, p.late)
-		p.debt += max(0, p.now().Sub(start)-promptCall)
+		// No call holds the loop beyond its patience: any more is time in which the daemon did not run.
+		p.debt += max(0, min(p.now().Sub(start), blocking.Patience)-promptCall)
 	} else {
 		go func() { p.perform(); p.late() }()
 	}

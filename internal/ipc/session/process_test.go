@@ -206,6 +206,15 @@ func TestASlowClientCostsTheOthersLittle(t *testing.T) {
 	})
 }
 
+func TestAClientOwesLittleForTheDaemonsOwnPause(t *testing.T) {
+	s := newFakeSpace()
+	s.process.now = func() clock.Instant { s.now = s.now.Add(time.Minute); return s.now }
+	_ = s.keys.Write(&s.span, 0, make([]byte, 8), 1, true)
+	if s.process.debt > blocking.Patience {
+		t.Errorf("the debt is %v", s.process.debt)
+	}
+}
+
 func TestLateWritesEqualPlainOnes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s, want := newFakeSpace(), testenv.Noise(1, spaceSize)
