@@ -34,7 +34,11 @@ func FindShared() (Shared, error) {
 		return "", fmt.Errorf("identify the network namespace: %w (mount /proc)", err)
 	}
 	directory = filepath.Join(directory, fmt.Sprint("net-", namespace.Ino))
-	return Shared(directory), os.MkdirAll(directory, 0o700)
+	mode := os.FileMode(0o700)
+	if os.Geteuid() == 0 {
+		mode = 0o710 // a service that drops root keeps the socket by its group, as it does a served daemon's
+	}
+	return Shared(directory), os.MkdirAll(directory, mode)
 }
 
 // Socket returns the daemon's socket.
