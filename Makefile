@@ -23,7 +23,7 @@ test:
 
 # The packages in which goroutines share state. The detector needs cgo, and so a compilation of its own.
 # It makes the drivers' model allocate, so make test alone counts allocations there.
-RACE = ./verbs ./internal/ipc/... ./internal/device ./internal/ibcm ./internal/connmgr ./internal/connmgr/source ./internal/link \
+RACE = ./verbs ./internal/ipc/... ./internal/blocking ./internal/device ./internal/ibcm ./internal/connmgr ./internal/connmgr/source ./internal/link \
 	./internal/route ./internal/daemon/... ./internal/perftest ./internal/tool/receive
 test-race:
 	CGO_ENABLED=1 $(GO) test -race -skip 'DriversModel//nothing_allocates' $(RACE)

@@ -16,9 +16,9 @@ static struct ibv_mr *unshared(struct ibv_pd *pd)
 	return mr;
 }
 
-static void exchange(struct rig *rig, uint32_t length)
+static void exchange_in(struct rig *rig, struct ibv_mr *mr, uint32_t length)
 {
-	struct ibv_mr *mr = unshared(rig->pd);
+	CHECK(mr);
 	char *memory = mr->addr;
 
 	for (int i = 0; i < 200; i++) {
@@ -30,6 +30,18 @@ static void exchange(struct rig *rig, uint32_t length)
 		expect(rig->cq, IBV_WC_SUCCESS);
 	}
 	CHECK(!ibv_dereg_mr(mr));
+}
+
+static void exchange(struct rig *rig, uint32_t length)
+{
+	static char data[2 * TO];
+	char stack[2 * TO] = { 0 }, *heap = calloc(2, TO);
+	char *kinds[] = { data, stack, heap };
+
+	exchange_in(rig, unshared(rig->pd), length);
+	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++)
+		exchange_in(rig, ibv_reg_mr(rig->pd, memset(kinds[i], 'x', TO), 2 * TO, ALL_ACCESS), length);
+	free(heap);
 }
 
 /* The test that runs these two counts the daemon's accesses. */

@@ -105,7 +105,7 @@ static const struct {
 	ALONE(windows), ALONE(extended_posts), ALONE(refused_posts),
 	ALONE(datagrams), ALONE(threads), ALONE(completion_events), ALONE(stale_events), ALONE(async_events), ALONE(forks),
 	ALONE(protected_memory), ALONE(main_thread_exits), ALONE(unpolled_payloads), ALONE(copied_requests),
-	DIRECTED(small_sends), DIRECTED(larger_sends),
+	DIRECTED(small_sends), DIRECTED(larger_sends), DIRECTED(unanswered_faults), DIRECTED(late_fault),
 	DIRECTED(traced), DIRECTED(outliving), DIRECTED(silent_neighbour),
 	ALONE(shared_while_threads_write), ALONE(shared_while_threads_wait), ALONE(shared_under_signals), ALONE(shared_stacks_of_threads),
 	ALONE(shared_over_fork), ALONE(shared_over_fork_in_traffic), ALONE(shared_kinds), ALONE(shared_overlaps),

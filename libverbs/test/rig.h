@@ -40,6 +40,7 @@ void any_memory(struct rig *), bad_memory(struct rig *), lost_memory(struct rig 
 void extended_posts(struct rig *), refused_posts(struct rig *), datagrams(struct rig *), threads(struct rig *), traced(struct rig *);
 void completion_events(struct rig *), stale_events(struct rig *), async_events(struct rig *), forks(struct rig *), outliving(struct rig *);
 void guarded_memory(struct rig *), protected_memory(struct rig *), main_thread_exits(struct rig *);
+void unanswered_faults(struct rig *), late_fault(struct rig *);
 void small_sends(struct rig *), larger_sends(struct rig *), unpolled_payloads(struct rig *), copied_requests(struct rig *);
 void silent_neighbour(struct rig *);
 void shared_while_threads_write(struct rig *), shared_while_threads_wait(struct rig *), shared_under_signals(struct rig *);

@@ -30,7 +30,7 @@ func memoryAccesses(t *testing.T, scenario string) int {
 }
 
 func TestSmallSendsTakeNoSystemCallForTheirData(t *testing.T) {
-	if small, larger := memoryAccesses(t, "small_sends"), memoryAccesses(t, "larger_sends"); small != 0 || larger < 400 {
-		t.Errorf("200 small SENDs take %d accesses, and 200 larger ones %d", small, larger)
+	if small, larger := memoryAccesses(t, "small_sends"), memoryAccesses(t, "larger_sends"); small != 0 || larger < 800 {
+		t.Errorf("small SENDs take %d accesses, and larger ones %d", small, larger)
 	}
 }
