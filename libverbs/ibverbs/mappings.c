@@ -30,10 +30,20 @@ bool maps_close(struct maps *maps)
 	return !maps->failed;
 }
 
+static bool names_io_ring(const char *text)
+{
+	return strstr(text, "/[aio]") || strstr(text, "[io_uring]");
+}
+
 static bool query(struct maps *maps, struct mapping *mapping)
 {
 	struct query q = { .size = sizeof(q), .query_flags = QUERY_COVERING_OR_NEXT, .address = maps->rest.start };
 
+	if (maps->named_shared) {
+		q.query_flags |= QUERY_SHARED;
+		q.name = (uintptr_t)maps->text;
+		q.name_size = sizeof(maps->text);
+	}
 	if (ioctl(maps->fd, QUERY, &q)) {
 		maps->as_text = errno != ENOENT;
 		return false;
@@ -41,7 +51,7 @@ static bool query(struct maps *maps, struct mapping *mapping)
 	*mapping = (struct mapping){
 		.addresses = { q.start, q.end }, .offset = q.offset, .inode = q.inode, .device = makedev(q.major, q.minor),
 		.protection = q.flags & (PROT_READ | PROT_WRITE | PROT_EXEC), .shared = q.flags & QUERY_SHARED,
-		.huge = q.page_size != (uint64_t)getpagesize(),
+		.huge = q.page_size != (uint64_t)getpagesize(), .io_ring = q.name_size && names_io_ring(maps->text),
 	};
 	return true;
 }
@@ -88,6 +98,7 @@ static bool parse(struct maps *maps, struct mapping *m)
 	m->protection = (rights[0] == 'r' ? PROT_READ : 0) | (rights[1] == 'w' ? PROT_WRITE : 0) | (rights[2] == 'x' ? PROT_EXEC : 0);
 	m->shared = rights[3] == 's';
 	m->huge = strstr(line, "/anon_hugepage");
+	m->io_ring = names_io_ring(line);
 	return true;
 }
 
@@ -104,6 +115,18 @@ bool maps_next(struct maps *maps, struct mapping *mapping)
 		return false;
 	maps->rest.start = mapping->addresses.end;
 	return true;
+}
+
+/* Reports whether a device may be writing to the program's pages while no thread waits for it. */
+bool has_io_ring(void)
+{
+	struct mapping mapping = { 0 };
+	struct maps maps;
+
+	maps_open(&maps, ALL_ADDRESSES);
+	maps.named_shared = true;
+	while (!mapping.io_ring && maps_next(&maps, &mapping)) {}
+	return !maps_close(&maps) || mapping.io_ring;
 }
 
 struct mapping part_at(struct mapping mapping, struct range addresses)

@@ -30,7 +30,7 @@ struct context {
 	struct doorbell *doorbell;
 	int distrusted_user; /* the daemon's, or -1 if it may have our memory */
 	bool memory_granted;    /* under verbs.context.mutex */
-	bool pool_granted;	/* under the lock of ways.c, as is the next */
+	uint64_t granted_pool;  /* its inode; under the lock of ways.c, as is the next */
 	uint32_t memory_state;
 	struct server *server;  /* of the memory, if it could not be granted as a file */
 	bool inherited;	     /* over fork: the session is the parent's */

@@ -89,6 +89,28 @@ bool move_to_file(struct mapping pages, int fd)
 	return in_chunks(chunk_to_file, pages, fd);
 }
 
+/* The pages may hold a sanitizer's red zones. */
+__attribute__((no_sanitize_address)) static bool is_zero(struct range addresses)
+{
+	for (const uint64_t *words = (const uint64_t *)addresses.start; (uintptr_t)words < addresses.end; words += 4)
+		if (words[0] | words[1] | words[2] | words[3])
+			return false;
+	return true;
+}
+
+static bool chunk_to_hole(struct mapping chunk, int fd)
+{
+	bool readable = !syscall(SYS_madvise, chunk.addresses.start, length_of(chunk.addresses), MADV_POPULATE_READ);
+
+	return readable && is_zero(chunk.addresses) ? map(chunk, READ_WRITE, MAP_SHARED, fd) : chunk_to_file(chunk, fd);
+}
+
+/* As move_to_file, where the file is empty. Zeros get no pages yet, which keeps the freeze short for a new buffer. */
+bool move_to_hole(struct mapping pages, int fd)
+{
+	return in_chunks(chunk_to_hole, pages, fd);
+}
+
 /* Mapped in place, unlike by mremap, the pages become one mapping with their neighbours again. */
 static bool chunk_from_file(struct mapping chunk, int fd)
 {

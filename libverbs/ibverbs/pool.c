@@ -35,9 +35,19 @@ static struct stat identity;
 static void *slots; /* a tsearch tree */
 static uint64_t slots_made;
 
+/* The pool outlives the contexts, so a program that closes all its descriptors may have given the number to another file. */
 int pool_descriptor(void)
 {
+	struct stat now;
+
+	if (pool >= 0 && (fstat(pool, &now) || now.st_ino != identity.st_ino || now.st_dev != identity.st_dev))
+		pool = -1;
 	return pool;
+}
+
+uint64_t pool_inode(void)
+{
+	return identity.st_ino;
 }
 
 static obstacle open_pool(void)
@@ -46,7 +56,7 @@ static obstacle open_pool(void)
 
 	if (getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur < POOL_SIZE)
 		return "the size of files is limited (ulimit -f)";
-	if (pool >= 0)
+	if (pool_descriptor() >= 0)
 		return NULL;
 	if (madvise(NULL, 0, MADV_POPULATE_WRITE))
 		return "the kernel is older than Linux 5.14";
@@ -214,13 +224,19 @@ static obstacle move_in(struct holds *holds, struct newcomers *new)
 	freeze_program(&freeze);
 	for (size_t i = 0; i < new->count; i++)
 		stays_frozen_for(&freeze, new->parts[i].addresses);
-	failure = freeze.failure;
+	obstacle refusal = !freeze.failure && has_io_ring() ? "the program uses AIO or io_uring" : freeze.failure;
+
+	failure = refusal;
 	for (size_t i = 0; !failure && i < new->count; i++)
-		if (!move_to_file(new->parts[i], pool))
+		if (!move_to_hole(new->parts[i], pool))
 			failure = "the kernel has no memory or mappings to spare";
 	thaw_program(&freeze);
-	if (freeze.failure)
+	if (refusal)
 		drop_newest(holds, new->count);
+	/* A page counts against the memory limit of whoever touches it first, which must not be the daemon. */
+	for (size_t i = 0; !failure && i < new->count; i++)
+		if (syscall(SYS_madvise, new->parts[i].addresses.start, length_of(new->parts[i].addresses), MADV_POPULATE_READ))
+			failure = "the kernel has no memory to spare";
 	return failure;
 }
 

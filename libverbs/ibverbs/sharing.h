@@ -33,10 +33,12 @@ struct mapping {
 	dev_t device;
 	int protection;
 	bool shared, huge;
+	bool io_ring; /* of AIO or io_uring; known only with named_shared */
 };
 
 struct maps {
 	struct range rest; /* still to be visited */
+	bool named_shared; /* private mappings may be skipped */
 	bool failed;
 	int fd;
 	bool as_text;
@@ -53,6 +55,7 @@ static inline struct range offsets_of(const struct mapping *mapping)
 void maps_open(struct maps *maps, struct range addresses);
 bool maps_next(struct maps *maps, struct mapping *mapping);
 bool maps_close(struct maps *maps);
+bool has_io_ring(void);
 struct mapping part_at(struct mapping mapping, struct range addresses);
 struct mapping part_of_file(struct mapping mapping, struct range offsets);
 
@@ -70,6 +73,7 @@ void thaw_program(struct freeze *freeze);
 /* pages.c */
 bool used_by_caller(struct range addresses, size_t margin);
 bool move_to_file(struct mapping pages, int fd);
+bool move_to_hole(struct mapping pages, int fd);
 bool move_from_file(struct mapping pages, int fd);
 bool copy_on_write(struct mapping pages, int fd);
 void make_anonymous(struct mapping pages);
@@ -78,6 +82,7 @@ void punch_hole(int fd, struct range offsets);
 /* pool.c */
 LIST_HEAD(holds, hold);
 int pool_descriptor(void);
+uint64_t pool_inode(void);
 obstacle pool_hold(struct holds *holds, struct range pages, int protection, obstacle to_moving);
 obstacle pool_describe(const struct holds *holds, struct roced_register_pooled *request);
 void pool_release(struct holds *holds);

@@ -56,9 +56,9 @@ static obstacle register_shared(struct placement *place, const struct roced_regi
 		failure = pool_describe(&place->holds, &pooled);
 	if (failure)
 		return failure;
-	if (!context->pool_granted)
-		context->pool_granted = !session_pass(context, ROCED_CALL_GRANT_POOL, pool_descriptor());
-	if (context->pool_granted && !ASK(&context->verbs.context, ROCED_CALL_REGISTER_POOLED, &pooled, reply))
+	if (!context->granted_pool && !session_pass(context, ROCED_CALL_GRANT_POOL, pool_descriptor()))
+		context->granted_pool = pool_inode();
+	if (context->granted_pool == pool_inode() && !ASK(&context->verbs.context, ROCED_CALL_REGISTER_POOLED, &pooled, reply))
 		return NULL;
 	pool_release(&place->holds);
 	failure = "the daemon refused the pages";

@@ -111,6 +111,7 @@ static const struct {
 	ALONE(shared_over_fork), ALONE(shared_over_fork_in_traffic), ALONE(shared_kinds), ALONE(shared_overlaps),
 	ALONE(shared_beside_the_slower_way), ALONE(shared_and_remapped), ALONE(shared_and_remapped_without_queries),
 	ALONE(shared_and_reallocated), ALONE(shared_and_reregistered), ALONE(shared_words), ALONE(shared_and_watched),
+	ALONE(shared_unless_io_is_asynchronous), ALONE(shared_after_closing_descriptors),
 	DIRECTED(unstoppable_threads), DIRECTED(unstoppable_fork), DIRECTED(shared_with_the_dead), DIRECTED(shared_large_region),
 };
 

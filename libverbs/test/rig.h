@@ -48,4 +48,5 @@ void shared_stacks_of_threads(struct rig *), unstoppable_threads(struct rig *), 
 void shared_over_fork(struct rig *), shared_over_fork_in_traffic(struct rig *), shared_kinds(struct rig *), shared_overlaps(struct rig *);
 void shared_beside_the_slower_way(struct rig *), shared_and_remapped(struct rig *), shared_and_remapped_without_queries(struct rig *);
 void shared_and_reallocated(struct rig *), shared_and_reregistered(struct rig *), shared_words(struct rig *);
+void shared_unless_io_is_asynchronous(struct rig *), shared_after_closing_descriptors(struct rig *);
 void shared_with_the_dead(struct rig *), shared_large_region(struct rig *), shared_and_watched(struct rig *);

@@ -1,5 +1,8 @@
 /* Shared pages of each kind, and what the program may do to their mappings. */
+#include <linux/aio_abi.h>
+#include <linux/io_uring.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "ways.h"
@@ -53,6 +56,48 @@ void shared_kinds(struct rig *rig)
 	CHECK(!unsetenv("ROCED_SHARE_PAGES") && !setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1 << 30, 1 << 30 }));
 	try_kind(rig, "ulimit -f", heap, SIZE);
 	free(heap);
+}
+
+/* Direct I/O that is in flight would land in the pages that a move leaves behind. */
+void shared_unless_io_is_asynchronous(struct rig *rig)
+{
+	for (int as_text = 0; as_text < 2; as_text++) {
+		aio_context_t aio = 0;
+		int ring = syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){ 0 });
+
+		if (ring < 0) {
+			puts("the machine has no io_uring to try");
+		} else {
+			void *queue = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+
+			try_kind(rig, "io_uring", new_pages(PAGE), PAGE);
+			CHECK(!munmap(queue, PAGE) && !close(ring));
+		}
+		if (syscall(SYS_io_setup, 1, &aio)) {
+			puts("the machine has no AIO to try");
+		} else {
+			try_kind(rig, "AIO", new_pages(PAGE), PAGE);
+			CHECK(!syscall(SYS_io_destroy, aio));
+		}
+		try_kind(rig, SHARED, new_pages(PAGE), PAGE);
+		forbid_call(SYS_ioctl, ENOTTY);
+	}
+}
+
+/* A service closes the device and every descriptor, and opens files of its own. */
+void shared_after_closing_descriptors(struct rig *rig)
+{
+	struct stat status;
+
+	try_kind(rig, SHARED, new_pages(PAGE), PAGE);
+	close_rig(rig);
+	int file = memfd_create("own", 0);
+
+	for (int fd = 3; fd < 64; fd++)
+		CHECK(dup2(file, fd) == fd);
+	open_rig(rig);
+	try_kind(rig, SHARED, new_pages(PAGE), PAGE);
+	CHECK(!fstat(file, &status) && status.st_size == 0);
 }
 
 /* Regions come and go at random in two contexts. Exactly the pages that they touch are shared, and all see the same bytes. */
