@@ -61,12 +61,15 @@ type stuckRig struct {
 
 func newStuckRig(t *testing.T) stuckRig {
 	v, space := newService(t), &gatedSpace{}
-	bystander := newUser(t, v, stranger)
+	var given atomic.Bool // to the first user
 	v.openSpace = func(files []*os.File) (_ addressSpace, err error) {
+		if given.Swap(true) {
+			return addressSpaceOf(files)
+		}
 		space.addressSpace, err = addressSpaceOf(files)
 		return space, err
 	}
-	return stuckRig{newUser(t, v, owner), space, bystander}
+	return stuckRig{newUser(t, v, owner), space, newUser(t, v, stranger)}
 }
 
 // stick posts a request, and returns when the engine has gone on without its access.
