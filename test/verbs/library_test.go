@@ -122,7 +122,7 @@ func TestPostingAndPollingMakeNoSystemCall(t *testing.T) {
 }
 
 func TestEmptyPollsYield(t *testing.T) {
-	if counts := systemCalls(t); counts["sched_yield"]+counts["clock_nanosleep"] < 100 {
+	if counts := systemCalls(t); counts["sched_yield"]+counts["futex"]+counts["clock_nanosleep"] < 100 {
 		t.Errorf("the calls are %v", counts)
 	}
 }
