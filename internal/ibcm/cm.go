@@ -31,7 +31,7 @@ const (
 	MaxBacklog = 1 << 10
 	// MaxWaiting bounds those of all one client's listeners.
 	MaxWaiting = 1 << 12
-	// MaxEarly bounds the requests that wait for a server to listen again.
+	// MaxEarly bounds the requests that wait for a server to listen.
 	MaxEarly = MaxBacklog
 	// MaxLingering bounds the connections that are still closing, or in time-wait, after their IDs have gone.
 	MaxLingering = 1 << 14

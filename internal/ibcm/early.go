@@ -15,7 +15,8 @@ const listenerGrace = 2 * time.Second
 // earlyRequests wait for a server that is between two listeners. perftest's server closes the listener of
 // its control connection, tells the client to go on, and only then listens again on the same port. The kernel
 // listens within microseconds, where a program's calls to the daemon can lose that race, and a refused
-// client crashes. So a host that has a connection to a port is not refused there at once.
+// client crashes. So a host that has a connection to a port is not refused there at once. Nor is a request
+// for a port that is bound and unused: qperf's server names its port to the client before it listens.
 type earlyRequests struct {
 	guests map[guest]int
 	held   []earlyRequest // oldest first
@@ -48,8 +49,11 @@ func (id *ID) leaveGuests() {
 // holdIfEarly reports whether the request was put aside.
 func (m *Manager) holdIfEarly(a *arrival, service uint64, request mad.Message) bool {
 	e := &m.early
-	if a.waited || len(e.held) == MaxEarly || e.guests[guest{a.back.Destination, uint16(service)}] == 0 ||
-		slices.ContainsFunc(m.ports[service], func(id *ID) bool { return id.state == listening }) {
+	portIs := func(s state) bool {
+		return slices.ContainsFunc(m.ports[service], func(id *ID) bool { return id.state == s })
+	}
+	isGuest := e.guests[guest{a.back.Destination, uint16(service)}] > 0
+	if a.waited || len(e.held) == MaxEarly || portIs(listening) || !isGuest && !portIs(idle) {
 		return false
 	}
 	e.held = append(e.held, earlyRequest{arrival: *a, service: service})

@@ -1,6 +1,7 @@
 package ibcm_test
 
 import (
+	"net/netip"
 	"testing"
 	"time"
 
@@ -39,6 +40,17 @@ func TestAnEarlyRequestWaitsForTheNextListener(t *testing.T) {
 		w.a.expect()
 		w.wantEmpty()
 	}
+}
+
+func TestARequestWaitsForABoundPortToListen(t *testing.T) {
+	w := newWorld(t)
+	id := w.b.newID(bth.RC)
+	check(t, id.Bind(netip.AddrPortFrom(netip.Addr{}, port)))
+	w.a.dial(w.b, bth.RC, ibcm.Params{QPN: 1})
+	w.flush()
+	w.a.expect()
+	check(t, id.Listen(0))
+	w.b.expect(ibcm.Requested)
 }
 
 func TestEachEarlyRequestIsRefusedInItsOwnTime(t *testing.T) {
