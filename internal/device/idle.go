@@ -15,6 +15,13 @@ const (
 	loneYield = 2 * time.Microsecond
 	// loneYields in a row show that the core is the loop's own.
 	loneYields = 4
+	// replySpin is how long the loop keeps a shared core after it has received, since a program on another core may
+	// reply. That is about what giving the core away and getting it back would cost.
+	replySpin = 8 * time.Microsecond
+	// Each such wait in vain doubles the receives that go without one, up to mostSkips.
+	mostSkips = 63
+	// After moveAfter receives that suggest it, each further one moves the loop with a chance of one in moveOdds.
+	moveAfter, moveOdds = 32, 8
 	// Control verbs come in series, and each passes through threads that may be waiting for this core. For
 	// callSeries after one, even a busy loop yields every callTurn.
 	callSeries, callTurn = 2 * time.Millisecond, 30 * time.Microsecond
@@ -31,16 +38,63 @@ const (
 
 // idler decides how the loop shares its core. It reads no clock.
 type idler struct {
-	busyAt     clock.Instant
-	yieldedAt  clock.Instant
-	callsUntil clock.Instant
-	loneYields int
+	busyAt        clock.Instant
+	yieldedAt     clock.Instant
+	callsUntil    clock.Instant
+	loneYields    int
+	gaveWay       bool // another thread ran between the last step and the next
+	foundOnReturn int  // receives in a row whose frames had come while another thread ran
+	reply         replyWait
+}
+
+// replyWait keeps the core after a receive, for as long as that pays.
+type replyWait struct {
+	heard   bool // this step has received
+	waiting bool
+	skips   int // receives still to go without a wait
+	backoff int // the skips after the next wait in vain
+}
+
+func (w *replyWait) worked() {
+	if w.waiting {
+		w.backoff = 0
+	}
+	w.waiting = w.heard && w.skips == 0
+	if w.heard && w.skips > 0 {
+		w.skips--
+	}
+	w.heard = false
+}
+
+func (w *replyWait) giveUp() {
+	w.waiting, w.skips, w.backoff = false, w.backoff, min(2*w.backoff+1, mostSkips)
+}
+
+// received reports whether the loop should move to another core, since whatever brings its frames, such as a second
+// daemon behind a veth, runs on this one. Frames then never come while the loop itself runs. Two loops that find
+// each other must not both move, so the time adds a little chance.
+func (i *idler) received(now clock.Instant) (move bool) {
+	i.reply.heard = true
+	i.foundOnReturn++
+	if !i.gaveWay {
+		i.foundOnReturn = 0
+	}
+	move = i.foundOnReturn > moveAfter && now/1024%moveOdds == 0
+	if move {
+		i.foundOnReturn = 0
+	}
+	return move
 }
 
 // after returns the pause after a step. Only a loop with clients yields: nobody else can make work for it.
 func (i *idler) after(now clock.Instant, busy, clients bool) pause {
+	i.gaveWay = false
 	if busy {
 		i.busyAt = now
+		i.reply.worked()
+	}
+	if i.reply.waiting && now.Sub(i.busyAt) > replySpin {
+		i.reply.giveUp()
 	}
 	patience := sharedSpin
 	if i.loneYields == loneYields {
@@ -51,7 +105,7 @@ func (i *idler) after(now clock.Instant, busy, clients bool) pause {
 		return sleepUntilWoken
 	case !clients:
 		return noPause
-	case now.Sub(max(i.busyAt, i.yieldedAt)) > patience, now < i.callsUntil && now.Sub(i.yieldedAt) > callTurn:
+	case !i.reply.waiting && now.Sub(max(i.busyAt, i.yieldedAt)) > patience, now < i.callsUntil && now.Sub(i.yieldedAt) > callTurn:
 		return yieldCore
 	}
 	return noPause
@@ -59,7 +113,8 @@ func (i *idler) after(now clock.Instant, busy, clients bool) pause {
 
 func (i *idler) yielded(from, to clock.Instant) {
 	i.yieldedAt = to
-	if to.Sub(from) > loneYield {
+	i.gaveWay = to.Sub(from) > loneYield
+	if i.gaveWay {
 		i.loneYields = 0
 	} else {
 		i.loneYields = min(i.loneYields+1, loneYields)

@@ -2,7 +2,6 @@ package device
 
 import (
 	"context"
-	"fmt"
 	"runtime"
 	"slices"
 	"time"
@@ -52,6 +51,10 @@ func (d *Device) loop(started chan<- error) {
 		busy := now >= listenAt && d.nic.Receive(now)
 		if busy {
 			listenAt = now.Add(d.nic.Gather())
+			if idle.received(now) {
+				leaveCore()
+				adviseAt = now
+			}
 		}
 		if len(d.drivers) > 0 {
 			d.drive(now)
@@ -66,7 +69,7 @@ func (d *Device) loop(started chan<- error) {
 		d.wakePollers()
 		clients := len(d.tenants) > 1
 		if clients && now >= adviseAt {
-			d.advisePollers()
+			d.nic.Advise(currentCPU(), runtime.NumCPU())
 			adviseAt = now.Add(adviseEvery)
 		}
 		switch pause := idle.after(now, busy, clients); {
@@ -78,19 +81,6 @@ func (d *Device) loop(started chan<- error) {
 			d.sleep(now)
 		}
 	}
-}
-
-func setAffinity(cpus []int) error {
-	var set unix.CPUSet
-	for _, cpu := range cpus {
-		if cpu >= 0 {
-			set.Set(cpu)
-		}
-	}
-	if err := unix.SchedSetaffinity(0, &set); err != nil {
-		return SettingError{"cpu", fmt.Errorf("pin the loop to CPU %v: %w (give --cpu one that is online and allowed; see lscpu)", cpus, err)}
-	}
-	return nil
 }
 
 func (d *Device) sleep(now clock.Instant) {

@@ -2,7 +2,6 @@ package device
 
 import (
 	"math"
-	"runtime"
 	"time"
 	"unsafe"
 
@@ -13,12 +12,6 @@ import (
 const adviseEvery = 250 * time.Microsecond
 
 const futexWake = 1
-
-func (d *Device) advisePollers() {
-	var cpu uint32
-	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0)
-	d.nic.Advise(int(cpu), runtime.NumCPU())
-}
 
 func (t *Tenant) endNaps() {
 	if doorbell := t.bell.Doorbell; doorbell.Napping() {

@@ -15,7 +15,7 @@
 
 /* In nanoseconds. */
 enum {
-	SPIN_FOR = 4000,   /* between the yields of a thread that has its core to itself */
+	SPIN_FOR = 4000,   /* before a yield, which costs about as much if another thread takes the core */
 	LONE_YIELD = 2000, /* a yield that takes longer has let another thread run */
 	PATIENCE_EARNED = 4000,
 	MOST_PATIENCE = 5000000,
@@ -48,6 +48,7 @@ struct poller {
 	uint32_t polls, longest_sweep;
 
 	bool progressed;
+	bool posted;		/* since the last yield, so that it is another thread's turn */
 	bool lone_write;	/* is all that the thread has outstanding */
 	int exchanges;		/* lone WRITEs in a row that each followed one from a peer */
 	uint32_t writes;	/* the doorbell's count at the last of them */
@@ -103,6 +104,7 @@ static void note_return(int64_t now)
 static void offer_core(int64_t now)
 {
 	sched_yield();
+	thread.posted = false;
 	thread.yielded_at = read_clock();
 	int64_t took = thread.yielded_at - now;
 
@@ -152,7 +154,7 @@ static void give_way(struct doorbell *doorbell, int64_t now)
 	} else if (thread.backlog > 1 && backlog_lasts > NAP) {
 		/* No wake-up, which would cost the engine a system call for each completion. */
 		nanosleep(&(struct timespec){ .tv_nsec = MIN(backlog_lasts, LONGEST_BACKLOG_NAP) }, NULL);
-	} else if (thread.patience || now - MAX(thread.idle_since, thread.yielded_at) > SPIN_FOR) {
+	} else if ((thread.patience && thread.posted) || now - MAX(thread.idle_since, thread.yielded_at) > SPIN_FOR) {
 		leave_daemons_core(doorbell, now);
 		offer_core(now);
 	}
@@ -179,6 +181,7 @@ static uint32_t bytes_of(const struct send_entry *entry)
 void note_sends(const struct doorbell *doorbell, uint32_t outstanding, const struct send_entry *last)
 {
 	note_progress();
+	thread.posted = true;
 	thread.backlog = outstanding;
 	thread.request_bytes = bytes_of(last);
 	thread.lone_write = outstanding == 1 && last->op == IBV_WR_RDMA_WRITE;
