@@ -20,6 +20,8 @@ const (
 	replySpin = 8 * time.Microsecond
 	// Each such wait in vain doubles the receives that go without one, up to mostSkips.
 	mostSkips = 63
+	// briefTurn is the longest that others run in an exchange of small messages. Streams are slowed by moves.
+	briefTurn = 25 * time.Microsecond
 	// After moveAfter receives that suggest it, each further one moves the loop with a chance of one in moveOdds.
 	moveAfter, moveOdds = 32, 8
 	// Control verbs come in series, and each passes through threads that may be waiting for this core. For
@@ -42,7 +44,7 @@ type idler struct {
 	yieldedAt     clock.Instant
 	callsUntil    clock.Instant
 	loneYields    int
-	gaveWay       bool // another thread ran between the last step and the next
+	gaveWay       bool // another thread ran briefly between the last step and the next
 	foundOnReturn int  // receives in a row whose frames had come while another thread ran
 	reply         replyWait
 }
@@ -113,8 +115,9 @@ func (i *idler) after(now clock.Instant, busy, clients bool) pause {
 
 func (i *idler) yielded(from, to clock.Instant) {
 	i.yieldedAt = to
-	i.gaveWay = to.Sub(from) > loneYield
-	if i.gaveWay {
+	took := to.Sub(from)
+	i.gaveWay = took > loneYield && took < briefTurn
+	if took > loneYield {
 		i.loneYields = 0
 	} else {
 		i.loneYields = min(i.loneYields+1, loneYields)

@@ -154,6 +154,9 @@ func TestALoopMovesOnlyIfFramesNeverComeWhileItRuns(t *testing.T) {
 	if count := moves(othersTake, moveAfter); count != 0 {
 		t.Errorf("%d moves, though some frames came while the loop ran", count)
 	}
+	if count := moves(briefTurn, receives); count != 0 {
+		t.Errorf("%d moves in a stream", count)
+	}
 	if count := moves(nobodyTakes, receives); count != 0 {
 		t.Errorf("%d moves, though nobody took the core", count)
 	}
