@@ -120,7 +120,8 @@ func trainsArriveWhole(t *testing.T, from, to link.Link) {
 	for _, address := range []netip.Addr{b4, b6} {
 		d := datagram{to: address}
 		for _, shape := range []struct{ size, stride, want int }{
-			{1040, 1040, 0}, {1041, 1040, 1040}, {272 * info.MaxTrainPackets, 272, 272}, {info.MaxTrain - d.header(), 4112, 4112},
+			{1040, 1040, 0}, {1041, 1040, 1040}, {272 * info.MaxTrainPackets, 272, 272}, {14 * 4112, 4112, 4112},
+			{info.MaxTrain - d.header(), 4112, 4112},
 		} {
 			d.payload = noise(shape.size)
 			queue(t, from, d.frame(), d.header(), shape.stride)

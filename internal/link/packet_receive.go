@@ -39,7 +39,7 @@ type packetReceiver struct {
 }
 
 func (r *packetReceiver) open(index int, lock *portLock, buffer int) (err error) {
-	r.trains = make([]byte, trainsPerBatch*trainRoom)
+	r.trains = make([]byte, recordLead+trainsPerBatch*trainRoom)[recordLead:]
 	r.fd, err = openPacketSocket(func(fd int) error {
 		err := errors.Join(
 			attachFilter(fd, roceFilter()),

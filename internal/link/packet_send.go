@@ -44,7 +44,7 @@ type packetSender struct {
 }
 
 func (s *packetSender) open(iface mode.Interface, longest int) (err error) {
-	s.longest, s.arena = longest, make([]byte, sendArena)
+	s.longest, s.arena = longest, make([]byte, sendArena)[recordLead:]
 	for i := range s.messages {
 		s.messages[i].header = unix.Msghdr{Iov: &s.vectors[i], Iovlen: 1}
 	}
@@ -69,7 +69,7 @@ func (s *packetSender) Reserve(size int) []byte {
 func (s *packetSender) Commit(size, header, stride int) {
 	record := s.arena[s.used:][:offloadHeaderSize+size]
 	if stride > 0 && size-header > stride {
-		offloadHeader(record).describeTrain(header, stride)
+		offloadHeader(record).describeTrain(size, header, stride)
 		frame.Headers(record[offloadHeaderSize:][:header]).Network().SeedUDPChecksum()
 	} else {
 		offloadHeader(record).describeSingle(size)

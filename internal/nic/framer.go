@@ -87,7 +87,13 @@ func (f *framer) sendRun(p *Path, first bth.Header, payload *mr.Span, mtu int) (
 	size, network := bth.Size+mtu+bth.ICRCSize, p.network()
 	network.Stamp(size, f.nextID)
 	begun, firstID, firstPSN, ids := icrc.Begin(network, first), f.nextID, first.PSN(), network.IDMask()
-	for count := int(payload.Length) / mtu; sent < count; sent++ {
+	count := int(payload.Length) / mtu
+	// The run's first packet could end a train of longer ones, such as a WRITE's First. Unless that saves a frame,
+	// it is better with the rest: the kernel handles a single packet and a full train faster than two odd trains.
+	if p == f.path && size < f.stride && count%f.capacity(p, size, p.peer.trainLimit) != 0 {
+		f.close()
+	}
+	for ; sent < count; sent++ {
 		if !f.fits(p, size) && !f.open(p, size, p.peer.trainLimit) {
 			break
 		}
@@ -121,12 +127,17 @@ func (f *framer) seal(packet []byte, crc icrc.State) {
 	}
 }
 
+// capacity returns how many packets of a size a frame takes.
+func (f *framer) capacity(p *Path, size, trainLimit int) int {
+	if trainLimit <= 1 {
+		return 1
+	}
+	return max(1, min(trainLimit, f.info.MaxTrainPackets, (f.info.MaxTrain-p.size)/size))
+}
+
 func (f *framer) open(p *Path, size, trainLimit int) bool {
 	f.close()
-	f.limit = 1
-	if trainLimit > 1 {
-		f.limit = max(1, min(trainLimit, f.info.MaxTrainPackets, (f.info.MaxTrain-p.size)/size))
-	}
+	f.limit = f.capacity(p, size, trainLimit)
 	f.room = f.link.Reserve(p.size + size*f.limit)
 	if f.room == nil {
 		return false

@@ -307,3 +307,15 @@ func TestATapChangesNothingAndSeesEachVerdict(t *testing.T) {
 		t.Errorf("in %d trains the tap saw %v, want %v", c.RxTrains, seen, want)
 	}
 }
+
+func TestAWritesFirstPacketGoesAloneUnlessThatCostsAFrame(t *testing.T) {
+	const packet = bth.Size + testMTU + bth.ICRCSize
+	for trainLimit, want := range map[int][2]int{turnPackets - 1: {1, turnPackets - 1}, turnPackets - 2: {2, turnPackets - 2}} {
+		b := newBench(t)
+		b.writers(1)[0].path.peer.trainLimit = trainLimit
+		b.a.Transmit(b.now)
+		var frames [3]link.Frame
+		expect(t, "frames", b.b.Link().Receive(frames[:]), 2)
+		expect(t, "their packets", [2]int{len(frames[0].Data) / packet, len(frames[1].Data) / packet}, want)
+	}
+}
