@@ -52,3 +52,9 @@ func Holds(network, payload []byte) bool {
 	end := len(payload) - Size
 	return Begin(network, payload[:end]).Sum() == binary.LittleEndian.Uint32(payload[end:])
 }
+
+// Seal ends such a payload in the right ICRC.
+func Seal(network, payload []byte) {
+	end := len(payload) - Size
+	binary.LittleEndian.PutUint32(payload[end:], Begin(network, payload[:end]).Sum())
+}

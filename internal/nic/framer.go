@@ -26,6 +26,8 @@ type framer struct {
 	info     link.Info
 	counters *rdma.Counters
 	nextID   uint16
+	// omitsICRC leaves a meaningless value in each packet's ICRC field.
+	omitsICRC bool
 
 	// The open frame.
 	path    *Path
@@ -56,16 +58,19 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 	packet := f.room[f.used : f.used+size]
 
 	// The ICRC covers the headers that this packet will have once a train is cut up.
-	p.network().Stamp(size, f.nextID)
+	var crc icrc.State
+	if !f.omitsICRC {
+		p.network().Stamp(size, f.nextID)
+		crc = icrc.Begin(p.network(), headers)
+	}
 	at := copy(packet, headers)
-	crc := icrc.Begin(p.network(), headers)
 	for i := range payload {
 		part := packet[at : at+int(payload[i].Length)]
 		data, err := payload[i].Read(part, 0)
 		if err != nil {
 			return err
 		}
-		crc, at = place(crc, part, data), at+len(part)
+		crc, at = f.place(crc, part, data), at+len(part)
 	}
 	if pad := packet[at : size-bth.ICRCSize]; len(pad) > 0 {
 		clear(pad) // frames are reused
@@ -76,8 +81,12 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 }
 
 // place folds data into the ICRC while it copies it to part, unless a backing has put it there already.
-func place(crc icrc.State, part, data []byte) icrc.State {
-	if unsafe.SliceData(part) == unsafe.SliceData(data) {
+func (f *framer) place(crc icrc.State, part, data []byte) icrc.State {
+	switch {
+	case f.omitsICRC:
+		copy(part, data)
+		return crc
+	case unsafe.SliceData(part) == unsafe.SliceData(data):
 		return crc.Update(part)
 	}
 	return crc.Copy(part, data)
@@ -104,7 +113,7 @@ func (f *framer) sendRun(p *Path, first bth.Header, payload *mr.Span, mtu int) (
 		if err != nil {
 			break
 		}
-		f.seal(packet, place(begun.Vary((f.nextID^firstID)&ids, uint32(psn^firstPSN)), part, data))
+		f.seal(packet, f.place(begun.Vary((f.nextID^firstID)&ids, uint32(psn^firstPSN)), part, data))
 	}
 	return sent
 }

@@ -20,7 +20,6 @@ const (
 	receiveBatch = 64
 	// maxTimerDeferrals bounds the steps for which a flood can keep timers from firing.
 	maxTimerDeferrals = 256
-	loopbackRing      = 1 << 20
 	// gatherEach is about what the engine takes for a packet, so that gathering costs a WRITE little time.
 	gatherEach, gatherMost = 300 * time.Nanosecond, 10 * time.Microsecond
 )
@@ -125,9 +124,7 @@ func (n *NIC) Receive(now clock.Instant) bool {
 		n.notifySenders()
 	}
 	if n.loopback.link != nil {
-		looped := n.loopback.link.Receive(n.frames[:])
-		n.receiveFrames(n.frames[:looped], true)
-		count += looped
+		count += n.receiveLooped()
 	}
 	n.Engine.Keys.Flush()
 	return count > 0

@@ -6,7 +6,6 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/frame"
-	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
@@ -66,7 +65,7 @@ func (n *NIC) Reroute(p *Path, hop route.Hop) {
 	p.hop = hop
 	p.build()
 	if (hop.Local || hop.Destination.IsMulticast()) && n.loopback.link == nil {
-		n.loopback.attach(link.NewMemoryLoop(loopbackRing), &n.counters)
+		n.openLoopback()
 	}
 }
 

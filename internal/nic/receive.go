@@ -23,6 +23,7 @@ type arrival struct {
 	marked      bool
 	multicast   bool
 	looped      bool
+	trusted     bool // its sender omits ICRCs
 	inTrain     bool
 	train       frame.Train // if inTrain
 	idsChecked  bool        // until then the train's IP IDs are taken to count up
@@ -39,7 +40,7 @@ func (a *arrival) wayBack() route.Hop {
 
 func (n *NIC) receiveFrames(frames []link.Frame, looped bool) {
 	a := &n.arrival
-	a.looped = looped
+	a.looped, a.trusted = looped, looped && n.loopback.omitsICRC
 	for i := range frames {
 		f := &frames[i]
 		payload, dropped := n.unwrap(f)
@@ -123,7 +124,7 @@ func (n *NIC) dispatch(b []byte) drop.Reason {
 	if e != nil && e.Discards(&p.Packet) {
 		return drop.OutOfSequence
 	}
-	intact := icrc.Holds(a.network, b)
+	intact := a.trusted || icrc.Holds(a.network, b)
 	if !intact && a.inTrain && !a.idsChecked {
 		a.checkIDs()
 		intact = icrc.Holds(a.network, b)

@@ -48,9 +48,11 @@ func (a *arrival) runLength(following []byte) (count int) {
 		if !p.RepeatsWithPSN(following, psn) {
 			break
 		}
-		crc := begun.Vary((id^firstID)&ids, uint32(psn^firstPSN)).Update(following[bth.Size:][:mtu])
-		if crc.Sum() != binary.LittleEndian.Uint32(following[bth.Size+mtu:]) {
-			break
+		if !a.trusted {
+			crc := begun.Vary((id^firstID)&ids, uint32(psn^firstPSN)).Update(following[bth.Size:][:mtu])
+			if crc.Sum() != binary.LittleEndian.Uint32(following[bth.Size+mtu:]) {
+				break
+			}
 		}
 		following = following[size:]
 	}
