@@ -80,15 +80,17 @@ func (h *host) register(span mr.Span) mr.Key {
 	return must(h.Engine.Keys.Register(&h.domain, span, 0, mr.LocalWrite|mr.Remote)).Key()
 }
 
-func (h *host) open(number bth.QPN, peer *host) sender {
+func (h *host) open(number bth.QPN, peer *host) sender { return h.openTo(number, number, peer) }
+
+func (h *host) openTo(number, remote bth.QPN, peer *host) sender {
 	e := must(h.Add(qp.Config{
 		QPConfig: rdma.QPConfig{Number: number, SignalAll: true}, Domain: &h.domain, SendCQ: h.cq, ReceiveCQ: h.cq,
 		Sends:    queue.SendQueueAt(queue.SendShape(8, 1, 0).OnHeap()),
 		Receives: &qp.Receives{Queue: queue.ReceiveQueueAt(queue.ReceiveShape(1, 1).OnHeap()), Domain: &h.domain},
 	}, &h.bell))
-	h.SetPath(e, h.NewPath(route.Hop{Source: h.address, Destination: peer.address, MTU: 1500}, rdma.Marks{}, number, number))
+	h.SetPath(e, h.NewPath(route.Hop{Source: h.address, Destination: peer.address, Local: h == peer, MTU: 1500}, rdma.Marks{}, number, remote))
 	a := rdma.Defaults()
-	a.MTU, a.RemoteQPN = testMTU, number
+	a.MTU, a.RemoteQPN = testMTU, remote
 	for a.State = queue.Init; a.State <= queue.ReadyToSend; a.State++ {
 		must(0, e.Modify(&a, rdma.Required(bth.RC, e.State(), a.State), testMTU))
 	}

@@ -3,8 +3,11 @@ package nic
 import (
 	"fmt"
 	"math"
+	"time"
 
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
 )
@@ -15,17 +18,21 @@ const (
 	maxStrikes = 6
 	// trialRetries is the least retry count of a queue pair that can afford to lose a trial.
 	trialRetries = 3
+	// answerTrialGap keeps one burst of loss from failing the trials of many queue pairs. They do not take turns as
+	// requesters do, since a peer that stops reading never gives its verdict.
+	answerTrialGap = 10 * time.Millisecond
 )
 
 // trains finds out whether a peer takes trains. Cut into packets, a train has UDP checksums, and IP IDs
 // that a NIC chose; either could make a card drop it. So a peer first gets one train of two packets among
 // single ones. If that is acknowledged with no retransmission, trains are safe.
 type trains struct {
-	trainLimit int // packets in a frame
-	undecided  bool
-	suspended  bool // only a trial of our own can prove trains again
-	strikes    int
-	trial      *Endpoint // whose trial is in flight
+	trainLimit    int // packets in a frame
+	undecided     bool
+	suspended     bool // only a trial of our own can prove trains again
+	strikes       int
+	trial         *Endpoint     // whose trial is in flight
+	answerTrialAt clock.Instant // the earliest for the next trial among READ responses
 }
 
 func (n *NIC) newTrains(hop route.Hop) trains {
@@ -38,7 +45,7 @@ func (n *NIC) newTrains(hop route.Hop) trains {
 	return trains{trainLimit: 1, undecided: true}
 }
 
-// sawTrain takes an intact train from the peer as proof, which READ responses and UC have no ACK to give.
+// sawTrain takes an intact train from the peer as proof, which UC has no ACK to give.
 func (t *trains) sawTrain() {
 	if t.undecided && !t.suspended {
 		t.trainLimit = anyLength
@@ -58,32 +65,65 @@ func (t *trains) dropTrial(e *Endpoint) {
 	}
 }
 
-// tryTrain makes a trial if one is due: it sends two requests, as one train if their sizes allow.
-func (n *NIC) tryTrain(e *Endpoint, budget int) (sent int, wants qp.Wants) {
+func (n *NIC) trialDue(e *Endpoint, budget int) bool {
 	t := &e.path.peer.trains
-	if !t.undecided || t.trainLimit > 1 || t.trial != nil || n.wire.info.MaxTrain == 0 || budget < 2 || e.Attributes().Retry < trialRetries {
-		return 0, 0
-	}
+	return t.undecided && t.trainLimit == 1 && t.trial == nil && n.wire.info.MaxTrain > 0 && budget >= 2 && canAffordTrial(e)
+}
+
+// canAffordTrial takes our retry count for the peer's too. A queue pair that only responds was never given one.
+func canAffordTrial(e *Endpoint) bool {
+	return e.State() == queue.ReadyToReceive || e.Attributes().Retry >= trialRetries
+}
+
+// sendPair lets two packets join if their sizes allow, and reports whether they did.
+func (n *NIC) sendPair(t *trains, send func()) bool {
 	n.wire.close()
 	before := n.counters.TxTrains
 	t.trainLimit = 2
-	sent, wants = e.Request(n.now, 2)
+	send()
 	t.trainLimit = 1
 	n.wire.close()
-	if n.counters.TxTrains > before {
+	return n.counters.TxTrains > before
+}
+
+// tryTrain makes a trial of two requests, if one is due.
+func (n *NIC) tryTrain(e *Endpoint, budget int) (sent int, wants qp.Wants) {
+	t := &e.path.peer.trains
+	if n.trialDue(e, budget) && n.sendPair(t, func() { sent, wants = e.Request(n.now, 2) }) {
 		t.trial = e
 		e.Watch()
 	}
 	return sent, wants
 }
 
+// tryAnswerTrain is tryTrain with two READ responses, for a peer that only reads.
+func (n *NIC) tryAnswerTrain(e *Endpoint, budget int) (sent int, wants qp.Wants) {
+	t := &e.path.peer.trains
+	if !n.trialDue(e, budget) || n.now < t.answerTrialAt {
+		return 0, 0
+	}
+	if first, ok := e.WatchableAnswers(); ok && n.sendPair(t, func() { sent, wants = e.Answer(2) }) {
+		t.answerTrialAt = n.now.Add(answerTrialGap)
+		e.WatchAnswers(first)
+	}
+	return sent, wants
+}
+
 // trainNews is what a queue pair tells that bears on trains.
-const trainNews = qp.Failed | qp.TimedOut | qp.AnswersLost | qp.WatchedDelivered | qp.WatchedRepeated
+const trainNews = qp.Failed | qp.TimedOut | qp.AnswersLost | qp.WatchedDelivered | qp.WatchedRepeated |
+	qp.WatchedAnswersDelivered | qp.WatchedAnswersRepeated
 
 func (n *NIC) judgeTrains(e *Endpoint, news qp.Wants) {
 	p := e.path.peer
 	if news&(qp.TimedOut|qp.AnswersLost) != 0 {
 		p.suspend()
+	}
+	switch {
+	case !p.undecided:
+	case news&qp.WatchedAnswersDelivered != 0:
+		p.strikes, p.trainLimit = 0, anyLength
+	case news&qp.WatchedAnswersRepeated != 0:
+		n.strike(e)
 	}
 	switch {
 	case p.trial != e:
@@ -93,12 +133,20 @@ func (n *NIC) judgeTrains(e *Endpoint, news qp.Wants) {
 		p.trial, p.strikes, p.trainLimit = nil, 0, anyLength
 	case news&qp.WatchedRepeated != 0:
 		p.trial = nil
-		p.strikes++
-		if p.strikes == maxStrikes {
-			p.undecided = false
-			n.counters.OffloadRefused++
-			n.config.Report(rdma.Event{Kind: rdma.OffloadRefused, Number: uint32(e.Number),
-				Err: fmt.Errorf("%v acknowledges single packets but not trains", p.address)})
-		}
+		n.strike(e)
+	}
+}
+
+func (n *NIC) strike(e *Endpoint) {
+	p := e.path.peer
+	if !p.undecided || p.trainLimit > 1 { // another trial has settled it meanwhile
+		return
+	}
+	p.strikes++
+	if p.strikes == maxStrikes {
+		p.undecided = false
+		n.counters.OffloadRefused++
+		n.config.Report(rdma.Event{Kind: rdma.OffloadRefused, Number: uint32(e.Number),
+			Err: fmt.Errorf("%v acknowledges single packets but not trains", p.address)})
 	}
 }

@@ -146,7 +146,9 @@ func (n *NIC) turn(e *Endpoint, was standing) (steps int) {
 
 func (n *NIC) reliableTurn(e *Endpoint, was standing, budget int) (steps int, wants qp.Wants) {
 	p := e.path.peer
-	steps, wants = e.Answer(budget)
+	tried, triedWants := n.tryAnswerTrain(e, budget)
+	steps, wants = e.Answer(budget - tried)
+	steps, wants = steps+tried, wants|triedWants&trainNews
 	switch {
 	case wants&qp.WantsRequest == 0:
 	case was == admitted || p.hasBudget() || wants&qp.Failed != 0:

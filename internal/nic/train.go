@@ -42,17 +42,21 @@ func (a *arrival) runLength(following []byte) (count int) {
 	if len(following) < size || len(p.Header) != bth.Size || p.Traits.Any(bth.Starts|bth.Ends) || p.AckReq() || p.Pad() != 0 {
 		return 1
 	}
+	if a.trusted {
+		for count = 1; len(following) >= count*size && p.RepeatsWithPSN(following[(count-1)*size:], p.PSN().Add(uint32(count))); {
+			count++
+		}
+		return count
+	}
 	begun, firstID, firstPSN, ids := icrc.Begin(a.network, p.Header), a.network.ID(), p.PSN(), a.network.IDMask()
 	for count = 1; len(following) >= size && count*size < longestRun; count++ {
 		id, psn := firstID+a.train.IDOffset(count), firstPSN.Add(uint32(count))
 		if !p.RepeatsWithPSN(following, psn) {
 			break
 		}
-		if !a.trusted {
-			crc := begun.Vary((id^firstID)&ids, uint32(psn^firstPSN)).Update(following[bth.Size:][:mtu])
-			if crc.Sum() != binary.LittleEndian.Uint32(following[bth.Size+mtu:]) {
-				break
-			}
+		crc := begun.Vary((id^firstID)&ids, uint32(psn^firstPSN)).Update(following[bth.Size:][:mtu])
+		if crc.Sum() != binary.LittleEndian.Uint32(following[bth.Size+mtu:]) {
+			break
 		}
 		following = following[size:]
 	}

@@ -45,7 +45,7 @@ func (q *QP) admit(p *bth.Packet) *violation {
 	}
 	r.msn++
 	r.expected, a.msn = r.expected.Add(a.packets), r.msn
-	r.remember(a)
+	q.remember(a)
 	return nil
 }
 

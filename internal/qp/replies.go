@@ -35,6 +35,7 @@ type replies struct {
 	admitted   uint32
 	dueCount   uint8
 	unanswered uint8 // duplicates never count here
+	watch      answerWatch
 
 	ackDue bool
 	ack    bth.AETH
@@ -49,7 +50,9 @@ func (r *responder) silence() {
 	r.replies, r.nakSent, r.fatalNakDue = replies{}, false, false
 }
 
-func (r *replies) remember(a answer) {
+func (q *QP) remember(a answer) {
+	r := &q.resp
+	q.news |= r.watch.sawRequest()
 	if r.answers == nil {
 		r.answers = new([rdma.MaxRdAtomic]answer)
 	}
@@ -79,6 +82,7 @@ func (q *QP) replay(p *bth.Packet) bool {
 				return false
 			}
 			a.rest = reth
+			q.news |= r.watch.sawDuplicate(p.PSN())
 			if skipped != a.repeatedFrom {
 				a.repeatedFrom, a.repeats = skipped, 0
 			}

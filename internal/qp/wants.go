@@ -25,6 +25,9 @@ const (
 	AnswersLost      // the peer keeps asking for the same READ response
 	WatchedDelivered // the packets given to Watch were acknowledged with no repeat
 	WatchedRepeated  // or something was sent again before that
+	// The same for the responses given to WatchAnswers.
+	WatchedAnswersDelivered
+	WatchedAnswersRepeated
 )
 
 // Wants is for after anything that happens to a queue pair outside this package, such as a doorbell.
@@ -66,6 +69,3 @@ func (q *QP) hasRequests() bool {
 }
 
 func (q *QP) hasOwnReceives() bool { return q.Receives.Shared == 0 && q.Receives.Queue.Len() > 0 }
-
-// Watch asks to be told how the packets that are now in flight fare.
-func (q *QP) Watch() { q.req.watched = q.req.Next }

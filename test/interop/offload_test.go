@@ -61,6 +61,24 @@ func TestTrainsOverIPv6ReachSoftRoCE(t *testing.T) {
 	equal(t, "trains, and errors", fmt.Sprint(p.nic.Counters().TxTrains > 0, theirs.ICRCErrors+theirs.UDPErrors), "true 0")
 }
 
+func TestAutoJudgesAPeerThatOnlyReads(t *testing.T) {
+	for _, takesTrains := range []bool{true, false} {
+		n := testbed.New(t, testbed.Options{})
+		if !takesTrains {
+			n.B.Filter(testbed.Arriving, "udp checksum != 0", "drop")
+		}
+		p := connect(t, n, device.Config{Backend: "packet"}, bth.RC, false)
+		// A trial is one train for a READ at most. One of this length takes several once they are proven.
+		proven := false
+		for reads := 0; reads < 1000 && !proven && p.nic.Counters().OffloadRefused == 0; reads++ {
+			before := p.nic.Counters().TxTrains
+			p.serve(testbed.Read, 128<<10)
+			proven = p.nic.Counters().TxTrains > before+1
+		}
+		equal(t, "trains, and refusals", [2]bool{proven, p.nic.Counters().OffloadRefused == 1}, [2]bool{takesTrains, !takesTrains})
+	}
+}
+
 func TestAutoUsesTrainsOnlyWithAPeerThatTakesThem(t *testing.T) {
 	for _, takesTrains := range []bool{true, false} {
 		n := testbed.New(t, testbed.Options{})
