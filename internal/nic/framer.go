@@ -99,7 +99,7 @@ func (f *framer) sendRun(p *Path, first bth.Header, payload *mr.Span, mtu int) (
 	count := int(payload.Length) / mtu
 	// The run's first packet could end a train of longer ones, such as a WRITE's First. Unless that saves a frame,
 	// it is better with the rest: the kernel handles a single packet and a full train faster than two odd trains.
-	if p == f.path && size < f.stride && count%f.capacity(p, size, p.peer.trainLimit) != 0 {
+	if p == f.path && size < f.stride && count > 1 && count%f.capacity(p, size, p.peer.trainLimit) != 0 {
 		f.close()
 	}
 	for ; sent < count; sent++ {

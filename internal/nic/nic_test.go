@@ -15,6 +15,7 @@ import (
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/recovery"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -312,11 +313,12 @@ func TestATapChangesNothingAndSeesEachVerdict(t *testing.T) {
 
 func TestAWritesFirstPacketGoesAloneUnlessThatCostsAFrame(t *testing.T) {
 	const packet = bth.Size + testMTU + bth.ICRCSize
-	for trainLimit, want := range map[int][2]int{turnPackets - 1: {1, turnPackets - 1}, turnPackets - 2: {2, turnPackets - 2}} {
+	const run = recovery.InitialWindow/2 - 2 // between the First and the first packet that asks for an ACK
+	for trainLimit, want := range map[int][2]int{run + 1: {1, run + 1}, run: {2, run}} {
 		b := newBench(t)
 		b.writers(1)[0].path.peer.trainLimit = trainLimit
 		b.a.Transmit(b.now)
-		var frames [3]link.Frame
+		var frames [2]link.Frame
 		expect(t, "frames", b.b.Link().Receive(frames[:]), 2)
 		expect(t, "their packets", [2]int{len(frames[0].Data) / packet, len(frames[1].Data) / packet}, want)
 	}
