@@ -54,6 +54,7 @@ struct poller {
 	uint32_t writes;	/* the doorbell's count at the last of them */
 	uint32_t backlog;	/* in the send queue last posted to, less the completions since */
 	uint32_t request_bytes; /* of the last request */
+	uint32_t alike;		/* posts in a row of that size */
 	uint32_t ticket; /* for a nap, or zero */
 	/* For how long to go on yielding in vain. Yields that others take earn it; zero says that the core is not shared. */
 	int64_t patience;
@@ -182,8 +183,12 @@ void note_sends(const struct doorbell *doorbell, uint32_t outstanding, const str
 {
 	note_progress();
 	thread.posted = true;
-	thread.backlog = outstanding;
-	thread.request_bytes = bytes_of(last);
+	uint32_t bytes = bytes_of(last);
+
+	/* Earlier requests of another size may be short, or done long ago and unsignaled. */
+	thread.alike = bytes == thread.request_bytes ? thread.alike + 1 : 1;
+	thread.backlog = MIN(outstanding, thread.alike);
+	thread.request_bytes = bytes;
 	thread.lone_write = outstanding == 1 && last->op == IBV_WR_RDMA_WRITE;
 	if (!thread.lone_write)
 		return;
