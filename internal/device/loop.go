@@ -40,7 +40,8 @@ func (d *Device) loop(started chan<- error) {
 		return
 	}
 	var listenAt, adviseAt clock.Instant
-	for idle := (idler{busyAt: clock.Now()}); ; {
+	idle := idler{busyAt: clock.Now()} // not in the for clause, whose variables Go copies for each step
+	for {
 		// Calls run after the step, so that work posted before a call is begun before it, as on a card.
 		waiting := 0
 		if d.called.Load() {
