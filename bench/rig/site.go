@@ -76,7 +76,7 @@ func (r *rig) holdPrivateDaemon(host *netlab.Host, prefix ...string) (d daemon, 
 	if d.process, err = start(host, append(underRoced, "sleep", "infinity")...); err != nil {
 		return d, err
 	}
-	err = await("the private daemon", func() bool { return d.process.command() == "sleep" })
+	err = await("the private daemon", func() bool { return d.command() == "sleep" })
 	if err != nil {
 		d.process.end()
 		return d, fmt.Errorf("%w: %s", err, &d.stderr)
