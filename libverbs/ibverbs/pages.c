@@ -128,6 +128,13 @@ bool move_from_file(struct mapping pages, int fd)
 	return in_chunks(chunk_from_file, pages, fd);
 }
 
+/* Another thread's fault that ended after a hole was punched would give the file a page again. A change of flags waits for it. */
+static void await_faults(struct range addresses)
+{
+	syscall(SYS_madvise, addresses.start, length_of(addresses), MADV_RANDOM);
+	syscall(SYS_madvise, addresses.start, length_of(addresses), MADV_NORMAL);
+}
+
 /* Makes shared pages private while the program runs on. They remain a mapping of the file, but need its bytes no more. */
 bool copy_on_write(struct mapping pages, int fd)
 {
@@ -137,6 +144,7 @@ bool copy_on_write(struct mapping pages, int fd)
 		return false;
 	bool copied = !syscall(SYS_madvise, pages.addresses.start, length_of(pages.addresses), MADV_POPULATE_WRITE);
 
+	await_faults(pages.addresses);
 	restore(pages, locked);
 	return copied;
 }
