@@ -217,7 +217,7 @@ struct roced_create_qp {
 	uint8_t transport;
 	uint8_t signal_all;
 	uint8_t adopt_mtu;
-	uint8_t padding;
+	uint8_t go_back_n;
 };
 _Static_assert(sizeof(struct roced_create_qp) == 40, "layout");
 

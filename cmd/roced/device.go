@@ -37,7 +37,7 @@ func (f *deviceFlags) open(ctx context.Context, mtu bth.MTU, beforeAttach func(r
 		}
 		return d, nil
 	}
-	if f.Backend != "auto" || f.Offload != "auto" || !f.ECN || f.QPRate != 0 || f.CPU != nil || f.BusyPoll {
+	if f.Backend != "auto" || f.Offload != "auto" || !f.ECN || f.Recovery != "selective" || f.QPRate != 0 || f.CPU != nil || f.BusyPoll {
 		return nil, errors.New("the NIC flags need --interface: a running daemon has its own settings")
 	}
 	path, err := f.Socket.Find()

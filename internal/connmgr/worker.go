@@ -49,7 +49,7 @@ func (w *worker) reserve() policy.Refusal {
 		w.cq, err = w.manager.device.CreateCQ(postedWrites)
 	}
 	if err == nil && w.qp == nil {
-		w.qp, err = w.domain.CreateQP(rdma.QPConfig{Number: w.number, SendCQ: w.cq, SendDepth: postedWrites, SignalAll: true})
+		w.qp, err = w.domain.CreateQP(rdma.QPConfig{Number: w.number, SendCQ: w.cq, SendDepth: postedWrites, SignalAll: true, GoBackN: true})
 	}
 	switch {
 	case err == nil:

@@ -19,6 +19,7 @@ type NICSettings struct {
 	Backend   string      `group:"NIC" enum:"auto,xdp,packet" default:"auto" help:"How frames reach the interface: ${enum}."`
 	Offload   string      `group:"NIC" enum:"auto,on,off" default:"auto" help:"Send trains of packets on the packet backend: ${enum}."`
 	ECN       bool        `group:"NIC" negatable:"" default:"true" help:"Mark packets ECN-capable."`
+	Recovery  string      `group:"NIC" enum:"selective,go-back-n" default:"selective" help:"How RC recovers from loss: ${enum}."`
 	QPRate    float64     `group:"NIC" placeholder:"GBIT" help:"Limit each queue pair to this many Gbit/s."`
 	CPU       config.CPUs `group:"NIC" placeholder:"LIST" help:"Pin the engine's loop to these CPUs: 2, 0-1 or 0,2-3."`
 	BusyPoll  bool        `group:"NIC" help:"On xdp, run the driver's receive work on the loop's core."`
@@ -42,7 +43,8 @@ func (f *NICSettings) Open(mtu bth.MTU, log *zap.Logger, beforeAttach func(route
 	}
 	d, err := device.Open(device.Config{
 		Interface: f.Interface, Backend: f.Backend, Offload: rdma.Offload(f.Offload), MTU: mtu,
-		NoECN: !f.ECN, RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, Log: log, BeforeAttach: beforeAttach,
+		NoECN: !f.ECN, GoBackN: f.Recovery == "go-back-n",
+		RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, Log: log, BeforeAttach: beforeAttach,
 	})
 	if setting, ok := errors.AsType[device.SettingError](err); ok {
 		return nil, configError{config.Blame(setting.Setting, err)}

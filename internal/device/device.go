@@ -36,6 +36,8 @@ type Config struct {
 	MTU     bth.MTU
 	Offload rdma.Offload
 	NoECN   bool
+	// GoBackN sets the field of that name for every queue pair.
+	GoBackN bool
 	// RateLimit caps each queue pair that sets no limit of its own, in bits a second. Zero is none.
 	RateLimit float64
 	// CPUs are where the loop may run. Empty is anywhere.

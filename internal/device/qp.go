@@ -58,6 +58,7 @@ func checkShape(c *rdma.QPConfig) error {
 // CreateQP makes a queue pair in RESET.
 func (pd *Domain) CreateQP(config rdma.QPConfig) (*rdma.QP, error) {
 	d := pd.device
+	config.GoBackN = config.GoBackN || d.config.GoBackN
 	q := &queuePair{device: d, pd: pd, config: config}
 	if err := errors.Join(checkShape(&config), q.findQueues()); err != nil {
 		return nil, err

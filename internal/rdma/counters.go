@@ -36,13 +36,16 @@ type TransportCounters struct {
 	RxAtomicRequests  uint64 `json:"rx_atomic_requests"`
 	RespCQEError      uint64 `json:"resp_cqe_error"`
 	RespCQEFlushError uint64 `json:"resp_cqe_flush_error"`
+	KeptPackets       uint64 `json:"kept_packets"` // early packets kept until the gap before them filled
 
 	// As requester.
 	RetransmittedPackets uint64 `json:"retransmitted_packets"`
 	Probes               uint64 `json:"probes"`
-	PacketSeqErr         uint64 `json:"packet_seq_err"`      // sequence NAKs received
-	ImpliedNakSeqErr     uint64 `json:"implied_nak_seq_err"` // gaps in READ and atomic responses
-	RNRNakRetryErr       uint64 `json:"rnr_nak_retry_err"`   // RNR NAKs received
+	SelectiveRepairs     uint64 `json:"selective_repairs"`      // gaps mended by sending only what was missing
+	WindowCuts           uint64 `json:"congestion_window_cuts"` // times that loss cut a path's window
+	PacketSeqErr         uint64 `json:"packet_seq_err"`         // sequence NAKs received
+	ImpliedNakSeqErr     uint64 `json:"implied_nak_seq_err"`    // gaps in READ and atomic responses
+	RNRNakRetryErr       uint64 `json:"rnr_nak_retry_err"`      // RNR NAKs received
 	LocalAckTimeoutErr   uint64 `json:"local_ack_timeout_err"`
 	ReqCQEError          uint64 `json:"req_cqe_error"`
 	ReqCQEFlushError     uint64 `json:"req_cqe_flush_error"`

@@ -132,6 +132,9 @@ type QPConfig struct {
 	// AdoptMTU lowers the path MTU to what the peer's first long message shows, instead of refusing that
 	// message. It is for a queue pair that sends no requests.
 	AdoptMTU bool
+	// GoBackN recovers from loss as a card does: early packets are discarded, a gap is NAKed at once, everything
+	// is sent again from a NAK's PSN, and READs are not split. Congestion control stays on.
+	GoBackN bool
 }
 
 // QP is a queue pair.

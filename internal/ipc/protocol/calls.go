@@ -198,7 +198,7 @@ type CreateQP struct {
 	Transport    uint8 // as in the BTH's opcode
 	SignalAll    bool
 	AdoptMTU     bool
-	_            uint8
+	GoBackN      bool
 }
 
 // Count keeps a number that is out of range so, for the daemon to refuse.

@@ -32,7 +32,7 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 		return reply, Refuse(unix.EPERM, "only root or the daemon's user may choose a queue pair's number")
 	}
 	config := rdma.QPConfig{
-		Number: bth.QPN(r.Number), Transport: bth.Transport(r.Transport), SignalAll: r.SignalAll, AdoptMTU: r.AdoptMTU,
+		Number: bth.QPN(r.Number), Transport: bth.Transport(r.Transport), SignalAll: r.SignalAll, AdoptMTU: r.AdoptMTU, GoBackN: r.GoBackN,
 		SendDepth: int(r.SendDepth), ReceiveDepth: int(r.ReceiveDepth), Segments: int(r.Segments), Inline: int(r.Inline),
 	}
 	var missing [3]error
