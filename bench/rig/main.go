@@ -26,6 +26,7 @@ type rig struct {
 	Only             *regexp.Regexp `placeholder:"REGEXP" help:"Measure only the rows whose work matches."`
 	Against          string         `placeholder:"REV" help:"Compare each row with this git revision's build, or a built tree's, instead of with its baseline."`
 	LinkMTU          []int          `default:"1500,9000" help:"Link MTUs that unmodified programs and TCP try on two hosts. The best counts."`
+	Serve            []string       `placeholder:"FLAG" help:"Further flags for the daemons of the path rows, such as --serve=--backend=xdp."`
 	AckSamples       int            `default:"100000" help:"ACKs timed for each ACK delay, over all rounds."`
 	LargeRegion      int            `default:"1" placeholder:"GIB" help:"GiB that one program registers while the pauses of another are timed."`
 	UnitCapabilities bool           `help:"Open interfaces with only the systemd unit's four capabilities."`

@@ -39,7 +39,17 @@ func onVeth[T any](mtu bth.MTU, f func(hosts [2]*netlab.Host) (T, error)) (T, er
 }
 
 // onWire runs f on a new pair of hosts, the sender's first.
-func onWire[T any](linkMTU int, f func(hosts [2]*netlab.Host) (T, error)) (none T, _ error) {
+func onWire[T any](linkMTU int, f func(hosts [2]*netlab.Host) (T, error)) (T, error) {
+	return onHosts(func(hosts [2]*netlab.Host, ends [2]netlab.End) (none T, _ error) {
+		if err := netlab.Connect(ends[0], ends[1], netlab.Wire{MTU: linkMTU}); err != nil {
+			return none, err
+		}
+		return f(hosts)
+	})
+}
+
+// onHosts runs f on two new hosts, whose interfaces it has yet to make.
+func onHosts[T any](f func([2]*netlab.Host, [2]netlab.End) (T, error)) (none T, _ error) {
 	var hosts [2]*netlab.Host
 	var ends [2]netlab.End
 	for i := range hosts {
@@ -51,10 +61,7 @@ func onWire[T any](linkMTU int, f func(hosts [2]*netlab.Host) (T, error)) (none 
 		hosts[i] = host
 		ends[i] = netlab.End{Host: host, Name: wireName, Addresses: []string{addresses[i].String() + "/24"}}
 	}
-	if err := netlab.Connect(ends[0], ends[1], netlab.Wire{MTU: linkMTU}); err != nil {
-		return none, err
-	}
-	return f(hosts)
+	return f(hosts, ends)
 }
 
 // process is a program in a host, which kills it when it closes.

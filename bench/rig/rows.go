@@ -11,7 +11,7 @@ var mtus = []bth.MTU{1024, 4096}
 
 func (r *rig) rows() []row {
 	return slices.Concat(r.unmodifiedRows(), r.mpiRows(), r.programRows(),
-		r.linkRows(), r.capabilityRows(), r.operationRows(), r.verbsRows(), linked(r.strainRows()),
+		r.linkRows(), r.capabilityRows(), r.operationRows(), r.verbsRows(), linked(r.strainRows()), linked(r.pathRows()),
 		[]row{{work: r.idleDaemon()}}, r.ackDelayRows(), linked(r.engineRows()))
 }
 

@@ -75,6 +75,12 @@ func (h *Host) setUp(name string) (netlink.Link, error) {
 	return link, h.netlink.LinkSetUp(link)
 }
 
+// withoutLinkLocal keeps an interface that is still down from getting an IPv6 address of its own accord.
+func (h *Host) withoutLinkLocal(name string) {
+	// This fails without IPv6 or a writable /proc/sys, and IPv4 works all the same.
+	_ = h.Sysctl("ipv6/conf/"+name+"/addr_gen_mode", "1")
+}
+
 func (e End) configure() error {
 	var addresses []*netlink.Addr
 	hasIPv6 := false
@@ -91,8 +97,7 @@ func (e End) configure() error {
 			return err
 		}
 	} else {
-		// This fails without IPv6 or a writable /proc/sys, and IPv4 works all the same.
-		_ = e.Host.Sysctl("ipv6/conf/"+e.Name+"/addr_gen_mode", "1")
+		e.Host.withoutLinkLocal(e.Name)
 	}
 	link, err := e.Host.setUp(e.Name)
 	if err != nil {
