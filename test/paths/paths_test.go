@@ -105,6 +105,7 @@ func TestOpenPath(t *testing.T) {
 // transfer moves one message, with several seeds if it is short, and returns the median run.
 func (r *row) transfer(p path, op queue.Op, size int) result {
 	s := scenario{path: p, loads: []load{{op: op, qps: 1, size: size, depth: 1, once: true}}, lasts: 3*p.timeFor(size) + time.Second}
+	s.maxBytes = 2*size + 36*mib // room for all the waste that a row may have
 	if p.disturbs() {
 		s.lasts = 10*p.timeFor(size) + 2*time.Second
 	}

@@ -1,6 +1,7 @@
 package paths
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"slices"
@@ -40,6 +41,7 @@ type scenario struct {
 	lasts, warmUp time.Duration
 	cubic         bool // from A to B
 	cubicAfter    time.Duration
+	maxBytes      int    // that a host may send, in place of maxOffered
 	variation     uint64 // of the seed
 }
 
@@ -92,7 +94,7 @@ func (w *world) over() bool {
 
 func (w *world) runUntil(end clock.Instant) {
 	a, b := w.hosts[0], w.hosts[1]
-	limit := int(maxOffered * w.lasts.Seconds() * w.path.rate / 8)
+	limit := cmp.Or(w.maxBytes, int(maxOffered*w.lasts.Seconds()*w.path.rate/8))
 	for !w.over() {
 		dueA, dueB, dueTCP := a.due(), b.due(), w.tcp.due()
 		next := min(dueA, dueB, dueTCP, end)
