@@ -8,7 +8,6 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
-	"github.com/roced/roced/internal/recovery"
 )
 
 // judge compares a finished run with the model: the plan, executed in order on a copy of memory.
@@ -135,7 +134,7 @@ func (w *world) judgeFailure(f *flow, c queue.Completion, oldest *request) {
 	// KNOWN SHORTCOMING, and the only one that the model allows: the engine does not slow down enough for a
 	// bottleneck, and can use up its retries there though the path still delivers. It takes congestion of the flow's own
 	// packets since its last progress. Delete this case once the engine controls congestion without CNPs.
-	case f.congested && f.ackedAtCongestion == f.acked():
+	case !*targets && f.congested && f.ackedAtCongestion == f.acked():
 		w.tally["retries exceeded: congested bottleneck"]++
 	default:
 		w.problem("%v: request %d runs out of retries for no reason", f, r.ID)
@@ -154,7 +153,7 @@ func (w *world) countSuccess(f *flow, r *request) {
 	count("fenced", r.Flags&queue.Fence != 0)
 	count("unsignalled", r.Flags&queue.Signaled == 0)
 	count("through a window or fast region", r.after != nil)
-	count("longer than the send window", r.packets > recovery.InitialWindow)
+	count("long message", r.packets > longMessage)
 	count("into a shared receive queue", r.takesReceive() && f.usesSRQ())
 }
 

@@ -7,12 +7,13 @@ import (
 	"github.com/roced/roced/internal/clock"
 )
 
-// channel is one direction of the network: a bottleneck, if it has a rate, and then a fixed delay. It knows only
+// channel is one direction of the network: a bottleneck, if it has a rate, and then a delay. It knows only
 // sizes and times, so any traffic can share it, and an experiment can read its counts.
 type channel struct {
 	delay  time.Duration
-	rate   int64 // bits a second; zero is no bottleneck
-	buffer int   // bytes that may wait, with the frame being sent
+	jitter time.Duration // the most that the port adds to each packet's delay
+	rate   int64         // bits a second; zero is no bottleneck
+	buffer int           // bytes that may wait, with the frame being sent
 
 	freeAt          clock.Instant // when all that waits will have left
 	passed, dropped int           // bytes
@@ -21,6 +22,18 @@ type channel struct {
 // backlog returns the bytes in the buffer.
 func (c *channel) backlog(now clock.Instant) int {
 	return int(max(c.freeAt.Sub(now), 0).Seconds() * float64(c.rate) / 8)
+}
+
+// longestWay returns the most time that a frame takes, faults aside.
+func (c *channel) longestWay() time.Duration {
+	if c.rate == 0 {
+		return c.delay + c.jitter
+	}
+	return c.delay + c.jitter + c.timeFor(c.buffer)
+}
+
+func (c *channel) timeFor(size int) time.Duration {
+	return time.Duration(int64(size) * 8 * int64(time.Second) / c.rate)
 }
 
 // carry returns when a frame arrives, or false if it finds the buffer full.
@@ -34,21 +47,28 @@ func (c *channel) carry(now clock.Instant, size int) (arrives clock.Instant, ok 
 		return clock.Never, false
 	}
 	c.passed += size
-	c.freeAt = max(c.freeAt, now).Add(time.Duration(int64(size) * 8 * int64(time.Second) / c.rate))
+	c.freeAt = max(c.freeAt, now).Add(c.timeFor(size))
 	return c.freeAt.Add(c.delay), true
 }
 
 // drawChannel draws what both directions are like.
 func (w *world) drawChannel() channel {
 	c := channel{delay: latency}
-	if w.crowded || w.oneIn(6) {
+	if w.crowded || w.oneIn(3) {
 		c.delay = pick(w, 100*time.Microsecond, 500*time.Microsecond, 2*time.Millisecond)
 		w.tally["long path"]++
 	}
-	if w.oneIn(8) || w.crowded && w.oneIn(3) {
+	if w.oneIn(3) || w.crowded && w.oneIn(2) {
 		c.rate, c.buffer = pick[int64](w, 100e6, 1e9, 10e9), pick(w, 8<<10, 32<<10, 128<<10)
-		w.tally["bottleneck"]++
+		if w.tally["bottleneck"]++; w.crowded {
+			w.tally["hundreds of queue pairs at a bottleneck"]++
+		}
 	}
+	if w.oneIn(5) {
+		c.jitter = c.delay / pick[time.Duration](w, 1, 2, 20)
+		w.tally["jitter"]++
+	}
+	w.trace("the path: delay %v, jitter %v, %d bit/s, buffer %d", c.delay, c.jitter, c.rate, c.buffer)
 	return c
 }
 

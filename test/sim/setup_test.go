@@ -15,7 +15,6 @@ import (
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
-	"github.com/roced/roced/internal/recovery"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -28,6 +27,8 @@ const (
 	maxInline      = 320 // more than the smallest path MTU
 	maxRequests    = 32  // in a connection
 	maxConnections = 300
+	// longMessage is more packets than a queue pair sends in one turn.
+	longMessage = 64
 	// completionsEach is room for all that one queue pair can complete in a step.
 	completionsEach = 2 * maxRequests
 	sharedReceive   = 1500 // the size of each buffer in a shared receive queue
@@ -161,12 +162,14 @@ func newWorld(seed uint64, b *buffers, tally map[string]int) *world {
 	w.channel = w.drawChannel()
 	family := pick(w, "IPv4", "IPv6")
 	tally[family]++
+	strictHosts, firstStrict := pick(w, 0, 0, 0, 1, 1, 2), w.random.IntN(2)
+	tally[fmt.Sprint("strict hosts: ", strictHosts)]++
 	for i := range w.hosts {
 		addr := netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})
 		if family == "IPv6" {
 			addr = netip.AddrFrom16([16]byte{0x20, 0x01, 0x0D, 0xB8, 15: byte(i + 1)})
 		}
-		w.hosts[i] = w.newHost(i, addr)
+		w.hosts[i] = w.newHost(i, addr, i^firstStrict < strictHosts)
 	}
 	w.hosts[0].port.peer, w.hosts[1].port.peer = w.hosts[1].port, w.hosts[0].port
 	for range w.connections {
@@ -197,7 +200,7 @@ func (w *world) close() {
 	}
 }
 
-func (w *world) newHost(index int, addr netip.Addr) *host {
+func (w *world) newHost(index int, addr netip.Addr, strict bool) *host {
 	b := w.buffers
 	h := &host{index: index, addr: addr, flows: map[uint32]*flow{}, memory: b.memory[index][:0], model: b.model[index][:0]}
 	h.port = &port{world: w, host: h, out: w.channel, inbound: b.inbound[index][:0], info: link.Info{Backend: "simulated", MaxFrame: link.MaxFrame}}
@@ -207,7 +210,8 @@ func (w *world) newHost(index int, addr netip.Addr) *host {
 	routes := route.Static(route.Port{
 		Name: "sim", MAC: route.StaticMAC(addr), MTU: 4200, Up: true, Addresses: []netip.Prefix{netip.PrefixFrom(addr, 24)},
 	})
-	config := device.Config{Seed: w.random.Uint64() | 1, Offload: pick(w, rdma.OffloadAuto, rdma.OffloadOn)}
+	config := device.Config{Seed: w.random.Uint64() | 1, Offload: pick(w, rdma.OffloadAuto, rdma.OffloadOn), GoBackN: strict}
+	w.trace("host %d: go-back-N %v", index, strict)
 	h.device = must(device.NewStepped(h.port, routes, config))
 	h.pd, h.cq = must(h.device.NewDomain()), must(h.device.CreateCQ(w.connections*completionsEach))
 	h.writable = w.register(h, b.memory[index], localBase, mr.LocalWrite)
@@ -264,8 +268,8 @@ func (w *world) open(f *flow) {
 	}
 
 	size := 3*f.mtu + 8
-	if f.mtu == 256 && (w.crowded || w.oneIn(6)) { // a crowd must be able to use up the budget for a peer
-		size = 2 * recovery.InitialWindow * f.mtu
+	if f.mtu == 256 && (w.crowded || w.oneIn(6)) { // a crowd must be able to fill a path
+		size = 2 * longMessage * f.mtu
 	}
 	w.allocate(f.to, -len(f.to.memory)&7) // most targets are aligned, as a program's would be
 	w.allocate(f.to, pick(w, 0, 0, 0, 3))
@@ -280,7 +284,7 @@ func (w *world) connect(f *flow, readDepth, serveDepth uint8) {
 	a.Address.Destination, a.RemoteQPN, a.QKey = f.to.addr, f.back.qp.Number(), qkey
 	a.MTU, a.SendPSN, a.ReceivePSN = bth.MTU(f.mtu), f.firstPSN, f.back.firstPSN
 	a.Timeout, a.RNRTimer = pick[uint8](w, 8, 10, 14), pick[uint8](w, 4, 7, 10)
-	if w.channel.delay > latency {
+	if w.channel.longestWay() > maxDelay/2 {
 		a.Timeout = 14 // perftest's 67 ms; the others are shorter than some round trips
 	}
 	a.MaxRdAtomic, a.MaxDestRdAtomic = readDepth, serveDepth

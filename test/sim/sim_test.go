@@ -23,6 +23,7 @@ var (
 	firstSeed = flag.Uint64("first", 1, "the first seed")
 	seeds     = flag.Uint64("seeds", 10000, "how many seeds to run")
 	trace     = flag.Bool("show", false, "print each plan, packet, fault and completion")
+	targets   = flag.Bool("targets", false, "fail a queue pair that uses up its retries at a congested bottleneck")
 )
 
 // simulate runs one seed. If meddle is not nil, it runs the world instead.
@@ -47,10 +48,11 @@ func outcomes() []string {
 		"IPv4", "IPv6", "path MTU 256", "path MTU 512", "path MTU 1024", "path MTU 2048", "path MTU 4096", "PSN wrap",
 		"wire: lost", "wire: duplicated", "wire: reordered", "wire: delayed", "wire: corrupted", "wire: marked",
 		"wire: full", "wire: dead", "wire: whole train", "wire: segmented train", "wire: RNR NAK", "wire: CNP",
-		"long path", "bottleneck", "wire: buffer full", "hundreds of queue pairs", "steps with a queue for the peer's budget",
+		"long path", "bottleneck", "wire: buffer full", "hundreds of queue pairs", "hundreds of queue pairs at a bottleneck",
+		"jitter", "wire: reordered by jitter", "strict hosts: 0", "strict hosts: 1", "strict hosts: 2",
 		"backing: gathered", "backing: read ahead", "backing: parked until a doorbell", "backing: not ready for an arrival",
 		"inline", "scatter-gather", "fenced", "unsignalled", "through a window or fast region",
-		"longer than the send window", "into a shared receive queue", "drained and resumed",
+		"long message", "into a shared receive queue", "drained and resumed",
 		"compare and swap that swaps", "READ that sees a later change",
 		"received on UC", "received on UD", "dropped for want of a receive",
 		"ended by the peer's bad request", "flushed before a NAK", "retries exceeded: dead link",

@@ -47,6 +47,8 @@ type port struct {
 	info    link.Info
 	room    int // frames that it takes before the next Flush
 	inbound []frame
+
+	lastArrival clock.Instant // of all that it has sent with jitter
 }
 
 func (p *port) Reserve(size int) []byte {
@@ -64,7 +66,7 @@ func (p *port) Commit(size, header, stride int) {
 	switch {
 	case stride == 0:
 		p.carry(w.buffers.join(data, nil), header, 0)
-	case p.out.rate == 0 && w.oneIn(2): // a bottleneck sees packets
+	case p.out.rate == 0 && p.out.jitter == 0 && w.oneIn(2): // a bottleneck sees packets, and so does jitter
 		w.tally["wire: whole train"]++
 		p.carry(w.buffers.join(data, nil), header, stride)
 	default:
@@ -116,6 +118,9 @@ func (p *port) carry(data []byte, header, stride int) {
 	if !passes || f.arrives.Sub(w.now) > p.out.delay+maxDelay {
 		f.noteCongestion()
 	}
+	if passes && p.out.jitter > 0 {
+		p.addJitter(&f)
+	}
 	switch {
 	case w.now >= w.deadAt:
 		w.tally["wire: dead"]++
@@ -126,6 +131,21 @@ func (p *port) carry(data []byte, header, stride int) {
 		p.mistreat(f)
 	default:
 		p.peer.enqueue(f)
+	}
+}
+
+// addJitter is no fault that a flow must be able to afford: every packet still arrives, and long before a time-out.
+func (p *port) addJitter(f *frame) {
+	f.arrives = f.arrives.Add(p.world.upTo(p.out.jitter))
+	if f.arrives >= p.lastArrival {
+		p.lastArrival = f.arrives
+		return
+	}
+	p.world.tally["wire: reordered by jitter"]++
+	for _, packet := range f.packets {
+		if packet.flow != nil {
+			packet.flow.mistreated = true
+		}
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"reflect"
 	"slices"
 	"time"
 
@@ -156,9 +155,6 @@ func (w *world) step(h *host) bool {
 	if h.gathered > 0 {
 		w.problem("host %d ends a step with %d bytes that have not landed", h.index, h.gathered)
 	}
-	if w.crowded && h.awaitsBudget() {
-		w.tally["steps with a queue for the peer's budget"]++
-	}
 	for _, c := range w.buffers.completions[:h.cq.Poll(w.buffers.completions[:])] {
 		busy = true
 		w.record(c.ID<<8 | uint64(c.Status))
@@ -177,17 +173,6 @@ func (w *world) step(h *host) bool {
 		}
 	}
 	return w.takeEvents(h) || busy
-}
-
-// awaitsBudget looks into the scheduler, since nothing outside it tells a wait for the budget from one for a turn.
-func (h *host) awaitsBudget() bool {
-	peers := reflect.ValueOf(h.device).Elem().FieldByName("nic").Elem().FieldByName("peers")
-	for _, peer := range peers.Seq2() {
-		if !peer.Elem().FieldByName("waiting").FieldByName("first").IsNil() {
-			return true
-		}
-	}
-	return false
 }
 
 func (w *world) takeEvents(h *host) (some bool) {
