@@ -13,11 +13,13 @@ type Bell struct {
 
 	slots []*Endpoint
 	free  []uint16
+	open  lane
 }
 
 func (n *NIC) assignSlot(e *Endpoint, b *Bell) {
 	if len(b.slots) == 0 {
 		n.bells = append(n.bells, b)
+		b.open.init(&n.open)
 	}
 	if last := len(b.free) - 1; last >= 0 {
 		e.slot, b.free = b.free[last], b.free[:last]

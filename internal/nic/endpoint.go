@@ -28,17 +28,16 @@ type Endpoint struct {
 	groups []netip.Addr
 	timer  clock.Timer
 
-	standing  standing
-	next      *Endpoint // in its turnQueue
-	sentBytes int       // in this turn
+	lanes             *lanes // on RC, with a path
+	requests, answers job
+	paced             bool // until its timer, by its rate limit or DCQCN
+	sentBytes         int  // in this turn
 
+	repairing        bool // it is on the NIC's list for repairs
 	acking           bool // it is on the NIC's list for ACKs and CNPs
 	holdsSequenceNak bool
 	cnpDue           bool
 	cnpAt            clock.Instant // no CNP before this
-
-	charged int // packets that count against the peer's budget
-	epoch   uint32
 
 	amongSenders bool // of an overrun
 	heardAt      int  // as in overrun
@@ -67,6 +66,8 @@ func (n *NIC) Add(config qp.Config, bell *Bell) (*Endpoint, error) {
 	e := &Endpoint{nic: n}
 	config.Wire = (*wire)(e)
 	e.QP = n.Engine.New(config)
+	e.requests.init(e)
+	e.answers.init(e)
 	e.timer.Fire = func(now clock.Instant) { n.tick(e, now) }
 	n.assignSlot(e, bell)
 	n.endpoints[config.Number] = e
@@ -79,7 +80,6 @@ func (n *NIC) Remove(e *Endpoint) error {
 	for len(e.groups) > 0 {
 		err = errors.Join(err, n.Leave(e, e.groups[0]))
 	}
-	// RESET has nothing to send, so the endpoint drops out of any queue when its turn comes.
 	err = errors.Join(err, e.Modify(&rdma.Attributes{State: queue.Reset}, rdma.SetState, 0))
 	n.SetPath(e, nil)
 	n.Engine.Timers.Stop(&e.timer)
@@ -90,12 +90,24 @@ func (n *NIC) Remove(e *Endpoint) error {
 	return err
 }
 
-// SetPath connects a queue pair to a path from NewPath, or to none, and releases the one it had.
+// SetPath connects a queue pair to a path from NewPath, or to none, and releases the one it had. Review must follow.
 func (n *NIC) SetPath(e *Endpoint, path *Path) {
+	e.requests.cancel()
+	e.answers.cancel()
+	if e.lanes != nil {
+		p := e.path.peer
+		e.SetPeer(nil)
+		p.leave(e.bell)
+		p.dropTrial(e)
+		n.wake(&p.pushing)
+		n.wake(&p.fetching)
+	}
 	if e.path != nil {
-		n.refund(e, 0)
-		e.path.peer.dropTrial(e)
 		n.ReleasePath(e.path)
 	}
-	e.path, e.cnpDue, e.holdsSequenceNak = path, false, false
+	e.path, e.lanes, e.cnpDue, e.holdsSequenceNak = path, nil, false, false
+	if path != nil && e.Transport == bth.RC {
+		e.lanes = path.peer.join(e.bell)
+		e.SetPeer(path.peer.Peer)
+	}
 }

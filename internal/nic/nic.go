@@ -60,12 +60,14 @@ type NIC struct {
 	deferrals    int
 	overrun      overrun
 
-	rung    []uint16
-	ready   turnQueue
-	acking  []*Endpoint
-	now     clock.Instant
-	cnp     [bth.Size + bth.CNPPayload]byte
-	cnpPath Path
+	rung      []uint16
+	ready     list[*gate]
+	open      gate
+	repairing []*Endpoint
+	acking    []*Endpoint
+	now       clock.Instant
+	cnp       [bth.Size + bth.CNPPayload]byte
+	cnpPath   Path
 
 	management management
 }
@@ -80,6 +82,7 @@ func New(l link.Link, config Config) *NIC {
 		groups:    map[netip.Addr][]*Endpoint{},
 	}
 	n.Engine = qp.Engine{Keys: mr.NewTable(config.Random), Report: config.Report}
+	n.initGate(&n.open, openGate)
 	n.overrun.Windowed = windowedBacklog
 	n.wire.attach(l, &n.counters)
 	return n

@@ -14,8 +14,10 @@ import (
 
 const (
 	anyLength = math.MaxInt
-	// maxStrikes is how many trials in a row must fail before trains are given up, as plain loss fails some.
-	maxStrikes = 6
+	// Trains are given up after six failed trials in a row, as plain loss fails some. A congested path fails many.
+	strike, congestedStrike, maxStrikes = 4, 1, 6 * strike
+	// trainSilence is how long a path must have delivered nothing before a time-out can be the trains' fault.
+	trainSilence = time.Millisecond
 	// trialRetries is the least retry count of a queue pair that can afford to lose a trial.
 	trialRetries = 3
 	// answerTrialGap keeps one burst of loss from failing the trials of many queue pairs. They do not take turns as
@@ -67,7 +69,12 @@ func (t *trains) dropTrial(e *Endpoint) {
 
 func (n *NIC) trialDue(e *Endpoint, budget int) bool {
 	t := &e.path.peer.trains
-	return t.undecided && t.trainLimit == 1 && t.trial == nil && n.wire.info.MaxTrain > 0 && budget >= 2 && canAffordTrial(e)
+	return t.undecided && t.trainLimit == 1 && t.trialFree(e) && n.wire.info.MaxTrain > 0 && budget >= 2 && canAffordTrial(e)
+}
+
+// trialFree lets a queue pair that is known to be alive go ahead of one that may be dead.
+func (t *trains) trialFree(e *Endpoint) bool {
+	return t.trial == nil || !t.trial.Watching() || e.Heard() && !t.trial.Heard()
 }
 
 // canAffordTrial takes our retry count for the peer's too. A queue pair that only responds was never given one.
@@ -87,9 +94,10 @@ func (n *NIC) sendPair(t *trains, send func()) bool {
 }
 
 // tryTrain makes a trial of two requests, if one is due.
-func (n *NIC) tryTrain(e *Endpoint, budget int) (sent int, wants qp.Wants) {
+func (n *NIC) tryTrain(e *Endpoint, turn qp.Turn) (sent int, wants qp.Wants) {
 	t := &e.path.peer.trains
-	if n.trialDue(e, budget) && n.sendPair(t, func() { sent, wants = e.Request(n.now, 2) }) {
+	pair := qp.Turn{Steps: 2, Share: turn.Share}
+	if n.trialDue(e, turn.Steps) && e.MayWatch() && n.sendPair(t, func() { sent, wants = e.Request(n.now, pair) }) {
 		t.trial = e
 		e.Watch()
 	}
@@ -102,7 +110,7 @@ func (n *NIC) tryAnswerTrain(e *Endpoint, budget int) (sent int, wants qp.Wants)
 	if !n.trialDue(e, budget) || n.now < t.answerTrialAt {
 		return 0, 0
 	}
-	if first, ok := e.WatchableAnswers(); ok && n.sendPair(t, func() { sent, wants = e.Answer(2) }) {
+	if first, ok := e.WatchableAnswers(); ok && n.sendPair(t, func() { sent, wants = e.Answer(n.now, 2) }) {
 		t.answerTrialAt = n.now.Add(answerTrialGap)
 		e.WatchAnswers(first)
 	}
@@ -110,40 +118,33 @@ func (n *NIC) tryAnswerTrain(e *Endpoint, budget int) (sent int, wants qp.Wants)
 }
 
 // trainNews is what a queue pair tells that bears on trains.
-const trainNews = qp.Failed | qp.TimedOut | qp.AnswersLost | qp.WatchedDelivered | qp.WatchedRepeated |
+const trainNews = qp.TimedOut | qp.AnswersLost | qp.WatchedDelivered | qp.WatchedRepeated |
 	qp.WatchedAnswersDelivered | qp.WatchedAnswersRepeated
 
 func (n *NIC) judgeTrains(e *Endpoint, news qp.Wants) {
 	p := e.path.peer
-	if news&(qp.TimedOut|qp.AnswersLost) != 0 {
+	congested := p.Pushes.Congested(n.now) || p.Answers.Limiting()
+	// A queue pair that was never answered may be dead, while trains serve the others well.
+	timedOut := news&qp.TimedOut != 0 && (p.Pushes.SilentFor(n.now, trainSilence) || e.Heard() && !congested)
+	if timedOut || news&qp.AnswersLost != 0 {
 		p.suspend()
 	}
 	switch {
 	case !p.undecided:
-	case news&qp.WatchedAnswersDelivered != 0:
+	case news&(qp.WatchedDelivered|qp.WatchedAnswersDelivered) != 0:
 		p.strikes, p.trainLimit = 0, anyLength
-	case news&qp.WatchedAnswersRepeated != 0:
-		n.strike(e)
-	}
-	switch {
-	case p.trial != e:
-	case news&qp.Failed != 0:
-		p.trial = nil
-	case news&qp.WatchedDelivered != 0:
-		p.trial, p.strikes, p.trainLimit = nil, 0, anyLength
-	case news&qp.WatchedRepeated != 0:
-		p.trial = nil
-		n.strike(e)
+	case news&(qp.WatchedRepeated|qp.WatchedAnswersRepeated) == 0, p.trainLimit > 1: // another trial may have settled it
+	case congested:
+		n.strike(e, congestedStrike)
+	default:
+		n.strike(e, strike)
 	}
 }
 
-func (n *NIC) strike(e *Endpoint) {
+func (n *NIC) strike(e *Endpoint, weight int) {
 	p := e.path.peer
-	if !p.undecided || p.trainLimit > 1 { // another trial has settled it meanwhile
-		return
-	}
-	p.strikes++
-	if p.strikes == maxStrikes {
+	p.strikes += weight
+	if p.strikes >= maxStrikes {
 		p.undecided = false
 		n.counters.OffloadRefused++
 		n.config.Report(rdma.Event{Kind: rdma.OffloadRefused, Number: uint32(e.Number),

@@ -4,12 +4,13 @@ import (
 	"slices"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/dcqcn"
 )
 
 const (
-	// windowedBacklog is the most that another roced puts in the ring: its budget, and some ACKs.
-	windowedBacklog = peerBudget + 2*receiveBatch
+	// windowedBacklog is the most that another roced puts in the ring: its window, and some ACKs.
+	windowedBacklog = congestion.NearbyWindow + 2*receiveBatch
 	// CNPs leave between batches, so these are short during an overrun, and shortest while the backlog rises.
 	overrunBatch, risingBatch = 8, 1
 	turnsToForget             = 8

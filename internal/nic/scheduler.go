@@ -1,46 +1,15 @@
 package nic
 
 import (
-	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/qp"
 )
 
-const (
-	// turnPackets is what one queue pair may send before the next has its turn.
-	turnPackets = 64
-	// stepPackets is what one step sends before the NIC listens again.
-	stepPackets = 64
-)
+// stepPackets is what one step sends before the NIC listens again.
+const stepPackets = 64
 
-// standing is where an endpoint is in the scheduler. ACKs do not wait for a turn, and have a list of their own.
-type standing uint8
-
-const (
-	idle           standing = iota // until a doorbell, a packet or its timer gives it something to send
-	ready                          // in the NIC's queue for a turn
-	awaitingBudget                 // in its peer's queue, since too much is in flight to that host
-	admitted                       // ready, with the right to the budget that it waited for
-	paced                          // until its timer, by its rate limit or DCQCN
-)
-
-// turnQueue is a queue of endpoints. Each is in one at most.
-type turnQueue struct{ first, last *Endpoint }
-
-func (q *turnQueue) push(e *Endpoint, as standing) {
-	if q.first == nil {
-		q.first = e
-	} else {
-		q.last.next = e
-	}
-	q.last, e.standing = e, as
-}
-
-func (q *turnQueue) pop() (e *Endpoint, was standing) {
-	e, was = q.first, q.first.standing
-	q.first, e.next, e.standing = e.next, nil, idle
-	return e, was
-}
+const wantsTurn = qp.WantsRequest | qp.WantsFetch
 
 // Review follows whatever is done to a queue pair from outside the NIC.
 func (n *NIC) Review(e *Endpoint) { n.heed(e, e.Wants()) }
@@ -49,24 +18,38 @@ func (n *NIC) Review(e *Endpoint) { n.heed(e, e.Wants()) }
 func (n *NIC) heed(e *Endpoint, wants qp.Wants) {
 	e.holdsSequenceNak = wants&qp.AckIsSequenceNak != 0
 	if e.path != nil {
-		if wants&qp.FlightChanged != 0 {
-			n.refund(e, e.InFlight())
-		}
-		if wants&trainNews != 0 {
-			n.judgeTrains(e, wants)
-		}
-		if wants&qp.TimedOut != 0 {
-			n.config.Silent(e.path)
-		}
-		if wants&qp.WantsAck != 0 {
-			n.queueAck(e)
-		}
+		n.heedConnected(e, wants)
 	}
-	if e.standing == idle && wants&(qp.WantsAnswer|qp.WantsRequest) != 0 {
-		n.ready.push(e, ready)
+	if wants&wantsTurn != 0 && !e.paced {
+		n.enqueue(&e.requests, e.laneFor(wants))
 	}
 	if wants&qp.FlightChanged != 0 {
 		n.Engine.Timers.FireBy(&e.timer, e.Deadline())
+	}
+}
+
+func (n *NIC) heedConnected(e *Endpoint, wants qp.Wants) {
+	if p := e.path.peer; wants&qp.FlightChanged != 0 {
+		n.wake(&p.pushing)
+		n.wake(&p.fetching)
+	}
+	if wants&trainNews != 0 {
+		n.judgeTrains(e, wants)
+	}
+	if wants&qp.TimedOut != 0 {
+		n.config.Silent(e.path)
+	}
+	if wants&qp.ExecutedKept != 0 {
+		e.bell.Doorbell.NoteWrite()
+	}
+	if wants&qp.WantsAck != 0 {
+		n.queueAck(e)
+	}
+	if wants&qp.WantsAnswer != 0 && !e.paced {
+		n.enqueue(&e.answers, &e.lanes.answers)
+	}
+	if wants&qp.WantsRepair != 0 && !e.repairing {
+		e.repairing, n.repairing = true, append(n.repairing, e)
 	}
 }
 
@@ -77,27 +60,57 @@ func (n *NIC) queueAck(e *Endpoint) {
 }
 
 func (n *NIC) tick(e *Endpoint, now clock.Instant) {
-	if e.standing == paced {
-		e.standing = idle
-	}
+	e.paced = false
 	n.heed(e, e.Tick(now))
 }
 
-// serve sends the ACKs that are due and gives ready queue pairs their turns. It reports whether any
-// made a step, or remain.
+// serve sends the ACKs that are due and gives queue pairs their turns. It reports whether any made a step, or remain.
 func (n *NIC) serve() (busy bool) {
-	for budget := stepPackets; budget > 0 && n.ready.first != nil && !n.linkFull(); {
-		if budget < stepPackets || n.ready.first.InFlight() > 0 {
+	budget := stepPackets
+	if len(n.repairing) > 0 {
+		busy = n.repair()
+	}
+	for budget > 0 && !n.ready.empty() && !n.linkFull() {
+		g := n.ready.first.owner
+		g.place.leave()
+		if g.idle() {
+			continue
+		}
+		j, l, packets := n.next(g)
+		if j == nil {
+			continue
+		}
+		if budget < stepPackets || j.endpoint.InFlight() > 0 {
 			n.acknowledge() // ahead of a stream, but behind a lone reply that a program is waiting for
 		}
-		steps := n.turn(n.ready.pop())
+		steps := n.turn(j.endpoint, l, packets)
+		n.wake(g)
 		budget, busy = budget-max(1, steps), busy || steps > 0
 	}
 	n.acknowledge()
-	return busy || n.ready.first != nil || len(n.acking) > 0
+	return busy || !n.ready.empty() || len(n.acking) > 0
 }
 
 func (n *NIC) linkFull() bool { return n.wire.full || n.loopback.full }
+
+// repair sends one packet for each NAK, if it would have to wait. The packets behind the gap hold their part of the
+// window until it is mended, and the lost one has left room for it.
+func (n *NIC) repair() (busy bool) {
+	for _, e := range n.repairing {
+		e.repairing = false
+		l := e.requests.lane
+		if l == nil || l.gate.window == nil {
+			continue
+		}
+		if g := l.gate; l.jobs.first == l.jobs.last && g.hasOnly(l) && g.grant(n.now) > 0 {
+			continue
+		}
+		e.requests.cancel()
+		busy = n.turn(e, l, 1) > 0 || busy
+	}
+	n.repairing = n.repairing[:0]
+	return busy
+}
 
 func (n *NIC) acknowledge() {
 	due := n.acking
@@ -118,50 +131,51 @@ func (n *NIC) acknowledge() {
 	}
 }
 
-// turn lets one queue pair send, within its pacing and its peer's budget.
-func (n *NIC) turn(e *Endpoint, was standing) (steps int) {
-	budget := turnPackets
+// turn lets one queue pair use what a lane's gate has granted, within its own pacing.
+func (n *NIC) turn(e *Endpoint, l *lane, packets int) (steps int) {
+	allowed := congestion.MaxTurn
 	if e.Pacer.Limiting() && e.MTU() != 0 && e.Failure() == nil {
-		budget = min(budget, e.Pacer.Allowance(n.now, int(e.MTU())))
+		allowed = min(allowed, e.Pacer.Allowance(n.now, int(e.MTU())))
 	}
-	if budget == 0 {
-		e.standing = paced
+	if allowed == 0 {
+		e.paced = true
 		n.Engine.Timers.FireBy(&e.timer, e.Pacer.ReadyAt(n.now))
-		if was == admitted && e.path != nil {
-			n.admit(e.path.peer)
-		}
 		return 0
+	}
+	g := l.gate
+	if g.window != nil && e.Silent() && !g.idle() { // it is likely dead, and one packet will tell
+		packets = 1
 	}
 	e.sentBytes = 0
 	var wants qp.Wants
-	if e.Transport == bth.RC && e.path != nil {
-		steps, wants = n.reliableTurn(e, was, budget)
-	} else {
-		steps, wants = e.Request(n.now, budget)
+	switch turn := (qp.Turn{Steps: min(packets, allowed), Share: &l.share}); g.kind {
+	case answerGate:
+		steps, wants = n.answerTurn(e, turn.Steps)
+	case pushGate:
+		steps, wants = n.pushTurn(e, turn)
+	case fetchGate:
+		turn.Steps, turn.Responses, turn.Alone = allowed, packets, g.idle() && packets > congestion.Overdraft
+		fallthrough
+	default:
+		steps, wants = e.Request(n.now, turn)
+	}
+	if g.kind != answerGate { // Request knows nothing of an answer whose memory is not ready
+		wants &^= qp.WantsAnswer
 	}
 	e.Pacer.Sent(n.now, e.sentBytes)
 	n.heed(e, wants)
 	return steps
 }
 
-func (n *NIC) reliableTurn(e *Endpoint, was standing, budget int) (steps int, wants qp.Wants) {
-	p := e.path.peer
-	tried, triedWants := n.tryAnswerTrain(e, budget)
-	steps, wants = e.Answer(budget - tried)
-	steps, wants = steps+tried, wants|triedWants&trainNews
-	switch {
-	case wants&qp.WantsRequest == 0:
-	case was == admitted || p.hasBudget() || wants&qp.Failed != 0:
-		before := e.InFlight()
-		trial, trialWants := n.tryTrain(e, budget)
-		requests, requestWants := e.Request(n.now, budget-trial)
-		// Request knows nothing of an answer whose memory is not ready.
-		parked := ^wants & qp.WantsAnswer
-		steps, wants = steps+trial+requests, (wants|trialWants)&trainNews|requestWants&^parked
-		e.charge(e.InFlight() - before)
-	case wants&qp.WantsAnswer == 0:
-		n.awaitBudget(e)
-	}
-	n.admit(p)
-	return steps, wants
+func (n *NIC) pushTurn(e *Endpoint, turn qp.Turn) (steps int, wants qp.Wants) {
+	tried, triedWants := n.tryTrain(e, turn)
+	turn.Steps -= tried
+	steps, wants = e.Request(n.now, turn)
+	return tried + steps, wants | triedWants&trainNews
+}
+
+func (n *NIC) answerTurn(e *Endpoint, packets int) (steps int, wants qp.Wants) {
+	tried, triedWants := n.tryAnswerTrain(e, packets)
+	steps, wants = e.Answer(n.now, packets-tried)
+	return tried + steps, wants | triedWants&trainNews
 }

@@ -21,6 +21,15 @@ type Arrival struct {
 
 func (a *Arrival) length() uint32 { return uint32(a.Count * len(a.Payload)) }
 
+// packet returns one of the run's packets.
+func (a *Arrival) packet(index int) bth.Packet {
+	if index == 0 {
+		return a.Packet
+	}
+	b := a.Following[(index-1)*(bth.Size+len(a.Payload)+bth.ICRCSize):]
+	return bth.Packet{Header: b[:bth.Size], Traits: a.Traits, Payload: a.payload(index)}
+}
+
 // payload returns that of one of the run's packets.
 func (a *Arrival) payload(index int) []byte {
 	if index == 0 {
@@ -29,10 +38,10 @@ func (a *Arrival) payload(index int) []byte {
 	return a.Following[(index-1)*(bth.Size+len(a.Payload)+bth.ICRCSize)+bth.Size:][:len(a.Payload)]
 }
 
-// Discards reports whether a packet belongs to the burst that follows a gap. Its ICRC need not be checked.
+// Discards reports whether a packet follows a gap that has had its NAK, and will not be kept. Its ICRC need not be checked.
 func (q *QP) Discards(p *bth.Packet) bool {
 	r := &q.resp
-	return r.nakSent && !p.Traits.Any(bth.IsResponse) && p.Opcode().Transport() == bth.RC && p.PSN().Sub(r.expected) > 0
+	return r.nakSent && !p.Traits.Any(bth.IsResponse) && p.Opcode().Transport() == bth.RC && p.PSN().Sub(r.expected) > 0 && !q.keeps(p.PSN())
 }
 
 // Receive takes an arrival, or drops its first packet for a reason that the caller counts.
@@ -69,7 +78,7 @@ func (q *QP) take(a *Arrival, now clock.Instant) drop.Reason {
 		q.report(rdma.Established, nil)
 	}
 	if q.Transport == bth.RC {
-		return q.takeReliable(a)
+		return q.takeReliable(a, now)
 	}
 	return q.takeUnreliable(a)
 }

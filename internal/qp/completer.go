@@ -9,6 +9,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
@@ -27,35 +28,46 @@ var (
 func (q *QP) takeResponse(a *Arrival, now clock.Instant) drop.Reason {
 	r := &q.req
 	sequence := r.Unacked + uint64(a.PSN().Since(psnOf(r.Unacked)))
+	syndrome, isAck := a.AETH().Syndrome, a.Opcode() == bth.Acknowledge
 	if sequence >= r.Highest {
+		if !isAck { // a second copy, which has had its place in the window
+			sequence -= uint64(bth.MaxPSN) + 1
+			r.fetches.Arrived(now, sequence, sequence+1)
+		}
 		return drop.StaleResponse
 	}
 	defer q.releaseSince(r.oldest)
-	syndrome, isAck := a.AETH().Syndrome, a.Opcode() == bth.Acknowledge
 	done := sequence
 	if isAck && syndrome.IsAck() {
 		done++
 	}
-	inOrder := q.acknowledge(done, now)
+	inOrder := q.acknowledge(done, now, !syndrome.IsAck())
 	switch {
 	case !syndrome.IsAck():
 		q.takeNak(syndrome, sequence, now)
 	case !inOrder:
-		action, newGap := r.recovery.Overtaken(now, r.Flight, sequence)
-		if newGap {
-			q.engine.Counters.ImpliedNakSeqErr++
-		}
-		q.recover(action, r.oldest, queue.RetryExceeded)
-		return drop.StaleResponse
+		return q.takeEarlyResponse(a, sequence, now)
 	case !isAck:
-		return q.takeAnswer(a, now)
+		return q.takeDueResponse(a, now)
 	}
 	return drop.None
 }
 
+func (q *QP) takeDueResponse(a *Arrival, now clock.Instant) drop.Reason {
+	r := &q.req
+	if r.asks.gapSince != clock.Never && len(r.asks.open) > 0 {
+		q.noteGapFilled(now)
+	}
+	dropped := q.takeAnswer(a, now, true)
+	if r.asks.early.Len() > 0 || r.asks.ackedAhead != 0 {
+		q.placeKept(now)
+	}
+	return dropped
+}
+
 // acknowledge completes what lies before a sequence number. It reports false if it had to stop at a
-// request whose own response is missing.
-func (q *QP) acknowledge(before uint64, now clock.Instant) bool {
+// request whose own response is missing. Late says that the peer may have had those packets for a while.
+func (q *QP) acknowledge(before uint64, now clock.Instant, late bool) bool {
 	r := &q.req
 	reached := r.Unacked
 	for reached < before {
@@ -69,98 +81,25 @@ func (q *QP) acknowledge(before uint64, now clock.Instant) bool {
 		}
 	}
 	if reached > r.Unacked {
-		q.advance(reached, now)
+		q.advance(reached, now, &q.peer.Pushes, r.pushes.Acked(now, int(reached-r.Unacked), reached, late))
 	}
 	return reached == before
 }
 
 // advance records that every packet before a sequence number is done.
-func (q *QP) advance(to uint64, now clock.Instant) {
+func (q *QP) advance(to uint64, now clock.Instant, path *congestion.Window, timed bool) {
 	r := &q.req
-	acked := to - r.Unacked
-	q.Stats.AckedPackets += acked
+	progress := recovery.Progress{Packets: to - r.Unacked, Timed: timed, LargestWindow: path.Largest() / 2}
+	if q.GoBackN {
+		progress.LargestWindow = recovery.MaxWindow
+	}
+	q.Stats.AckedPackets += progress.Packets
 	r.Unacked = to
 	if r.Next <= to {
 		r.rewind()
 	}
-	if r.watched != 0 && to >= r.watched {
-		r.watched, q.news = 0, q.news|WatchedDelivered
-	}
-	r.recovery.Acked(now, r.Flight, acked)
-}
-
-func (r *requester) rewind() { r.Next, r.cursor, r.unasked = r.Unacked, r.oldest, 0 }
-
-func (q *QP) takeNak(syndrome bth.Syndrome, sequence uint64, now clock.Instant) {
-	r := &q.req
-	switch {
-	case syndrome == bth.NakSequence:
-		q.engine.Counters.PacketSeqErr++
-		q.recover(r.recovery.Nak(r.Flight), r.oldest, queue.RetryExceeded)
-	case syndrome.IsRNR():
-		q.engine.Counters.RNRNakRetryErr++
-		q.recover(r.recovery.RNRNak(now, syndrome.RNRWait()), r.holder(sequence), queue.RNRRetryExceeded)
-	default:
-		q.failRequest(r.holder(sequence), nakFailure(syndrome))
-	}
-}
-
-// recover does what the policy says. Giving up fails the request at an index with a status.
-func (q *QP) recover(action recovery.Action, index uint32, status queue.Status) {
-	r := &q.req
-	switch action {
-	case recovery.Resend:
-		r.rewind()
-	case recovery.GiveUp:
-		q.failRequest(index, &RequestFailure{Status: status})
-	case recovery.Probe:
-		if q.transmit(r.oldest, r.Unacked, true) == nil {
-			q.engine.Counters.Probes++
-		} else if r.at(r.oldest).failure != nil {
-			r.rewind() // so that the cursor meets the failure
-			r.recovery.Rewound()
-		}
-	}
-}
-
-// Deadline returns when Tick must run next.
-func (q *QP) Deadline() clock.Instant {
-	if !q.sending() {
-		return clock.Never
-	}
-	return q.req.recovery.Deadline()
-}
-
-// Tick fires the timer that is due, if any. Afterwards the deadline is later than now.
-func (q *QP) Tick(now clock.Instant) Wants {
-	if r := &q.req; q.sending() {
-		action, timedOut := r.recovery.Tick(now, r.Flight)
-		if timedOut {
-			q.Stats.Timeouts++
-			q.engine.Counters.LocalAckTimeoutErr++
-			q.news |= TimedOut
-		}
-		q.recover(action, r.oldest, queue.RetryExceeded)
-		q.checkCQs()
-	}
-	return q.Wants()
-}
-
-// RoundTrip returns the smoothed time from a request to its answer, or zero before the first.
-func (q *QP) RoundTrip() time.Duration {
-	if !q.sending() {
-		return 0
-	}
-	return q.req.recovery.RoundTrip()
-}
-
-// holder returns the index of the request that an outstanding packet belongs to.
-func (r *requester) holder(sequence uint64) uint32 {
-	index := r.oldest
-	for r.at(index).end() <= sequence {
-		index++
-	}
-	return index
+	q.news |= r.watch.sawAck(to)
+	r.recovery.Acked(now, r.Flight, progress, &q.peer.responder)
 }
 
 func nakFailure(syndrome bth.Syndrome) *RequestFailure {
@@ -176,13 +115,17 @@ func nakFailure(syndrome bth.Syndrome) *RequestFailure {
 	}
 }
 
-// takeAnswer places the response that is next in sequence, or a run of them.
-func (q *QP) takeAnswer(a *Arrival, now clock.Instant) drop.Reason {
+// takeAnswer places the response that is next in sequence, or a run of them. It has just arrived, or was kept.
+func (q *QP) takeAnswer(a *Arrival, now clock.Instant, arrived bool) drop.Reason {
 	r := &q.req
 	w := r.at(r.oldest)
 	offset := uint32(r.Unacked-w.first) * uint32(q.attributes.MTU)
-	last := r.Unacked+1 == w.end()
-	a.Count = max(1, min(a.Count, int(w.end()-r.Unacked)-1)) // a run leaves something for the Last
+	end := w.end()
+	if w.class() == answeredOp {
+		end = r.asks.open[0].end
+	}
+	last := r.Unacked+1 == end
+	a.Count = max(1, min(a.Count, int(end-r.Unacked)-1)) // a run leaves something for the Last
 	if cause := q.checkAnswer(w, &a.Packet, offset, last); cause != nil {
 		a.Count = 1
 		q.failRequest(r.oldest, &RequestFailure{queue.BadResponse, cause})
@@ -196,19 +139,40 @@ func (q *QP) takeAnswer(a *Arrival, now clock.Instant) drop.Reason {
 	switch err := q.scatter(q.user(), q.Sends.Segments(r.oldest, &w.Send), offset, data, &r.last); {
 	case errors.Is(err, mr.ErrNotReady):
 		r.recovery.Pause(now, bufferWait)
-		r.rewind()
+		r.clearFlows()
+		q.goBack(congestion.Guess)
 		return drop.OutOfBuffer
 	case err != nil:
 		q.failRequest(r.oldest, &RequestFailure{queue.LocalProtectionError, err})
 		return drop.None
 	}
 	q.Stats.ReceivedBytes += uint64(data.length())
+	after := r.Unacked + uint64(a.Count)
+	timed := arrived && r.fetches.Arrived(now, r.Unacked, after)
 	if last {
-		r.awaiting--
+		r.asks.closeOldest()
+	}
+	if after == w.end() {
 		q.completeOldest(queue.Success)
 	}
-	q.advance(r.Unacked+uint64(a.Count), now)
+	q.advance(after, now, &q.peer.Fetches, timed)
+	if after == w.end() {
+		q.followAnswered()
+	}
 	return drop.None
+}
+
+// followAnswered lets the requests behind a READ or an atomic go on.
+func (q *QP) followAnswered() {
+	r := &q.req
+	if r.asks.laterDropped {
+		r.recovery.Rewound()
+		q.goBack(congestion.Repair)
+	}
+	r.asks.oldestRepeated = false
+	if len(r.asks.open) == 0 {
+		r.fetches.Clear()
+	}
 }
 
 func (q *QP) checkAnswer(w *wqe, p *bth.Packet, offset uint32, last bool) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/reorder"
 )
 
 // Wire frames the packets of one queue pair.
@@ -36,6 +37,8 @@ type Engine struct {
 	Timers   clock.Timers
 	Counters rdma.TransportCounters
 
+	early   reorder.Store
+	nobody  *Peer                    // of the queue pairs that have none
 	holding []*CQ                    // those that hold completions back
 	headers [bth.MaxHeaders + 8]byte // with room for an ATOMIC WRITE's value
 	spans   [queue.MaxSegments]mr.Span
@@ -70,6 +73,7 @@ type QP struct {
 	Stats rdma.Stats
 
 	engine       *Engine
+	peer         *Peer
 	attributes   rdma.Attributes
 	state        queue.State
 	failure      error
@@ -82,7 +86,11 @@ type QP struct {
 }
 
 // New makes a queue pair in RESET.
-func (e *Engine) New(config Config) *QP { return &QP{Config: config, engine: e} }
+func (e *Engine) New(config Config) *QP {
+	q := &QP{Config: config, engine: e}
+	q.SetPeer(nil)
+	return q
+}
 
 // Close releases what the queue pair holds in the engine.
 func (q *QP) Close() {
@@ -102,6 +110,24 @@ func (q *QP) user() mr.User { return mr.User{Domain: q.Domain, QPN: uint32(q.Num
 func (q *QP) receiving() bool { return q.state >= queue.ReadyToReceive && q.state != queue.Error }
 
 func (q *QP) sending() bool { return q.state == queue.ReadyToSend || q.state == queue.SendDrained }
+
+// Deadline returns when Tick must run next.
+func (q *QP) Deadline() clock.Instant {
+	if r := &q.req; q.sending() {
+		return min(r.recovery.Deadline(r.path()), r.asks.judgeAt, q.resp.deadline())
+	}
+	return q.resp.deadline()
+}
+
+// Tick fires the timers that are due, if any. Afterwards the deadline is later than now.
+func (q *QP) Tick(now clock.Instant) Wants {
+	q.tickResponder(now)
+	if q.sending() {
+		q.tickRequester(now)
+		q.checkCQs()
+	}
+	return q.Wants()
+}
 
 // header starts a packet to the connected peer, in the engine's scratch space.
 func (q *QP) header(op bth.Opcode, psn bth.PSN, length int, fields *bth.Fields) []byte {

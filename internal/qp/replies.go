@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/rdma"
 )
@@ -37,6 +39,11 @@ type replies struct {
 	unanswered uint8 // duplicates never count here
 	watch      answerWatch
 
+	paced congestion.Answers
+	// While the peer asks for one READ after another again: the responses that it had been sent of them.
+	repeating bool
+	wasted    int
+
 	ackDue bool
 	ack    bth.AETH
 	ackPSN bth.PSN
@@ -46,8 +53,10 @@ func (r *responder) queueAck(syndrome bth.Syndrome, psn bth.PSN) {
 	r.ackDue, r.ack, r.ackPSN = true, bth.AETH{Syndrome: syndrome, MSN: r.msn}, psn
 }
 
-func (r *responder) silence() {
+func (q *QP) silence() {
+	r := &q.resp
 	r.replies, r.nakSent, r.fatalNakDue = replies{}, false, false
+	q.dropEarly()
 }
 
 func (q *QP) remember(a answer) {
@@ -68,7 +77,7 @@ func (q *QP) remember(a answer) {
 }
 
 // replay makes a remembered answer due again, from the duplicate's PSN on.
-func (q *QP) replay(p *bth.Packet) bool {
+func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 	r := &q.resp
 	for age := uint32(1); r.answers != nil && age <= rdma.MaxRdAtomic; age++ {
 		a := &r.answers[(r.admitted-age)%rdma.MaxRdAtomic]
@@ -82,6 +91,7 @@ func (q *QP) replay(p *bth.Packet) bool {
 				return false
 			}
 			a.rest = reth
+			q.noteRepeatedRead(int(a.next)-int(skipped), age == 1, now)
 			q.news |= r.watch.sawDuplicate(p.PSN())
 			if skipped != a.repeatedFrom {
 				a.repeatedFrom, a.repeats = skipped, 0
@@ -100,8 +110,27 @@ func (q *QP) replay(p *bth.Packet) bool {
 	return false
 }
 
+// noteRepeatedRead counts the responses that were sent in vain. A requester that goes back N asks again for every
+// READ up to the newest.
+func (q *QP) noteRepeatedRead(wasted int, isNewest bool, now clock.Instant) {
+	r := &q.resp
+	r.repeating, r.wasted = !isNewest, r.wasted+max(wasted, 0)
+	if isNewest {
+		q.peer.Answers.WentBack(now, &r.paced, r.wasted)
+		r.wasted = 0
+	}
+}
+
+// noteNewRead sees whether the requester has left out some READs when it asked again.
+func (q *QP) noteNewRead(now clock.Instant) {
+	if r := &q.resp; r.repeating {
+		r.repeating, r.wasted = false, 0
+		q.peer.Answers.Exempt(now)
+	}
+}
+
 // Answer sends up to budget packets of READ and atomic responses.
-func (q *QP) Answer(budget int) (sent int, wants Wants) {
+func (q *QP) Answer(now clock.Instant, budget int) (sent int, wants Wants) {
 	r := &q.resp
 	var err error
 	for age := uint32(rdma.MaxRdAtomic); age > 0 && r.dueCount > 0 && sent < budget && err == nil; age-- {
@@ -117,11 +146,12 @@ func (q *QP) Answer(budget int) (sent int, wants Wants) {
 			}
 		}
 	}
+	q.peer.Answers.Sent(now, &r.paced, sent)
 	q.checkCQs()
 	if errors.Is(err, mr.ErrNotReady) {
-		return sent, q.Wants() &^ WantsAnswer
+		return sent, q.responderWants() &^ WantsAnswer
 	}
-	return sent, q.Wants()
+	return sent, q.responderWants()
 }
 
 var readResponses = [4]bth.Opcode{bth.ReadResponseMiddle, bth.ReadResponseLast, bth.ReadResponseFirst, bth.ReadResponseOnly}
@@ -203,7 +233,7 @@ func (q *QP) failAnswer(a *answer, v *violation) error {
 		return nil
 	}
 	psn := a.first.Add(a.next)
-	r.silence()
+	q.silence()
 	q.engine.Counters.Add(q.refuse(v, 0, psn))
 	return v
 }

@@ -6,10 +6,12 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/recovery"
+	"github.com/roced/roced/internal/reorder"
 )
 
 const (
@@ -30,13 +32,16 @@ type requester struct {
 
 	recovery.Flight
 	assigned uint64 // one past the last fetched request's packets
-	watched  uint64 // one past the packets given to Watch, or zero
+	watch    requestWatch
 
-	unasked  int       // packets sent since the last that asked for an answer
-	awaiting uint8     // started requests whose own response is due
-	last     lastWrite // of the oldest request's response
+	unasked int // packets sent since the last that asked for an answer
+	asks    asks
+	last    lastWrite // of the oldest request's response
 
-	recovery recovery.Policy // from RTS on; only RC tells it anything
+	// Only RC tells these anything.
+	recovery        recovery.Policy
+	pushes, fetches congestion.Flow
+	repeatsAs       congestion.Kind // why the cursor is behind Highest
 }
 
 func psnOf(sequence uint64) bth.PSN { return bth.PSN(sequence) & bth.MaxPSN }
@@ -46,13 +51,23 @@ func (r *requester) at(index uint32) *wqe { return &r.wqes[index&uint32(len(r.wq
 func (r *requester) start(a *rdma.Attributes) {
 	first := uint64(a.SendPSN)
 	r.Unacked, r.Next, r.Highest, r.assigned, r.posted = first, first, first, first, r.fetched
-	r.recovery = recovery.NewGoBackN(limitsOf(a))
+	r.recovery.Start(limitsOf(a))
+	r.asks.gapSince, r.asks.judgeAt = clock.Never, clock.Never
 }
 
 // abandon forgets all packets in flight, once their requests are flushed.
-func (r *requester) abandon() {
+func (q *QP) abandon() {
+	r := &q.req
 	r.Unacked, r.Next, r.assigned, r.cursor = r.Highest, r.Highest, r.Highest, r.oldest
-	r.awaiting, r.last = 0, lastWrite{}
+	r.last, r.watch = lastWrite{}, requestWatch{}
+	r.recovery.Rewound()
+	r.asks.clear(&q.engine.early)
+	r.clearFlows()
+}
+
+func (r *requester) clearFlows() {
+	r.pushes.Clear()
+	r.fetches.Clear()
 }
 
 func (r *requester) started(w *wqe) bool { return w.first < r.Highest }
@@ -65,50 +80,6 @@ func (q *QP) InFlight() int { return q.req.Count() }
 // mustWait reports whether a failure to send will pass.
 func mustWait(err error) bool {
 	return err != nil && (errors.Is(err, ErrWireFull) || errors.Is(err, mr.ErrNotReady))
-}
-
-// Request makes up to budget steps, each a packet or a local operation. It wants another call only if the budget or
-// the wire stopped it. Otherwise it takes a doorbell, a response or a timer to let it go on.
-func (q *QP) Request(now clock.Instant, budget int) (steps int, wants Wants) {
-	r := &q.req
-	if q.state >= queue.SendError {
-		q.flushSends()
-	}
-	if q.state == queue.Error {
-		q.flushReceives()
-	}
-	oldest := r.oldest
-	var err error
-	for q.sending() && !q.lostCQ && !mustWait(err) && q.mayGo() {
-		if steps >= budget {
-			wants = WantsRequest
-			break
-		}
-		var made int
-		made, err = q.step(now, budget-steps)
-		steps += made
-	}
-	if errors.Is(err, ErrWireFull) {
-		wants = WantsRequest
-	}
-	q.releaseSince(oldest)
-	q.checkCQs()
-	return steps, wants | FlightChanged | q.responderWants()
-}
-
-func (q *QP) step(now clock.Instant, budget int) (made int, err error) {
-	w := q.req.at(q.req.cursor)
-	if w.class() == localOp {
-		q.performLocal(w)
-		return 1, nil
-	}
-	if run := q.sendRun(w, now, budget); run > 0 {
-		return run, nil
-	}
-	if err := q.sendNext(w, now, budget == 1); err != nil {
-		return 0, err
-	}
-	return 1, nil
 }
 
 // releaseSince gives back the slots of requests that have completed without a signal.
@@ -140,14 +111,25 @@ func (q *QP) mayGo() bool {
 		return r.cursor == r.oldest || r.askAgain()
 	case q.Transport != bth.RC:
 		return true
-	case r.Count() >= r.recovery.Window():
+	case r.asks.oldestRepeated && r.cursor != r.oldest, r.Count() >= q.window():
 		return r.askAgain()
-	case fresh && w.Flags&queue.Fence != 0 && r.awaiting > 0:
+	case fresh && w.Flags&queue.Fence != 0 && len(r.asks.open) > 0:
 		return false
-	case fresh && w.class() == answeredOp:
-		return r.awaiting < q.attributes.MaxRdAtomic && (w.end()-r.Unacked <= maxOutstanding || r.askAgain())
+	case r.Next >= r.Highest && w.class() == answeredOp:
+		return len(r.asks.open) < int(q.attributes.MaxRdAtomic) && (w.end()-r.Unacked <= maxOutstanding || r.askAgain())
 	}
 	return true
+}
+
+// window returns how many packets may be in flight before the next. A READ in pieces loses little to a gap, and
+// so is bound only by what can be kept behind one.
+func (q *QP) window() int {
+	r := &q.req
+	window := r.recovery.Window()
+	if window > 0 && r.cursor == r.oldest && r.Count() > 0 && r.at(r.oldest).class() == answeredOp {
+		return reorder.Reach
+	}
+	return window
 }
 
 // askAgain is for a requester that must wait for an ACK which its last packet did not ask for. It steps
@@ -160,7 +142,7 @@ func (r *requester) askAgain() bool {
 		r.cursor--
 	}
 	r.Next--
-	r.unasked = askEvery
+	r.unasked, r.repeatsAs = askEvery, congestion.Guess
 	return true
 }
 
@@ -173,21 +155,18 @@ func (q *QP) performLocal(w *wqe) {
 	q.completeOldest(queue.Success)
 }
 
-// sendNext sends the packet under the cursor, and moves on.
-func (q *QP) sendNext(w *wqe, now clock.Instant, endsTurn bool) error {
+// pushNext sends the SEND or WRITE packet under the cursor, and moves on.
+func (q *QP) pushNext(w *wqe, now clock.Instant, turn *Turn) error {
 	r := &q.req
 	after := r.Next + 1
-	if w.class() == answeredOp {
-		after = w.end()
-	}
-	ask := q.Transport == bth.RC && (endsTurn || q.mustAsk(w, after))
-	if err := q.transmit(r.cursor, r.Next, ask); err != nil {
+	ask := q.Transport == bth.RC && (turn.Steps == 1 || q.mustAsk(w, after))
+	if err := q.transmit(r.cursor, r.Next, after, ask); err != nil {
 		return err
 	}
-	if w.class() == answeredOp && !r.started(w) {
-		r.awaiting++
+	q.moveOn(now, after, turn)
+	if ask {
+		r.unasked = 0
 	}
-	q.moveOn(now, after, ask)
 	if after == w.end() {
 		r.cursor++
 		if q.Transport != bth.RC {
@@ -197,20 +176,22 @@ func (q *QP) sendNext(w *wqe, now clock.Instant, endsTurn bool) error {
 	return nil
 }
 
-// moveOn puts the cursor after packets that have left. Only the last of them can have asked for an ACK.
-func (q *QP) moveOn(now clock.Instant, after uint64, asked bool) {
+// moveOn puts the cursor after packets that have left.
+func (q *QP) moveOn(now clock.Instant, after uint64, turn *Turn) {
 	r := &q.req
-	switch {
-	case q.Transport != bth.RC:
+	packets := int(after - r.Next)
+	if q.Transport == bth.RC {
+		kind := congestion.Fresh
+		if r.Next < r.Highest {
+			kind = r.repeatsAs
+		}
+		r.pushes.Sent(now, r.Next, after, kind, turn.Share)
+		r.recovery.Sent(now)
+		r.unasked += packets
+	} else {
 		r.Unacked = after
-	case asked:
-		r.recovery.Sent(now, r.Flight, true)
-		r.unasked = 0
-	default:
-		r.recovery.Sent(now, r.Flight, false)
-		r.unasked += int(after - r.Next)
 	}
-	r.Next, r.Highest = after, max(r.Highest, after)
+	r.Next, r.Highest, turn.Steps = after, max(r.Highest, after), turn.Steps-packets
 }
 
 func askInterval(window int) int { return min(askEvery, window/2) }
@@ -220,7 +201,7 @@ func (q *QP) mustAsk(w *wqe, after uint64) bool {
 	r := &q.req
 	window := r.recovery.Window()
 	switch {
-	case w.class() == answeredOp, r.unasked+1 >= askInterval(window), after-r.Unacked >= uint64(window):
+	case r.unasked+1 >= askInterval(window), after-r.Unacked >= uint64(window):
 		return true
 	case after != w.end():
 		return false
@@ -231,8 +212,9 @@ func (q *QP) mustAsk(w *wqe, after uint64) bool {
 	return following.class() != pushOp || following.Flags&queue.Fence != 0 || following.failure != nil
 }
 
-// transmit builds and sends one packet of the request at an index. A local failure is noted in the request.
-func (q *QP) transmit(index uint32, sequence uint64, ask bool) error {
+// transmit builds and sends the packet that takes some sequence numbers of the request at an index. A local failure
+// is noted in the request.
+func (q *QP) transmit(index uint32, sequence, end uint64, ask bool) error {
 	r := &q.req
 	w := r.at(index)
 	mtu := uint32(q.attributes.MTU)
@@ -245,7 +227,7 @@ func (q *QP) transmit(index uint32, sequence uint64, ask bool) error {
 		payload, err = q.gather(index, w, offset, length)
 	}
 	if err == nil {
-		headers := q.requestHeaders(w, sequence, offset, length, ask)
+		headers := q.requestHeaders(w, sequence, end, length, ask)
 		err = q.Wire.Send(w.AddressHandle, headers, payload, int(length))
 	}
 	switch {
@@ -268,9 +250,8 @@ func (q *QP) countSent(first uint64, packets int, length uint32) {
 	}
 	q.Stats.RetransmittedPackets += uint64(packets)
 	q.engine.Counters.RetransmittedPackets += uint64(packets)
-	if r.watched != 0 {
-		r.watched, q.news = 0, q.news|WatchedRepeated
-	}
+	r.recovery.Resent(first + uint64(packets))
+	r.watch.sawRepeat(first)
 }
 
 func (q *QP) gather(index uint32, w *wqe, offset, length uint32) ([]mr.Span, error) {
@@ -292,7 +273,9 @@ func (q *QP) gather(index uint32, w *wqe, offset, length uint32) ([]mr.Span, err
 	return q.engine.spans[:1], nil
 }
 
-func (q *QP) requestHeaders(w *wqe, sequence uint64, offset, length uint32, ask bool) []byte {
+func (q *QP) requestHeaders(w *wqe, sequence, end uint64, length uint32, ask bool) []byte {
+	mtu := uint32(q.attributes.MTU)
+	offset := uint32(sequence-w.first) * mtu
 	op := operations[w.Op].opcodes[position(offset == 0, sequence+1 == w.end())].On(q.Transport)
 	traits := op.Traits()
 	wakes := traits.Any(bth.Ends) && traits.Any(bth.IsSend|bth.HasImmDt) && w.Flags&queue.Solicited != 0
@@ -313,8 +296,10 @@ func (q *QP) requestHeaders(w *wqe, sequence uint64, offset, length uint32, ask 
 	case op == bth.AtomicWrite:
 		b = bth.RETH{Addr: w.RemoteAddr, RKey: w.RKey, Length: 8}.Append(b)
 		b = binary.NativeEndian.AppendUint64(b, w.SwapOrAdd)
-	case traits.Any(bth.HasRETH): // a resumed READ asks only for the remainder
-		b = bth.RETH{Addr: w.RemoteAddr + uint64(offset), RKey: w.RKey, Length: w.length - offset}.Append(b)
+	case op == bth.ReadRequest:
+		b = bth.RETH{Addr: w.RemoteAddr + uint64(offset), RKey: w.RKey, Length: min(w.length-offset, uint32(end-sequence)*mtu)}.Append(b)
+	case traits.Any(bth.HasRETH):
+		b = bth.RETH{Addr: w.RemoteAddr, RKey: w.RKey, Length: w.length}.Append(b)
 	case traits.Any(bth.HasAtomicETH):
 		b = bth.AtomicETH{Addr: w.RemoteAddr, RKey: w.RKey, SwapOrAdd: w.SwapOrAdd, Compare: w.Compare}.Append(b)
 	}

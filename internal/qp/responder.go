@@ -2,6 +2,7 @@ package qp
 
 import (
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
@@ -12,7 +13,7 @@ type responder struct {
 	expected    bth.PSN
 	newest      bth.PSN // the last SEND or WRITE packet executed
 	msn         uint32
-	nakSent     bool // a NAK has named the expected PSN; later ones are dropped in silence
+	nakSent     bool // a NAK has named the expected PSN; later ones earn no other
 	fatalNakDue bool
 	toldMTU     bool
 
@@ -29,6 +30,7 @@ type responder struct {
 	segments  []queue.Segment
 
 	replies
+	earlyRequests
 }
 
 func (r *responder) start(first bth.PSN) { r.expected, r.newest = first, first.Prev() }
@@ -42,28 +44,32 @@ func (q *QP) PacketsToCome() int {
 	return int((r.target.Length - r.offset) / uint32(q.attributes.MTU))
 }
 
-func (q *QP) takeReliable(a *Arrival) drop.Reason {
+func (q *QP) takeReliable(a *Arrival, now clock.Instant) drop.Reason {
+	r := &q.resp
+	switch ahead := a.PSN().Sub(r.expected); {
+	case ahead > 0:
+		return q.takeEarlyRequest(a, now)
+	case ahead < 0:
+		dropped := q.takeDuplicate(&a.Packet, now)
+		q.noteDuplicate(&a.Packet, now)
+		return dropped
+	case r.kept.Len() > 0:
+		return q.fillGap(a, now)
+	}
+	return q.takeExpected(a, now)
+}
+
+func (q *QP) takeExpected(a *Arrival, now clock.Instant) drop.Reason {
 	r := &q.resp
 	psn := a.PSN()
-	switch ahead := psn.Sub(r.expected); {
-	case ahead > 0:
-		// A gap earns one NAK. More would each restart the sender.
-		if !r.nakSent {
-			r.nakSent = true
-			r.queueAck(bth.NakSequence, r.expected)
-		}
-		return drop.OutOfSequence
-	case ahead < 0:
-		return q.takeDuplicate(&a.Packet)
-	}
-
 	if r.nakSent {
-		r.nakSent = false
+		r.nakSent, r.refusing = false, false
 		if r.ackDue { // the packet has overtaken its own NAK, which still stood for an ACK
 			r.queueAck(bth.Ack, r.newest)
 		}
 	}
 	if !a.Traits.Any(bth.IsSend | bth.IsWrite) {
+		q.noteNewRead(now)
 		return q.refuse(q.admit(&a.Packet), a.Traits, psn)
 	}
 	if v := q.execute(a); v != nil {
@@ -77,11 +83,11 @@ func (q *QP) takeReliable(a *Arrival) drop.Reason {
 	return drop.None
 }
 
-func (q *QP) takeDuplicate(p *bth.Packet) drop.Reason {
+func (q *QP) takeDuplicate(p *bth.Packet, now clock.Instant) drop.Reason {
 	r := &q.resp
 	switch {
 	case !p.Traits.Any(bth.IsSend | bth.IsWrite):
-		if !q.replay(p) {
+		if !q.replay(p, now) {
 			q.engine.Counters.DuplicateRequest++
 			return drop.Forgotten
 		}
@@ -95,11 +101,12 @@ func (q *QP) takeDuplicate(p *bth.Packet) drop.Reason {
 // refuse answers an RC request's violation, if any, with a NAK. All but the RNR NAK end the queue pair once they have left.
 func (q *QP) refuse(v *violation, traits bth.Traits, psn bth.PSN) drop.Reason {
 	r := &q.resp
-	switch v {
-	case nil:
+	if v == nil {
 		return drop.None
-	case notReady:
-		r.nakSent = true
+	}
+	q.dropEarly()
+	if v == notReady {
+		r.nakSent, r.refusing = true, true
 		r.queueAck(bth.RNRNak(q.attributes.RNRTimer), psn)
 		return v.reason()
 	}

@@ -11,13 +11,14 @@ import (
 // checked and accounted for together. Sending one is only a short cut: on anything unusual it takes no packet, and
 // the packet's ordinary path finds out why.
 
-// sendRun sends the run under the cursor, leaving the turn's last packet to ask for an ACK.
-func (q *QP) sendRun(w *wqe, now clock.Instant, budget int) (sent int) {
+// sendRun sends the run under the cursor, leaving the turn's last packet to ask for an ACK. It reports
+// whether there was one.
+func (q *QP) sendRun(w *wqe, now clock.Instant, turn *Turn) bool {
 	r := &q.req
-	if r.Next == w.first || w.class() != pushOp || w.Flags&queue.Inline != 0 {
-		return 0
+	if r.Next == w.first || w.Flags&queue.Inline != 0 {
+		return false
 	}
-	count := min(int(w.end()-r.Next), budget) - 1
+	count := min(int(w.end()-r.Next), turn.Steps) - 1
 	if q.Transport == bth.RC {
 		window := r.recovery.Window()
 		count = min(count, askInterval(window)-r.unasked-1, window-r.Count()-1)
@@ -26,19 +27,19 @@ func (q *QP) sendRun(w *wqe, now clock.Instant, budget int) (sent int) {
 		count = min(count, int(r.Highest-r.Next))
 	}
 	if count < 2 {
-		return 0
+		return false
 	}
 	mtu := uint32(q.attributes.MTU)
 	spans, err := q.gather(r.cursor, w, uint32(r.Next-w.first)*mtu, uint32(count)*mtu)
 	if err != nil {
-		return 0
+		return false
 	}
-	sent = q.frameRun(operations[w.Op].opcodes[position(false, false)], psnOf(r.Next), &spans[0])
+	sent := q.frameRun(operations[w.Op].opcodes[position(false, false)], psnOf(r.Next), &spans[0])
 	if sent > 0 {
 		q.countSent(r.Next, sent, uint32(sent)*mtu)
-		q.moveOn(now, r.Next+uint64(sent), false)
+		q.moveOn(now, r.Next+uint64(sent), turn)
 	}
-	return sent
+	return sent > 0
 }
 
 // answerRun sends a run of READ responses.

@@ -99,6 +99,8 @@ func (q *QP) reset() {
 	q.setState(queue.Reset)
 	posted := q.Sends.Posted(q.req.oldest)
 	q.Sends.Release(posted)
+	q.abandon()
+	q.silence()
 	q.req = requester{wqes: q.req.wqes, oldest: posted, cursor: posted, fetched: posted, posted: posted}
 	q.resp.holding = false
 	for i := 0; q.Receives.Shared == 0 && i < q.Receives.Queue.Depth() && q.holdReceive(); i++ {
@@ -106,6 +108,7 @@ func (q *QP) reset() {
 	}
 	q.engine.Keys.Abandon(uint32(q.Number))
 	q.resp = responder{}
+	q.SetPeer(q.peer)
 	q.attributes, q.failure, q.lostCQ, q.established, q.news = rdma.Attributes{}, nil, false, false, 0
 }
 
@@ -137,7 +140,7 @@ func (q *QP) enterError(cause error) {
 
 // stop ends all work of a queue pair that has just entered ERR.
 func (q *QP) stop() {
-	q.resp.silence()
+	q.silence()
 	q.flushSends()
 	q.flushReceives()
 	if q.Receives.Shared != 0 {
@@ -151,7 +154,7 @@ func (q *QP) flushSends() {
 	for posted := q.Sends.Posted(r.oldest); r.oldest != r.fetched || int32(posted-r.oldest) > 0 && q.fetch(); {
 		q.completeOldest(queue.Flushed)
 	}
-	r.abandon()
+	q.abandon()
 }
 
 func (q *QP) flushReceives() {

@@ -12,7 +12,8 @@ type Wants uint16
 const (
 	WantsAck     Wants = 1 << iota // Acknowledge
 	WantsAnswer                    // Answer
-	WantsRequest                   // Request
+	WantsRequest                   // Request, with a turn for packets that carry data
+	WantsFetch                     // Request, with a turn for READs and atomics
 	// AckIsSequenceNak qualifies WantsAck.
 	AckIsSequenceNak
 	// Failed says that the queue pair has left normal service. It only flushes.
@@ -21,23 +22,19 @@ const (
 	// The rest are told once.
 
 	FlightChanged    // InFlight or Deadline may have
+	WantsRepair      // the next request mends a gap that holds up all the rest, and should not wait for its turn
+	ExecutedKept     // requests took effect that had arrived before
 	TimedOut         // the peer was silent for the ACK time-out
 	AnswersLost      // the peer keeps asking for the same READ response
 	WatchedDelivered // the packets given to Watch were acknowledged with no repeat
-	WatchedRepeated  // or something was sent again before that
+	WatchedRepeated  // or only after one
 	// The same for the responses given to WatchAnswers.
 	WatchedAnswersDelivered
 	WatchedAnswersRepeated
 )
 
 // Wants is for after anything that happens to a queue pair outside this package, such as a doorbell.
-func (q *QP) Wants() Wants {
-	wants := q.responderWants() | FlightChanged
-	if q.hasRequests() {
-		wants |= WantsRequest
-	}
-	return wants
-}
+func (q *QP) Wants() Wants { return q.responderWants() | q.requesterWants() | FlightChanged }
 
 // responderWants does not touch the send queue, whose cache lines are the program's.
 func (q *QP) responderWants() Wants {
@@ -57,15 +54,28 @@ func (q *QP) responderWants() Wants {
 	return wants
 }
 
-func (q *QP) hasRequests() bool {
+func (q *QP) requesterWants() Wants {
 	r := &q.req
-	if !q.sending() {
-		return q.state >= queue.SendError && r.oldest != q.Sends.Posted(r.oldest) || q.state == queue.Error && q.hasOwnReceives()
+	var op queue.Op
+	switch {
+	case !q.sending():
+		if q.state >= queue.SendError && r.oldest != q.Sends.Posted(r.oldest) || q.state == queue.Error && q.hasOwnReceives() {
+			return WantsRequest
+		}
+		return 0
+	case r.mending():
+		return needOf(r.at(r.oldest).Op)
+	case r.cursor != r.fetched:
+		op = r.at(r.cursor).Op
+	case r.fetched != q.Sends.Posted(r.oldest):
+		op = q.Sends.Request(r.fetched).Op
+	default:
+		return 0
 	}
-	if r.cursor == r.fetched && r.fetched == q.Sends.Posted(r.oldest) {
-		return false
+	if q.Transport == bth.RC && r.Count() >= q.window() {
+		return 0
 	}
-	return q.Transport != bth.RC || r.Count() < r.recovery.Window()
+	return needOf(op)
 }
 
 func (q *QP) hasOwnReceives() bool { return q.Receives.Shared == 0 && q.Receives.Queue.Len() > 0 }

@@ -5,15 +5,51 @@ import (
 	"github.com/roced/roced/internal/rdma"
 )
 
+// watched is the number of packets in a trial of trains.
+const watched = 2
+
+// requestWatch follows two request packets.
+type requestWatch struct {
+	end      uint64 // zero if nothing is watched
+	repeated bool
+}
+
+// MayWatch reports whether the last watch is over.
+func (q *QP) MayWatch() bool { return q.req.watch.end == 0 }
+
+// Watch asks to be told how the two packets that have just left fare.
+func (q *QP) Watch() { q.req.watch = requestWatch{end: q.req.Next} }
+
+// Watching reports whether that is yet to be told.
+func (q *QP) Watching() bool { return q.req.watch.end != 0 && !q.req.watch.repeated }
+
+// sawRepeat ends the watch if an earlier packet is sent again: the two may be discarded for that one's sake.
+func (w *requestWatch) sawRepeat(first uint64) {
+	if first+watched < w.end {
+		*w = requestWatch{}
+	} else if first < w.end {
+		w.repeated = true
+	}
+}
+
+// sawAck waits even for repeated packets: a peer that acknowledges nothing says nothing about trains.
+func (w *requestWatch) sawAck(before uint64) Wants {
+	if w.end == 0 || before < w.end {
+		return 0
+	}
+	w.end = 0
+	if w.repeated {
+		return WatchedRepeated
+	}
+	return WatchedDelivered
+}
+
 // answerWatch follows two READ responses. Nothing acknowledges them, but a peer has at most MaxRdAtomic requests
 // open. So once it has made that many more without asking for the two again, they have arrived.
 type answerWatch struct {
 	last         bth.PSN
 	requestsLeft uint8 // zero if nothing is watched
 }
-
-// Watch asks to be told how the packets that are now in flight fare.
-func (q *QP) Watch() { q.req.watched = q.req.Next }
 
 // WatchableAnswers returns the PSN of the next two responses, if they are of one READ that was never asked for again,
 // and no others are being watched.

@@ -1,10 +1,16 @@
 // Package recovery decides what an RC requester sends again, and when. It sees only sequence numbers and the time.
 package recovery
 
-import (
-	"time"
+import "time"
 
-	"github.com/roced/roced/internal/clock"
+// A queue pair's own window, in packets. It bounds what going back N repeats; the path has a window of its own.
+const (
+	InitialWindow = 64
+	MinWindow     = 16
+	// MaxWindow holds on a short path, and in strict go-back-N on any.
+	MaxWindow = 512
+
+	ackedPerGrowth = 8
 )
 
 // Flight is a requester's place in its packets, whose sequence numbers are PSNs that do not wrap.
@@ -33,34 +39,54 @@ type Action uint8
 const (
 	Continue Action = iota
 	Probe           // send the oldest packet again, asking for an ACK
+	Repair          // send the packets in Missing again
 	Resend          // go on from the oldest packet
 	GiveUp          // the retries are used up
 )
 
-// Policy is told what a requester sends and hears.
-type Policy interface {
-	// SetLimits also restores the retries.
-	SetLimits(Limits)
-	// Window is how many packets may be in flight.
-	Window() int
-	// RoundTrip is the smoothed time from a request to its answer, or zero before the first.
-	RoundTrip() time.Duration
+// Policy is told what one requester sends and hears. The zero value needs Start.
+type Policy struct {
+	limits     Limits
+	retries    uint8
+	rnrRetries int8
 
-	// Sent comes before the flight moves past the packet.
-	Sent(now clock.Instant, f Flight, asksForAck bool)
-	// Acked comes after the flight has moved on by count packets.
-	Acked(now clock.Instant, f Flight, count uint64)
-	// Nak is for a sequence NAK, and RNRNak for one that asks for a wait.
-	Nak(f Flight) Action
-	RNRNak(now clock.Instant, wait time.Duration) Action
-	// Overtaken is for a response that came ahead of an earlier one. It reports whether that gap is new.
-	Overtaken(now clock.Instant, f Flight, sequence uint64) (action Action, newGap bool)
-	// Rewound says that the requester went back by itself.
-	Rewound()
-	// Pause says that it went back because it could not take a response. That uses no retry.
-	Pause(now clock.Instant, wait time.Duration)
+	window, growth uint32
+	rewound        bool // it has gone back before
 
-	// Deadline is when Tick is due. Afterwards it is later than now.
-	Deadline() clock.Instant
-	Tick(now clock.Instant, f Flight) (action Action, timedOut bool)
+	timers
+	selective
+	gap gap
+}
+
+// Start readies the policy for a new connection.
+func (p *Policy) Start(limits Limits) {
+	*p = Policy{window: InitialWindow}
+	p.SetLimits(limits)
+	p.stopTimers()
+}
+
+// SetLimits also restores the retries.
+func (p *Policy) SetLimits(limits Limits) {
+	p.limits, p.retries, p.rnrRetries = limits, limits.Retries, limits.RNRRetries
+}
+
+// Window is how many packets may be in flight.
+func (p *Policy) Window() int {
+	switch {
+	case p.inRNRWait:
+		return 0
+	case p.onTrial:
+		return 1
+	}
+	return int(p.window)
+}
+
+// grow doubles the window in each round trip, until going back N has shown what it costs.
+func (p *Policy) grow(acked uint64, largest int, peer *Peer) {
+	gain := uint32(min(acked, uint64(largest)))
+	if !p.rewound || peer.keeps {
+		gain *= ackedPerGrowth
+	}
+	p.growth += gain
+	p.window, p.growth = min(p.window+p.growth/ackedPerGrowth, uint32(largest)), p.growth%ackedPerGrowth
 }

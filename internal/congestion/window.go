@@ -1,0 +1,170 @@
+// Package congestion finds out how much a path carries, from loss and delay alone. All the queue pairs that
+// reach one host share a Window for what they send and another for what they ask to be sent. An AnswerPace slows
+// the READ responses to a host that has no window of its own. Time is an argument.
+package congestion
+
+import (
+	"time"
+
+	"github.com/roced/roced/internal/clock"
+)
+
+// Sizes, in packets.
+const (
+	// MaxTurn is the most that one queue pair sends in a row.
+	MaxTurn = 64
+	// NearbyWindow is the largest window on a path of under 2 ms. More would only wait in the peer's receive ring.
+	NearbyWindow = 1024
+
+	initialWindow = 64
+	largestWindow = 8 * NearbyWindow
+)
+
+const (
+	// Growth speeds up with each round trip since the last cut, to an eighth of the window in each.
+	calmRounds, calmDivisor = 32, 256
+
+	deepestCut, firstCut, mildestCut = 0.7, 0.5, 0.95
+
+	// startupQueue ends the doubling of the window before a deep buffer overflows.
+	startupQueue = 2 * time.Millisecond
+	// longestQueue is taken for loss. It is within twice perftest's ACK time-out.
+	longestQueue = 120 * time.Millisecond
+	// wariness is how long after a cut a path counts as congested.
+	wariness = time.Second
+
+	// Without a queue, loss is taken for damage unless lossSample packets are lost with fewer than leastSpacing
+	// delivered for each. A very small buffer, or a policer, shows only so.
+	lossSample, leastSpacing = 16, 8
+)
+
+// Window limits the packets on their way in one direction of a path.
+type Window struct {
+	lossless bool // the link makes senders wait instead
+	size     float64
+	starting bool // it doubles in each round trip
+	trip     roundTrip
+	ledger   ledger
+	pace     pace
+	silence  silence
+
+	roundEnd         uint64 // the ledger's entry whose delivery ends the round trip
+	peak, formerPeak int    // the most in flight, in this round trip and the last
+	calm             int    // round trips since the last cut
+
+	cuts      uint32
+	cutAt     clock.Instant
+	waryUntil clock.Instant
+	cutCount  *uint64
+
+	delivered, lost int     // in this sample of losses
+	sinceLoss       int     // packets delivered
+	spacing         float64 // the usual number of packets between losses, or zero
+}
+
+// NewWindow returns the window of a path that is not yet known. It adds its cuts to a counter.
+func NewWindow(lossless bool, cuts *uint64) Window {
+	return Window{lossless: lossless, size: initialWindow, starting: true, cutCount: cuts}
+}
+
+// Size returns how many packets may be on their way.
+func (w *Window) Size() int { return int(w.size) }
+
+// InFlight returns how many are.
+func (w *Window) InFlight() int { return w.ledger.inFlight }
+
+// RoundTrip returns the smoothed time from a request to its answer, or zero before the first.
+func (w *Window) RoundTrip() time.Duration { return w.trip.smoothed }
+
+// Largest returns the size that the window may reach on this path.
+func (w *Window) Largest() int {
+	return min(max(1, int(w.trip.least/time.Millisecond))*NearbyWindow, largestWindow)
+}
+
+// Congested reports whether the path has a queue, or has lately lost packets from one.
+func (w *Window) Congested(now clock.Instant) bool { return now < w.waryUntil || w.trip.queued() }
+
+// TooSoon reports whether a request that left so long ago cannot have been answered yet.
+func (w *Window) TooSoon(age time.Duration) bool { return age < w.trip.least*3/4 }
+
+func (w *Window) used() float64 { return float64(max(w.peak, w.formerPeak)) }
+
+// grow follows a delivery. A window that is less than half used has not been put to the test, and stays.
+func (w *Window) grow(packets int) {
+	w.delivered, w.sinceLoss = w.delivered+packets, w.sinceLoss+packets
+	gain := float64(packets)
+	switch {
+	case w.starting:
+	case w.trip.queued():
+		gain /= w.size // as TCP does, so that the two share a queue
+	default:
+		gain = gain/w.size + gain*float64(w.calm)/calmDivisor
+	}
+	w.size = max(w.size, min(w.size+gain, 2*w.used(), float64(w.Largest())))
+}
+
+func (w *Window) endRound() {
+	w.roundEnd, w.calm = w.ledger.next(), min(w.calm+1, calmRounds)
+	w.peak, w.formerPeak = w.ledger.inFlight, w.peak
+}
+
+// measure takes the round trip of a packet that was sent only once.
+func (w *Window) measure(now, sentAt clock.Instant) {
+	w.trip.measure(now, now.Sub(sentAt), w.ledger.inFlight == 0)
+	queue := w.trip.queue()
+	if queue > startupQueue {
+		w.starting = false
+	}
+	if queue > longestQueue && sentAt > w.cutAt {
+		w.cut(now, deepestCut)
+	}
+}
+
+// lose follows the loss of some packets. Those sent before the last cut have had their answer.
+func (w *Window) lose(now clock.Instant, packets int, sinceCut bool) {
+	dense := false
+	if w.lost += packets; w.lost >= lossSample {
+		dense = w.delivered < leastSpacing*w.lost
+		w.delivered, w.lost = 0, 0
+	}
+	deepest := deepestCut
+	if w.starting {
+		deepest = firstCut
+	}
+	switch {
+	case !sinceCut:
+	case dense:
+		w.cut(now, deepest)
+	case w.trip.queued():
+		w.cut(now, min(max(w.trip.unqueuedShare(), deepest), mildestCut))
+	}
+}
+
+func (w *Window) cut(now clock.Instant, share float64) {
+	if w.lossless {
+		return
+	}
+	w.size = max(1, min(w.size, w.used())*share)
+	w.starting, w.calm = false, 0
+	w.cuts, w.cutAt, w.waryUntil = w.cuts+1, now, now.Add(wariness)
+	*w.cutCount++
+}
+
+// noteSpacing takes the packets since the last loss, less those whose loss could not have shown.
+func (w *Window) noteSpacing(hidden int) {
+	seen := float64(min(max(w.sinceLoss-hidden, 1), largestWindow))
+	if w.spacing == 0 {
+		w.spacing = seen
+	}
+	w.spacing, w.sinceLoss = w.spacing+(seen-w.spacing)/8, 0
+}
+
+// WorthRepeating returns how many of the packets behind a gap to send again unasked. A NAK names one gap, so
+// a path that holds several at a time mends fewer than it makes, and stands half empty. Repeats fill that room.
+func (w *Window) WorthRepeating(behind int) int {
+	if w.spacing == 0 || w.trip.least < longPath || w.trip.queued() || float64(behind) < 2*w.spacing {
+		return 0
+	}
+	holds := w.size * float64(w.trip.least) / float64(w.trip.smoothed)
+	return min(max(int(holds-w.spacing)/2, 0), behind)
+}
