@@ -410,7 +410,11 @@ func gather(memory []byte, parts []extent) []byte {
 	if len(parts) == 1 {
 		return memory[parts[0].at:][:parts[0].length]
 	}
-	var data []byte
+	length := 0
+	for _, e := range parts {
+		length += e.length
+	}
+	data := make([]byte, 0, length)
 	for _, e := range parts {
 		data = append(data, memory[e.at:][:e.length]...)
 	}

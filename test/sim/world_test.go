@@ -17,6 +17,9 @@ import (
 // maxSteps is far more than any connection's plan needs; a run that takes more is going in circles.
 const maxSteps = 100_000
 
+// crowdTurn is how many steps pass between the turns of a crowd's programs, which would otherwise take most of the time.
+const crowdTurn = 32
+
 func check(err error) {
 	if err != nil {
 		panic(err)
@@ -98,34 +101,40 @@ func (w *world) trace(format string, args ...any) {
 
 // run steps both hosts until nothing more can happen.
 func (w *world) run() {
-	for range maxSteps * w.connections {
-		busy := false
-		w.active = slices.DeleteFunc(w.active, (*flow).hasNothingToDo)
-		for _, f := range w.active {
-			busy = w.postReceives(f.receives) || busy
-			busy = w.postRequests(f) || busy
-			busy = w.pauseOrResume(f) || busy
-		}
+	for step := range maxSteps * w.connections {
+		programsDue := !w.crowded || step%crowdTurn == 0
+		busy := programsDue && w.stepPrograms()
 		for _, h := range w.hosts {
 			busy = w.oneIn(8) || w.step(h) || busy // a host that skips a step finds a larger batch
 		}
 		next := w.now.Add(time.Microsecond)
 		if !busy {
-			next = max(next, w.nextEvent())
+			next = max(next, w.nextEvent(programsDue))
 		}
-		if next == clock.Never {
+		if next != clock.Never {
+			w.now = next
+		} else if programsDue {
 			return
 		}
-		w.now = next
 	}
 	w.problem("still busy after %d steps", maxSteps*w.connections)
+}
+
+func (w *world) stepPrograms() (busy bool) {
+	w.active = slices.DeleteFunc(w.active, (*flow).hasNothingToDo)
+	for _, f := range w.active {
+		busy = w.postReceives(f.receives) || busy
+		busy = w.postRequests(f) || busy
+		busy = w.pauseOrResume(f) || busy
+	}
+	return busy
 }
 
 func (f *flow) hasNothingToDo() bool {
 	return f.posted == len(f.requests) && f.receives.posted == len(f.receives.receives) && f.pause == running && f.pauseAt == clock.Never
 }
 
-func (w *world) nextEvent() clock.Instant {
+func (w *world) nextEvent(ofPrograms bool) clock.Instant {
 	next := clock.Never
 	future := func(t clock.Instant) {
 		if t > w.now {
@@ -137,6 +146,9 @@ func (w *world) nextEvent() clock.Instant {
 		if len(h.parked) > 0 {
 			next = min(next, h.readStall.until)
 		}
+	}
+	if !ofPrograms {
+		return next
 	}
 	for _, f := range w.active {
 		future(f.postAt)
