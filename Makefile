@@ -2,7 +2,7 @@ GO ?= go
 PREFIX ?= /usr/local
 SOAK ?= 30m
 
-.PHONY: build daemon libraries demo test test-race test-arm64 interop lint bench bench-plot install uninstall package test-package test-container soak clean
+.PHONY: build daemon libraries demo test test-race test-arm64 interop interop-bottleneck lint bench bench-plot install uninstall package test-package test-container soak clean
 
 # Only roced run needs the libraries, so a machine without their headers still gets the rest.
 build: daemon
@@ -37,6 +37,11 @@ test-arm64:
 interop:
 	test/rxepeer/build >/dev/null
 	$(GO) test -tags interop -count=1 -timeout 15m ./test/verbs ./test/interop/...
+
+# All of test/interop through a slow switch port.
+interop-bottleneck:
+	test/rxepeer/build >/dev/null
+	$(GO) test -tags interop -count=1 -timeout 30m ./test/interop -bottleneck
 
 lint:
 	$(GO) vet -tags interop,soak,packaging,container ./...

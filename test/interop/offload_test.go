@@ -19,7 +19,7 @@ func TestEachBackendsPacketsAreExactlyValid(t *testing.T) {
 	for _, config := range []device.Config{{Backend: "xdp"}, {Backend: "packet", Offload: rdma.OffloadOff}, {Backend: "packet", Offload: rdma.OffloadOn}} {
 		t.Run(config.Backend+" "+string(config.Offload), func(t *testing.T) {
 			t.Parallel()
-			n := testbed.New(t, testbed.Options{})
+			n := testbed.New(t, testbed.Options{Lossless: true})
 			capture := n.B.Capture()
 			p := connect(t, n, config, bth.RC, false)
 			for _, length := range []int{1, 1025, 100_003} {

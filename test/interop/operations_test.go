@@ -49,7 +49,7 @@ func connectNIC(t *testing.T, n *testbed.Network, nic *testbed.NIC, transport bt
 	p := &pair{t: t, Network: n, nic: nic, transport: transport, ipv6: ipv6}
 	p.qp = p.nic.NewQP(rdma.QPConfig{Transport: transport, Segments: 3, Inline: 64})
 	kind := map[bth.Transport]string{bth.RC: "rc", bth.UC: "uc", bth.UD: "ud"}[transport]
-	p.rxe = n.B.StartEndpoint(testbed.EndpointOptions{Size: regionSize, Type: kind, IPv6: ipv6})
+	p.rxe = n.B.StartEndpoint(testbed.EndpointOptions{Size: len(nic.Memory), Type: kind, IPv6: ipv6})
 	p.rxe.Connect(testbed.Peer{
 		IP: n.A.IP(ipv6), QPN: uint32(p.qp.Number()), SendPSN: firstPSN, ReceivePSN: firstPSN,
 		MTU: int(p.nic.MTU()), Settings: rxeSettings,
@@ -295,7 +295,7 @@ func TestEveryUnreliableOperationAgreesWithSoftRoCE(t *testing.T) {
 		for _, transport := range []bth.Transport{bth.UC, bth.UD} {
 			t.Run(fmt.Sprint(transport, " ", backend), func(t *testing.T) {
 				config := device.Config{Backend: backend, RateLimit: 200e6} // nothing else holds the sender back
-				connect(t, testbed.New(t, testbed.Options{MTU: 4200}), config, transport, i == 1).everyOperation()
+				connect(t, testbed.New(t, testbed.Options{MTU: 4200, Lossless: true}), config, transport, i == 1).everyOperation()
 			})
 		}
 	}

@@ -119,7 +119,7 @@ func TestEveryPerftestProgram(t *testing.T) {
 		{test: "write_bw", both: "-i 1 -l16 -I 0 -Nq2 -n 320 --report_gbit --perform_warm"},
 		{test: "send_bw", both: "-c UD", ours: paced}, {test: "send_lat", both: "-c UD"},
 	} {
-		m.backend = backends[i%2]
+		m.backend, m.network.Lossless = backends[i%2], strings.Contains(m.both, "-c U")
 		m.play(t)
 	}
 }

@@ -29,6 +29,11 @@ type Options struct {
 	// Offloads leaves veth's checksum and segmentation offloads on, so that trains cross whole. Without
 	// it the links carry what a cable would, which rxepeer and Capture need.
 	Offloads bool
+	// Bottleneck, unless zero, is the port to each host of a switch between them, or of the router.
+	Bottleneck netlab.Bottleneck
+	// Lossless is for a test that cannot bear a loss that it did not plan. The port that the flag -bottleneck adds
+	// then has a buffer too deep to overflow.
+	Lossless bool
 }
 
 // Network is two hosts that reach each other over IPv4 and IPv6.
@@ -36,6 +41,8 @@ type Network struct {
 	A, B *Host
 	// Router is nil unless the network is routed. It has no addresses in its fields.
 	Router *Host
+
+	between *netlab.Host // the switch or the router
 }
 
 // Host is a namespace in a Network.
@@ -54,10 +61,15 @@ func New(t testing.TB, options Options) *Network {
 	n := &Network{A: newHost(t, "A"), B: newHost(t, "B")}
 	a := n.A.end("192.0.2.1", "2001:db8::1")
 	if !options.Routed {
-		connect(t, a, n.B.end("192.0.2.2", "2001:db8::2"), options)
+		if b := n.B.end("192.0.2.2", "2001:db8::2"); options.port() == (netlab.Bottleneck{}) {
+			connect(t, a, b, options)
+		} else {
+			n.connectThroughSwitch(a, b, options)
+		}
 		return n
 	}
 	n.Router = newHost(t, "router")
+	n.between = n.Router.Host
 	must(t, n.Router.Sysctl("ipv4/ip_forward", "1"))
 	must(t, n.Router.Sysctl("ipv6/conf/all/forwarding", "1"))
 	n.attach(n.A, a, "192.0.2.254", "2001:db8::fe", options)
@@ -91,6 +103,9 @@ func (n *Network) attach(h *Host, end netlab.End, ipv4, ipv6 string, options Opt
 	h.t.Helper()
 	gateway := netlab.End{Host: n.Router.Host, Name: "to" + h.name, Addresses: []string{ipv4 + "/24", ipv6 + "/64"}}
 	connect(h.t, end, gateway, options)
+	if port := options.port(); port != (netlab.Bottleneck{}) {
+		must(h.t, n.Router.Shape(gateway.Name, port))
+	}
 	for _, address := range []string{ipv4, ipv6} {
 		must(h.t, h.Netlink().RouteAdd(&netlink.Route{Gw: netip.MustParseAddr(address).AsSlice()}))
 	}
@@ -98,11 +113,18 @@ func (n *Network) attach(h *Host, end netlab.End, ipv4, ipv6 string, options Opt
 
 func connect(t testing.TB, a, b netlab.End, options Options) {
 	t.Helper()
-	must(t, netlab.Connect(a, b, netlab.Wire{MTU: options.MTU, Queues: options.Queues}))
-	if options.Offloads {
+	must(t, netlab.Connect(a, b, options.wire()))
+	options.setOffloads(t, a, b)
+}
+
+func (o Options) wire() netlab.Wire { return netlab.Wire{MTU: o.MTU, Queues: o.Queues} }
+
+func (o Options) setOffloads(t testing.TB, ends ...netlab.End) {
+	t.Helper()
+	if o.Offloads {
 		return
 	}
-	for _, end := range []netlab.End{a, b} {
+	for _, end := range ends {
 		must(t, end.Host.SetFeatures(end.Name, map[string]bool{"tx-udp-segmentation": false, "tx-checksum-ip-generic": false}))
 	}
 }

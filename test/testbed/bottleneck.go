@@ -1,0 +1,51 @@
+package testbed
+
+import (
+	"flag"
+
+	"github.com/roced/roced/internal/netlab"
+)
+
+var bottleneckEverywhere = flag.Bool("bottleneck", false, "put a slow port with a small buffer into every network of two hosts")
+
+// commonBottleneck is slower than rxepeer, and holds half of its window at path MTU 1024.
+var commonBottleneck = netlab.Bottleneck{Megabits: 400, Buffer: 64 << 10}
+
+// deepBuffer holds all that a test sends without waiting.
+const deepBuffer = 64 << 20
+
+// BottleneckEverywhere reports whether the tests run with the flag -bottleneck.
+func BottleneckEverywhere() bool { return *bottleneckEverywhere }
+
+// port returns the bottleneck that a network has towards each host, or the zero value.
+func (o Options) port() netlab.Bottleneck {
+	port := o.Bottleneck
+	if port == (netlab.Bottleneck{}) && BottleneckEverywhere() {
+		port = commonBottleneck
+		if o.Lossless {
+			port.Buffer = deepBuffer
+		}
+	}
+	return port
+}
+
+func (n *Network) connectThroughSwitch(a, b netlab.End, options Options) {
+	t := n.A.t
+	t.Helper()
+	between, err := netlab.ConnectThrough(a, b, options.wire(), netlab.Path{Bottleneck: options.port()})
+	must(t, err)
+	t.Cleanup(func() { must(t, between.Close()) })
+	n.between = between.Host
+	options.setOffloads(t, a, b)
+	for _, port := range netlab.SwitchPorts {
+		options.setOffloads(t, netlab.End{Host: between.Host, Name: port})
+	}
+}
+
+// Overflows returns how many packets the network's bottleneck has dropped. It must have one.
+func (n *Network) Overflows() int {
+	n.A.t.Helper()
+	drops, err := n.between.Overflows()
+	must(n.A.t, err)
+	return drops
+}
