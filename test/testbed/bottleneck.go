@@ -1,18 +1,30 @@
 package testbed
 
 import (
+	"cmp"
 	"flag"
+	"time"
 
 	"github.com/roced/roced/internal/netlab"
 )
 
 var bottleneckEverywhere = flag.Bool("bottleneck", false, "put a slow port with a small buffer into every network of two hosts")
 
-// commonBottleneck is slower than rxepeer, and holds half of its window at path MTU 1024.
-var commonBottleneck = netlab.Bottleneck{Megabits: 400, Buffer: 64 << 10}
+// The port that the flag adds is slower than rxepeer, and holds half of its window.
+const (
+	commonMegabits = 400
+	commonFrames   = 64
+	deepBuffer     = 64 << 20 // holds all that a test sends without waiting
+)
 
-// deepBuffer holds all that a test sends without waiting.
-const deepBuffer = 64 << 20
+// processDeadline is longer through a bottleneck, where rxe as a sender has no congestion control, and spends
+// most of its time waiting for time-outs.
+func processDeadline() time.Duration {
+	if BottleneckEverywhere() {
+		return 10 * Deadline
+	}
+	return Deadline
+}
 
 // BottleneckEverywhere reports whether the tests run with the flag -bottleneck.
 func BottleneckEverywhere() bool { return *bottleneckEverywhere }
@@ -21,7 +33,7 @@ func BottleneckEverywhere() bool { return *bottleneckEverywhere }
 func (o Options) port() netlab.Bottleneck {
 	port := o.Bottleneck
 	if port == (netlab.Bottleneck{}) && BottleneckEverywhere() {
-		port = commonBottleneck
+		port = netlab.Bottleneck{Megabits: commonMegabits, Buffer: commonFrames * cmp.Or(o.MTU, 1500)}
 		if o.Lossless {
 			port.Buffer = deepBuffer
 		}

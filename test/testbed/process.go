@@ -18,7 +18,7 @@ import (
 	"github.com/roced/roced/internal/testenv"
 )
 
-// Deadline is the longest that any wait in this package lasts, unless Process.Deadline is changed.
+// Deadline is the longest that any wait in this package lasts, except as Process.Deadline says.
 const Deadline = testenv.Deadline
 
 // Process is a program running in a host. It is killed when the test ends, and if the test has failed
@@ -42,7 +42,7 @@ func (h *Host) Start(program string, arguments ...string) *Process {
 // StartCommand is Start for a command with its own environment, input or standard output.
 func (h *Host) StartCommand(cmd *exec.Cmd) *Process {
 	h.t.Helper()
-	p := &Process{Deadline: Deadline, host: h, cmd: cmd, exited: make(chan struct{})}
+	p := &Process{Deadline: processDeadline(), host: h, cmd: cmd, exited: make(chan struct{})}
 	if cmd.Stdout == nil {
 		cmd.Stdout = io.MultiWriter(&p.stdout, &p.output)
 	}
