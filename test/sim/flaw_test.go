@@ -20,6 +20,7 @@ type fate struct {
 
 	shortReceive bool
 	partly       bool // packets before the last may be executed
+	lastByte     bool // so may those of a READ, if it is asked for in parts
 }
 
 var (
@@ -27,6 +28,7 @@ var (
 	localLength     = fate{status: queue.LocalLengthError, local: true}
 	localOperation  = fate{status: queue.LocalOperationError, local: true}
 	remoteAccess    = fate{status: queue.RemoteAccessError, event: rdma.AccessError}
+	pastTheEnd      = fate{status: queue.RemoteAccessError, event: rdma.AccessError, lastByte: true}
 	invalidRequest  = fate{status: queue.RemoteInvalidRequest, event: rdma.RequestError}
 )
 
@@ -69,9 +71,9 @@ var flaws = []struct {
 	{"invalidated remote key", remoteAccess, func(f *flow, r *request) bool {
 		return r.remote.length > 0 && f.staleView != nil && set(&r.RKey, f.staleView.key) && set(&r.RemoteAddr, f.staleView.addr)
 	}},
-	{"one byte past the remote region", remoteAccess, func(f *flow, r *request) bool {
+	{"one byte past the remote region", pastTheEnd, func(f *flow, r *request) bool {
 		return (r.isWrite() || r.Op == queue.OpRead) && r.length > 1 && set(&r.RKey, f.target.key) &&
-			set(&r.RemoteAddr, f.target.addr+uint64(f.target.length-r.length+1))
+			set(&r.remote.at, f.target.at+f.target.length-r.length+1) && set(&r.RemoteAddr, f.target.address(r.remote))
 	}},
 	{"remote region without the right", remoteAccess, func(f *flow, r *request) bool {
 		return r.remote.length > 0 && set(&r.RKey, f.to.writable) && set(&r.RemoteAddr, localBase)
@@ -125,7 +127,7 @@ func (w *world) spoil(f *flow, r *request) {
 			r.packets = 0
 		case f.transport != bth.RC:
 			r.fate = fate{dropped: true}
-		case r.fate == remoteAccess && r.Op == queue.OpWriteImm && r.packets == 1:
+		case r.fate.event == rdma.AccessError && r.Op == queue.OpWriteImm && r.packets == 1:
 			r.fate.receive, r.fate.event = queue.LocalAccessError, 0
 		}
 		r.fate.flaw = flaw.name

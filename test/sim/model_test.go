@@ -131,11 +131,6 @@ func (w *world) judgeFailure(f *flow, c queue.Completion, oldest *request) {
 		w.tally["retries exceeded: the peer failed first"]++
 	case f.mayHaveRefused() && f.back.qp.State() == queue.Error && f.mistreated && !f.heardFatalNak:
 		w.tally["retries exceeded: fatal NAK lost"]++
-	// KNOWN SHORTCOMING, and the only one that the model allows: the engine does not slow down enough for a
-	// bottleneck, and can use up its retries there though the path still delivers. It takes congestion of the flow's own
-	// packets since its last progress. Delete this case once the engine controls congestion without CNPs.
-	case !*targets && f.congested && f.ackedAtCongestion == f.acked():
-		w.tally["retries exceeded: congested bottleneck"]++
 	default:
 		w.problem("%v: request %d runs out of retries for no reason", f, r.ID)
 	}
@@ -169,7 +164,7 @@ func (w *world) judgeReliable(f *flow, succeeded int) {
 		if most = r.firstPacket; refused {
 			least = most
 		}
-		if r.fate.partly {
+		if r.fate.partly || r.Op == queue.OpRead && r.fate.lastByte && !f.from.strict {
 			most += r.packets - 1
 		}
 	}
@@ -286,6 +281,10 @@ func (m *responderModel) stopAt(r *request, packets int, refused bool) {
 	f := m.flow
 	if packets < 0 || r.fate.local {
 		return
+	}
+	if r.Op == queue.OpRead && packets > 0 { // it was asked for in parts
+		f.from.permit(r.local, f.to.model[r.remote.at:][:min(r.length, packets*f.mtu)])
+		m.world.tally["READ that ends between its parts"]++
 	}
 	if r.isWrite() && packets > 0 {
 		copy(f.to.model[r.remote.at:], f.from.gather(r.local)[:min(r.length, packets*f.mtu)])

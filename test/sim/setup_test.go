@@ -44,6 +44,7 @@ type extent struct{ at, length int }
 
 type host struct {
 	index  int
+	strict bool // it is set to go-back-N
 	addr   netip.Addr
 	port   *port
 	device *device.Device
@@ -97,14 +98,12 @@ type flow struct {
 	specimen     frame
 
 	// What was seen.
-	mistreated        bool
-	heardFatalNak     bool
-	congested         bool   // a bottleneck dropped or held up one of its packets,
-	ackedAtCongestion uint64 // most recently at this point
-	deliveries        []delivery
-	completed         []queue.Completion
-	received          []queue.Completion
-	events            []rdma.EventKind // the responder's
+	mistreated    bool
+	heardFatalNak bool
+	deliveries    []delivery
+	completed     []queue.Completion
+	received      []queue.Completion
+	events        []rdma.EventKind // the responder's
 }
 
 func (f *flow) String() string {
@@ -202,7 +201,7 @@ func (w *world) close() {
 
 func (w *world) newHost(index int, addr netip.Addr, strict bool) *host {
 	b := w.buffers
-	h := &host{index: index, addr: addr, flows: map[uint32]*flow{}, memory: b.memory[index][:0], model: b.model[index][:0]}
+	h := &host{index: index, strict: strict, addr: addr, flows: map[uint32]*flow{}, memory: b.memory[index][:0], model: b.model[index][:0]}
 	h.port = &port{world: w, host: h, out: w.channel, inbound: b.inbound[index][:0], info: link.Info{Backend: "simulated", MaxFrame: link.MaxFrame}}
 	if w.oneIn(2) {
 		h.port.info.MaxTrain, h.port.info.MaxTrainPackets = pick(w, 9000, 65000), pick(w, 2, 5, 64)

@@ -23,7 +23,6 @@ var (
 	firstSeed = flag.Uint64("first", 1, "the first seed")
 	seeds     = flag.Uint64("seeds", 10000, "how many seeds to run")
 	trace     = flag.Bool("show", false, "print each plan, packet, fault and completion")
-	targets   = flag.Bool("targets", false, "fail a queue pair that uses up its retries at a congested bottleneck")
 )
 
 // simulate runs one seed. If meddle is not nil, it runs the world instead.
@@ -53,7 +52,7 @@ func outcomes() []string {
 		"backing: gathered", "backing: read ahead", "backing: parked until a doorbell", "backing: not ready for an arrival",
 		"inline", "scatter-gather", "fenced", "unsignalled", "through a window or fast region",
 		"long message", "into a shared receive queue", "drained and resumed",
-		"compare and swap that swaps", "READ that sees a later change",
+		"compare and swap that swaps", "READ that sees a later change", "READ that ends between its parts",
 		"received on UC", "received on UD", "dropped for want of a receive",
 		"ended by the peer's bad request", "flushed before a NAK", "retries exceeded: dead link",
 		"retries exceeded: the peer failed first", "retries exceeded: fatal NAK lost",

@@ -116,7 +116,7 @@ func (p *port) carry(data []byte, header, stride int) {
 	var passes bool
 	f.arrives, passes = p.out.carry(w.now, len(data))
 	if !passes || f.arrives.Sub(w.now) > p.out.delay+maxDelay {
-		f.noteCongestion()
+		f.noteMistreatment()
 	}
 	if passes && p.out.jitter > 0 {
 		p.addJitter(&f)
@@ -142,17 +142,13 @@ func (p *port) addJitter(f *frame) {
 		return
 	}
 	p.world.tally["wire: reordered by jitter"]++
-	for _, packet := range f.packets {
-		if packet.flow != nil {
-			packet.flow.mistreated = true
-		}
-	}
+	f.noteMistreatment()
 }
 
-func (f *frame) noteCongestion() {
+func (f *frame) noteMistreatment() {
 	for _, p := range f.packets {
-		if victim := p.flow; victim != nil {
-			victim.mistreated, victim.congested, victim.ackedAtCongestion = true, true, victim.acked()
+		if p.flow != nil {
+			p.flow.mistreated = true
 		}
 	}
 }
