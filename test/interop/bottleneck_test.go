@@ -57,9 +57,6 @@ func TestEveryRCOperationCrossesABottleneck(t *testing.T) {
 
 // A READ's responder has no window, so each request for the rest of a message may bring all of it.
 func TestALongReadCrossesABottleneck(t *testing.T) {
-	if !testbed.BottleneckEverywhere() {
-		t.Skip("READs are not under congestion control; -bottleneck runs this all the same")
-	}
 	const length = 4 << 20
 	for reader, read := range map[string]func(*pair, testbed.Operation, int){"roced": (*pair).request, "rxe": (*pair).serve} {
 		t.Run(fmt.Sprint(reader, " reads"), func(t *testing.T) {

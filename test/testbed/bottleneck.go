@@ -20,19 +20,16 @@ const (
 // processDeadline is longer through a bottleneck, where rxe as a sender has no congestion control, and spends
 // most of its time waiting for time-outs.
 func processDeadline() time.Duration {
-	if BottleneckEverywhere() {
+	if *bottleneckEverywhere {
 		return 10 * Deadline
 	}
 	return Deadline
 }
 
-// BottleneckEverywhere reports whether the tests run with the flag -bottleneck.
-func BottleneckEverywhere() bool { return *bottleneckEverywhere }
-
 // port returns the bottleneck that a network has towards each host, or the zero value.
 func (o Options) port() netlab.Bottleneck {
 	port := o.Bottleneck
-	if port == (netlab.Bottleneck{}) && BottleneckEverywhere() {
+	if port == (netlab.Bottleneck{}) && *bottleneckEverywhere {
 		port = netlab.Bottleneck{Megabits: commonMegabits, Buffer: commonFrames * cmp.Or(o.MTU, 1500)}
 		if o.Lossless {
 			port.Buffer = deepBuffer
