@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
@@ -42,7 +43,7 @@ func TestATapSeesLoopedPacketsWithTheirICRCs(t *testing.T) {
 		b.a.SetTap(seen)
 		expect(t, "completions", b.finish(t), 1)
 		expect(t, "the data has arrived", bytes.Equal(b.a.memory, destination), true)
-		expect(t, "right and wrong ICRCs", [2]int{seen[true], seen[false]}, [2]int{turnPackets + 1, 0})
+		expect(t, "right and wrong ICRCs", [2]int{seen[true], seen[false]}, [2]int{congestion.MaxTurn + 1, 0})
 	}
 }
 

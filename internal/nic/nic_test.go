@@ -5,11 +5,13 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/qp"
@@ -20,9 +22,10 @@ import (
 )
 
 const (
-	testMTU  = 256
-	oneTurn  = turnPackets * testMTU // bytes
-	inBudget = peerBudget / turnPackets
+	testMTU = 256
+	oneTurn = congestion.MaxTurn * testMTU // bytes
+	// crowd is more writers than a new path's window takes.
+	crowd = congestion.NearbyWindow/congestion.MaxTurn + 2
 )
 
 func must[T any](v T, err error) T {
@@ -47,6 +50,7 @@ type host struct {
 	cq      *qp.CQ
 	memory  []byte
 	key     mr.Key
+	strict  bool // for the queue pairs that it opens
 }
 
 // bench is two NICs on a memory link, with a fake clock.
@@ -85,7 +89,7 @@ func (h *host) open(number bth.QPN, peer *host) sender { return h.openTo(number,
 
 func (h *host) openTo(number, remote bth.QPN, peer *host) sender {
 	e := must(h.Add(qp.Config{
-		QPConfig: rdma.QPConfig{Number: number, SignalAll: true}, Domain: &h.domain, SendCQ: h.cq, ReceiveCQ: h.cq,
+		QPConfig: rdma.QPConfig{Number: number, SignalAll: true, GoBackN: h.strict}, Domain: &h.domain, SendCQ: h.cq, ReceiveCQ: h.cq,
 		Sends:    queue.SendQueueAt(queue.SendShape(8, 1, 0).OnHeap()),
 		Receives: &qp.Receives{Queue: queue.ReceiveQueueAt(queue.ReceiveShape(1, 1).OnHeap()), Domain: &h.domain},
 	}, &h.bell))
@@ -148,53 +152,73 @@ func (b *bench) finish(t *testing.T) (succeeded int) {
 	return succeeded
 }
 
+func (s sender) waits() bool { return s.requests.lane != nil }
+
+// crowded returns writers that have filled the window, the first of them that has sent nothing, and the window.
+func (b *bench) crowded(t *testing.T) (s []sender, waiter int, window *congestion.Window) {
+	t.Helper()
+	b.a.wire.info.Lossless = false
+	s = b.writers(crowd)
+	b.settle(t, b.a)
+	waiter = slices.IndexFunc(s, func(s sender) bool { return s.InFlight() == 0 })
+	if waiter < 1 || waiter > crowd-2 {
+		t.Fatalf("the first writer that waits is number %d", waiter)
+	}
+	return s, waiter, &s[0].path.peer.Pushes
+}
+
+func (b *bench) remove(senders []sender) {
+	for _, s := range senders {
+		must(0, b.a.Remove(s.Endpoint))
+	}
+}
+
 func TestADoorbellEarnsATurnInOrder(t *testing.T) {
 	b := newBench(t)
-	s := b.writers(2)
-	expect(t, "before the doorbell is answered", s[0].standing, idle)
+	s := b.writers(crowd)
+	expect(t, "waiting before the doorbell is answered", s[0].waits(), false)
 	b.a.Transmit(b.now)
-	expect(t, "after its turn", s[0].standing, idle)
-	expect(t, "its packets", s[0].InFlight(), turnPackets)
-	expect(t, "the next", s[1].standing, ready)
-	expect(t, "the next one's packets", s[1].InFlight(), 0)
-	expect(t, "completions", b.finish(t), 2)
+	expect(t, "the first has sent", s[0].InFlight() > 0, true)
+	expect(t, "none has sent more than the one before", slices.IsSortedFunc(s, func(x, y sender) int { return y.InFlight() - x.InFlight() }), true)
+	expect(t, "the last waits", s[crowd-1].waits(), true)
+	expect(t, "its packets", s[crowd-1].InFlight(), 0)
+	expect(t, "completions", b.finish(t), crowd)
 	expect(t, "the data has arrived", bytes.Equal(b.a.memory, b.b.memory), true)
 }
 
-func TestAcknowledgementsAdmitThoseThatAwaitTheBudget(t *testing.T) {
+func TestAcknowledgementsAdmitThoseThatAwaitTheWindow(t *testing.T) {
 	b := newBench(t)
-	s := b.writers(inBudget + 2)
-	peer := s[0].path.peer
-	b.settle(t, b.a)
-	expect(t, "in flight", peer.inFlight, peerBudget)
-	expect(t, "sent", b.a.Counters().TxPackets, peerBudget)
-	expect(t, "beyond the budget", s[inBudget].standing, awaitingBudget)
+	s, waiter, window := b.crowded(t)
+	expect(t, "in flight", window.InFlight(), window.Size())
+	expect(t, "sent", b.a.Counters().TxPackets, uint64(window.Size()))
 
-	must(0, b.a.Remove(s[0].Endpoint))
-	expect(t, "after a refund of one turn", s[inBudget].standing, admitted)
+	b.remove(s[:1])
 	b.settle(t, b.a)
-	expect(t, "the admitted one's packets", s[inBudget].InFlight(), turnPackets)
-	expect(t, "the one behind it", s[inBudget+1].standing, awaitingBudget)
+	expect(t, "the waiter has sent after a refund", s[waiter].InFlight() > 0, true)
+	expect(t, "in flight after it", window.InFlight(), window.Size())
 
 	b.settle(t, b.a, b.b)
-	expect(t, "completions with no timer's help", b.a.cq.Queue.Len(), inBudget+1)
-	expect(t, "in flight at the end", peer.inFlight, 0)
+	expect(t, "completions with no timer's help", b.a.cq.Queue.Len(), crowd-1)
+	expect(t, "in flight at the end", window.InFlight(), 0)
 }
 
-func TestSilentQueuePairsLoseTheBudget(t *testing.T) {
+func TestSilentQueuePairsDoNotKeepTheWindow(t *testing.T) {
 	b := newBench(t)
-	last := b.writers(inBudget + 1)[inBudget]
-	b.settle(t, b.a)
-	expect(t, "deadline", b.a.Deadline(), b.now.Add(budgetTimeout))
-	b.now = b.a.Deadline()
-	b.settle(t, b.a)
-	expect(t, "the last one's packets", last.InFlight(), turnPackets)
-	expect(t, "charged", last.path.peer.inFlight, turnPackets)
-	expect(t, "completions", b.finish(t), inBudget+1)
-	expect(t, "charged after the late ACKs", last.path.peer.inFlight, 0)
+	s, waiter, window := b.crowded(t)
+	for _, dead := range s[:waiter] {
+		must(0, b.b.Remove(b.b.endpoints[dead.Number]))
+	}
+	for b.a.cq.Queue.Len() < crowd-waiter {
+		b.now = min(b.a.Deadline(), b.b.Deadline())
+		b.settle(t, b.a, b.b)
+	}
+	expect(t, "time-outs of the dead before the living have finished", b.a.Counters().LocalAckTimeoutErr, 0)
+	b.remove(s[:waiter])
+	expect(t, "completions", b.finish(t), crowd-waiter)
+	expect(t, "in flight at the end", window.InFlight(), 0)
 }
 
-func TestAWaiterThatCannotUseItsAdmissionPassesItOn(t *testing.T) {
+func TestAWaiterThatCannotUseItsTurnPassesItOn(t *testing.T) {
 	for name, hinder := range map[string]func(*bench, sender){
 		"removed": func(b *bench, s sender) { must(0, b.a.Remove(s.Endpoint)) },
 		"paced": func(b *bench, s sender) {
@@ -204,12 +228,11 @@ func TestAWaiterThatCannotUseItsAdmissionPassesItOn(t *testing.T) {
 		},
 	} {
 		b := newBench(t)
-		s := b.writers(inBudget + 2)
+		s, waiter, _ := b.crowded(t)
+		hinder(b, s[waiter])
+		b.remove(s[:1])
 		b.settle(t, b.a)
-		hinder(b, s[inBudget])
-		must(0, b.a.Remove(s[0].Endpoint))
-		b.settle(t, b.a)
-		expect(t, "packets of the one behind the "+name, s[inBudget+1].InFlight(), turnPackets)
+		expect(t, "the one behind the "+name+" has sent", s[waiter+1].InFlight() > 0, true)
 	}
 }
 
@@ -218,7 +241,7 @@ func TestAPacedQueuePairWaitsForItsTimer(t *testing.T) {
 	s, start := b.writers(1)[0], b.now
 	s.Pacer.SetLimit(10e6)
 	b.settle(t, b.a, b.b)
-	expect(t, "standing", s.standing, paced)
+	expect(t, "paced, and out of its lane", s.paced && !s.waits(), true)
 	sent := s.Stats.SentPackets
 	s.program.Ring()
 	b.settle(t, b.a, b.b)
@@ -254,7 +277,7 @@ func TestASlowSourceParksItsQueuePairUntilADoorbell(t *testing.T) {
 		}
 		b.writers(1)
 		b.settle(t, b.a, b.b)
-		expect(t, "standing", parked.standing, idle)
+		expect(t, "in a lane", parked.waits() || parked.answers.lane != nil, false)
 		expect(t, "packets", parked.Stats.SentPackets, 10)
 		expect(t, "the neighbour's completions", b.a.cq.Queue.Len(), 1)
 
@@ -262,7 +285,7 @@ func TestASlowSourceParksItsQueuePairUntilADoorbell(t *testing.T) {
 		parked.program.Ring()
 		b.settle(t, b.a, b.b)
 		expect(t, "completions with no timer's help", b.a.cq.Queue.Len(), 2)
-		expect(t, "packets in all", parked.Stats.SentPackets, turnPackets)
+		expect(t, "packets in all", parked.Stats.SentPackets, congestion.MaxTurn)
 	}
 }
 
@@ -288,10 +311,16 @@ type verdicts map[string]uint64
 func (v verdicts) See(s link.Sighting) { v[s.Dropped]++ }
 
 func TestATapChangesNothingAndSeesEachVerdict(t *testing.T) {
+	t.Run("strict", func(t *testing.T) { checkTap(t, true) })
+	t.Run("selective", func(t *testing.T) { checkTap(t, false) })
+}
+
+func checkTap(t *testing.T, strict bool) {
 	run := func(tap link.Tap) (rdma.Counters, clock.Instant) {
 		b := newBench(t)
 		b.b.SetLink(damaging{b.b.Link(), rand.New(rand.NewPCG(1, 0))})
 		b.b.SetTap(tap)
+		b.a.strict, b.b.strict = strict, strict
 		b.writers(12)
 		expect(t, "completions", b.finish(t), 12)
 		expect(t, "the data has arrived", bytes.Equal(b.a.memory, b.b.memory), true)
@@ -302,7 +331,11 @@ func TestATapChangesNothingAndSeesEachVerdict(t *testing.T) {
 	tapped, tappedEnded := run(seen)
 	expect(t, "counters", tapped, c)
 	expect(t, "end", tappedEnded, ended)
-	want := verdicts{"": 12 * turnPackets, "icrc_errors": c.ICRCErrors, "out_of_sequence": c.OutOfSequence}
+	want := verdicts{"": 12 * congestion.MaxTurn, "icrc_errors": c.ICRCErrors, "out_of_sequence": c.OutOfSequence}
+	if !strict { // an early packet is counted, but not dropped
+		want[""] = c.RxPackets - c.ICRCErrors - c.DuplicateRequest
+		delete(want, "out_of_sequence")
+	}
 	if c.DuplicateRequest > 0 {
 		want["duplicate_request"] = c.DuplicateRequest
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
@@ -19,7 +20,7 @@ import (
 const (
 	testMTU    = 256
 	memorySize = 64 * testMTU
-	calls      = WantsAck | WantsAnswer | WantsRequest
+	calls      = WantsAck | WantsAnswer | WantsRequest | WantsFetch
 )
 
 func must[T any](v T, err error) T {
@@ -77,6 +78,7 @@ type end struct {
 	wire   fakeWire
 	memory []byte
 	key    mr.Key
+	share  congestion.Share
 }
 
 func newEnd(transport bth.Transport) *end {
@@ -115,10 +117,19 @@ func (e *end) post(op queue.Op, length int) {
 	must(0, e.Sends.Post(&queue.Send{Op: op, RKey: e.key}, []queue.Segment{{Length: uint32(length), Key: e.key}}))
 }
 
+// turn gives the kind of turn that the queue pair wants.
+func (e *end) turn(packets int) (steps int, wants Wants) {
+	turn := Turn{Steps: packets, Share: &e.share}
+	if e.requesterWants() == WantsFetch {
+		turn.Responses = packets
+	}
+	return e.Request(0, turn)
+}
+
 // request posts one, and returns its packets.
 func (e *end) request(op queue.Op, length int) [][]byte {
 	e.post(op, length)
-	e.Request(0, 64)
+	e.turn(64)
 	return e.wire.take()
 }
 
@@ -159,22 +170,24 @@ func TestWantsNameEachCallOfAWriteAndARead(t *testing.T) {
 	expect(t, "idle", a.Wants()&calls, 0)
 	a.post(queue.OpRead, 2*testMTU)
 	a.post(queue.OpWrite, 2*testMTU)
-	expect(t, "posted", a.Wants()&calls, WantsRequest)
-	_, wants := a.Request(0, 2)
+	expect(t, "posted", a.Wants()&calls, WantsFetch)
+	_, wants := a.turn(64)
+	expect(t, "a turn for READs sends no WRITE", wants, WantsRequest|FlightChanged)
+	_, wants = a.turn(1)
 	expect(t, "out of budget", wants, WantsRequest|FlightChanged)
 	a.wire.full = true
-	_, wants = a.Request(0, 2)
+	_, wants = a.turn(2)
 	expect(t, "wire full", wants&calls, WantsRequest)
 	a.wire.full = false
-	_, wants = a.Request(0, 2)
+	_, wants = a.turn(2)
 	expect(t, "all sent", wants&calls, 0)
 	a.Watch()
 
 	wants, _ = b.hear(false, a.wire.take()...)
 	expect(t, "the ACK waits behind the answer", wants, WantsAnswer)
-	_, wants = b.Answer(1)
+	_, wants = b.Answer(0, 1)
 	expect(t, "half answered", wants&calls, WantsAnswer)
-	_, wants = b.Answer(1)
+	_, wants = b.Answer(0, 1)
 	expect(t, "answered", wants&calls, WantsAck)
 	expect(t, "acknowledged", b.Acknowledge(), 0)
 
@@ -187,17 +200,32 @@ func TestWantsNameEachCallOfAWriteAndARead(t *testing.T) {
 
 func TestWantsTellOfLoss(t *testing.T) {
 	a, b := connected(bth.RC)
-	wants, _ := b.hear(false, a.request(queue.OpWrite, 2*testMTU)[1])
-	expect(t, "gap", wants, WantsAck|AckIsSequenceNak)
+	early, strict := a.request(queue.OpWrite, 2*testMTU)[1], newEnd(bth.RC)
+	strict.GoBackN = true
+	wants, _ := strict.hear(false, early)
+	expect(t, "a gap in strict go-back-N", wants, WantsAck|AckIsSequenceNak)
+	wants, _ = b.hear(false, early)
+	expect(t, "a gap that may yet fill", wants, FlightChanged)
+	expect(t, "a gap that did not", b.Tick(b.Deadline()), WantsAck|AckIsSequenceNak|FlightChanged)
 	a.Watch()
 	expect(t, "silence", a.Tick(a.Deadline()), TimedOut|WantsRequest|FlightChanged)
-	_, wants = a.Request(0, 64)
-	expect(t, "repeat", wants, WatchedRepeated|FlightChanged)
+	_, wants = a.turn(64)
+	expect(t, "a repeat has no verdict before its ACK", wants, FlightChanged)
 	for range 7 {
 		wants = a.Tick(a.Deadline())
-		a.Request(0, 64)
+		a.turn(64)
 	}
 	expect(t, "out of retries", wants, TimedOut|Failed|FlightChanged)
+
+	a, b = connected(bth.RC)
+	a.request(queue.OpWrite, 2*testMTU)
+	a.Watch()
+	a.Tick(a.Deadline())
+	a.turn(64)
+	b.hear(false, a.wire.take()...)
+	b.Acknowledge()
+	wants, _ = a.hear(false, b.wire.take()...)
+	expect(t, "the ACK of a repeat", wants, WatchedRepeated|FlightChanged)
 
 	a, b = connected(bth.RC)
 	wants, _ = b.hear(false, slices.Repeat(a.request(queue.OpRead, 1), 1+lostAnswerRepeats)...)
@@ -218,7 +246,7 @@ func TestADropReturnsItsReason(t *testing.T) {
 		prepare   func(*end)
 	}{
 		drop.None:             {packets: write},
-		drop.OutOfSequence:    {packets: write[1:]},
+		drop.OutOfSequence:    {bth.RC, write[1:], func(e *end) { e.GoBackN = true }},
 		drop.Duplicate:        {packets: slices.Repeat(write[:1], 2)},
 		drop.Forgotten:        {packets: append(write[:1:1], packets(bth.RC, queue.OpRead, 1)...)},
 		drop.OutOfBuffer:      {packets: send},
@@ -262,10 +290,10 @@ func TestRunsDoWhatSinglePacketsDo(t *testing.T) {
 		must(0, b.Receives.Queue.Post(7, []queue.Segment{{Addr: memorySize / 2, Length: first, Key: b.key}, {Length: second, Key: b.key}}))
 		a.post(op, random.IntN(memorySize))
 		for budget := 1 + random.IntN(64); a.Wants()&calls|b.Wants()&calls != 0; {
-			a.Request(0, budget)
+			a.turn(budget)
 			requests := a.wire.take()
 			b.hear(inRuns, requests...)
-			b.Answer(budget)
+			b.Answer(0, budget)
 			b.Acknowledge()
 			answers := b.wire.take()
 			a.hear(inRuns, answers...)

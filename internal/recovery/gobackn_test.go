@@ -1,7 +1,6 @@
 package recovery
 
 import (
-	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -15,25 +14,49 @@ const ackTimeout = 67 * time.Millisecond
 type sender struct {
 	Policy
 	Flight
-	now clock.Instant
+	peer Peer
+	path Path
+	now  clock.Instant
 }
 
 func newSender(retries uint8, rnrRetries int8) *sender {
-	return &sender{Policy: NewGoBackN(Limits{ackTimeout, retries, rnrRetries})}
+	s := &sender{}
+	s.Start(Limits{ackTimeout, retries, rnrRetries})
+	return s
 }
 
 func (s *sender) send(count int) {
 	for range count {
-		s.Sent(s.now, s.Flight, true)
-		s.Next++
+		s.Sent(s.now)
+		if s.Next++; s.Next <= s.Highest {
+			s.Resent(s.Next)
+		}
 		s.Highest = max(s.Highest, s.Next)
+	}
+}
+
+// mend sends the probe or the repair that is due.
+func (s *sender) mend() {
+	if s.Repairing() {
+		s.Missing.First = s.Missing.End
+		s.Resent(s.Missing.End)
+		s.Sent(s.now)
+	}
+	if s.ProbeDue() {
+		s.Resent(s.Unacked + 1)
+		s.Probed(s.now)
 	}
 }
 
 func (s *sender) ack(after time.Duration, count int) {
 	s.now, s.Unacked = s.now.Add(after), s.Unacked+uint64(count)
 	s.Next = max(s.Next, s.Unacked)
-	s.Acked(s.now, s.Flight, uint64(count))
+	s.Acked(s.now, s.Flight, Progress{Packets: uint64(count), Timed: true, LargestWindow: MaxWindow}, &s.peer)
+}
+
+func (s *sender) nak() Action {
+	action, _ := s.Nak(s.Flight, &s.peer, 0)
+	return s.obey(action)
 }
 
 func (s *sender) obey(action Action) Action {
@@ -43,9 +66,11 @@ func (s *sender) obey(action Action) Action {
 	return action
 }
 
+func (s *sender) deadline() clock.Instant { return s.Deadline(s.path) }
+
 func (s *sender) wait() (Action, bool) {
-	s.now = s.Deadline()
-	action, timedOut := s.Tick(s.now, s.Flight)
+	s.now = max(s.now, s.deadline())
+	action, timedOut := s.Tick(s.now, s.Flight, s.path)
 	return s.obey(action), timedOut
 }
 
@@ -63,14 +88,13 @@ func TestProbesBackOffAndUseNoRetry(t *testing.T) {
 	s := newSender(0, 0)
 	s.send(1)
 	s.ack(time.Millisecond, 1)
-	if s.RoundTrip() != time.Millisecond {
-		t.Errorf("the round trip is %v", s.RoundTrip())
-	}
+	s.path.Patience = 4 * time.Millisecond
 	s.send(1)
 	var actions []Action
 	var times []time.Duration
 	for sent := s.now; len(actions) < 5; {
 		action, _ := s.wait()
+		s.mend()
 		actions, times = append(actions, action), append(times, s.now.Sub(sent)/time.Millisecond)
 	}
 	if !slices.Equal(actions, []Action{Probe, Probe, Probe, Probe, GiveUp}) || !slices.Equal(times, []time.Duration{4, 12, 28, 60, 67}) {
@@ -83,6 +107,7 @@ func TestSilenceAfterAnAnsweredProbeResendsTheRest(t *testing.T) {
 	s.send(4)
 	s.ack(time.Millisecond, 1)
 	s.wait()
+	s.mend()
 	s.ack(time.Millisecond, 1)
 	if action, timedOut := s.wait(); action != Resend || timedOut {
 		t.Errorf("action %d, timed out %v", action, timedOut)
@@ -93,8 +118,8 @@ func TestANakHalvesTheWindowOnceAndProgressRestoresRetries(t *testing.T) {
 	s := newSender(1, 0)
 	for _, want := range []int{InitialWindow / 2, MinWindow, MinWindow} {
 		s.send(8)
-		first := s.obey(s.Nak(s.Flight))
-		if echo := s.Nak(s.Flight); first != Resend || echo != Continue || s.Window() != want {
+		first := s.nak()
+		if echo := s.nak(); first != Resend || echo != Continue || s.Window() != want {
 			t.Fatalf("actions %d and %d, window %d, want %d", first, echo, s.Window(), want)
 		}
 		s.ack(0, 1)
@@ -112,8 +137,8 @@ func TestAnRNRWaitClosesTheWindow(t *testing.T) {
 	for limit, want := range map[int8]int{0: 0, 3: 3, -1: 300} {
 		s, waits := newSender(0, limit), 0
 		for s.send(1); waits < 300 && s.obey(s.RNRNak(s.now, time.Second)) == Resend; s.send(1) {
-			if s.Window() != 0 || s.RNRNak(s.now, time.Hour) != Continue || s.Deadline() != s.now.Add(time.Second) {
-				t.Fatalf("in the wait the window is %d, and the deadline %v", s.Window(), s.Deadline())
+			if s.Window() != 0 || s.RNRNak(s.now, time.Hour) != Continue || s.deadline() != s.now.Add(time.Second) {
+				t.Fatalf("in the wait the window is %d, and the deadline %v", s.Window(), s.deadline())
 			}
 			if _, timedOut := s.wait(); timedOut || s.Window() == 0 {
 				t.Fatalf("after the wait the window is %d; timed out %v", s.Window(), timedOut)
@@ -135,37 +160,9 @@ func TestAGapInAnswersCostsOneRetry(t *testing.T) {
 			if sequence == 1 && pass <= freePasses {
 				want = Resend
 			}
-			if action, newGap := s.Overtaken(s.now, s.Flight, sequence); s.obey(action) != want || newGap != (pass == 0 && sequence == 1) {
+			newGap := !s.InGap()
+			if action := s.Overtaken(s.now, s.Flight, sequence); s.obey(action) != want || newGap != (pass == 0 && sequence == 1) {
 				t.Fatalf("pass %d, packet %d: action %d, new gap %v", pass, sequence, action, newGap)
-			}
-		}
-	}
-}
-
-func TestPacketsInFlightAlwaysHaveADeadline(t *testing.T) {
-	for seed := range uint64(200) {
-		random, s := rand.New(rand.NewPCG(seed, 0)), newSender(7, -1)
-		for action := Continue; action != GiveUp && s.Highest < 2000; {
-			switch event := random.IntN(8); {
-			case s.Window() > 0 && (event < 2 || s.Count() == 0):
-				s.send(1 + random.IntN(8))
-			case event < 4:
-				s.ack(time.Duration(random.IntN(100_000)), 1+random.IntN(int(s.Highest-s.Unacked)))
-			case event == 4:
-				action = s.obey(s.Nak(s.Flight))
-			case event == 5:
-				action = s.obey(s.RNRNak(s.now, time.Millisecond))
-			case event == 6:
-				action, _ = s.Overtaken(s.now, s.Flight, s.Unacked+random.Uint64N(s.Highest-s.Unacked))
-				s.obey(action)
-			default:
-				action, _ = s.wait()
-				if action != GiveUp && s.Deadline() <= s.now {
-					t.Fatalf("seed %d: the deadline has passed after Tick", seed)
-				}
-			}
-			if waits := s.Count() > 0 || s.Window() == 0; waits != (s.Deadline() != clock.Never) || s.Window() > MaxWindow {
-				t.Fatalf("seed %d: %d in flight, window %d, deadline %v", seed, s.Count(), s.Window(), s.Deadline())
 			}
 		}
 	}

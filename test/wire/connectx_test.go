@@ -64,14 +64,20 @@ func TestALongMessageAsksForACKsWithinItself(t *testing.T) {
 
 func TestABurstPastAGapEarnsOneNAK(t *testing.T) {
 	const packets = 5000
-	p := newPeer(t, func(s *setup) { s.size = packets * mtu })
-	data := noise(1, packets*mtu)
-	burst := p.write(0, 0, data)
-	p.expect(p.send(slices.Delete(slices.Clone(burst), 10, 11)...), reply(nakSequence, 10))
-	p.expectMemory(0, data[:10*mtu])
-	equal(t, "out_of_sequence", p.counters().OutOfSequence, packets-11)
-	p.expect(p.send(burst[10:]...), reply(ack, packets-1))
-	p.expectMemory(0, data)
+	inEachMode(t, func(t *testing.T, mode func(*setup)) {
+		p := newPeer(t, mode, func(s *setup) { s.size = packets * mtu })
+		data := noise(1, packets*mtu)
+		burst := p.write(0, 0, data)
+		p.expect(p.send(slices.Delete(slices.Clone(burst), 10, 11)...), reply(nakSequence, 10))
+		p.expectMemory(0, data[:10*mtu])
+		equal(t, "out_of_sequence", p.counters().OutOfSequence, packets-11)
+		replies := p.send(burst[10:]...)
+		if !p.setup.goBackN { // what was kept comes again, and duplicates earn ACKs
+			replies = slices.DeleteFunc(replies, func(k packet) bool { return k.syndrome == ack && k.psn < packets-1 })
+		}
+		p.expect(replies, reply(ack, packets-1))
+		p.expectMemory(0, data)
+	})
 }
 
 func TestARepeatedREADContinuesWithMiddleOrLast(t *testing.T) {
@@ -88,7 +94,7 @@ func TestAResumedREADMayContinueOrBeginAfresh(t *testing.T) {
 	for _, rest := range [][]packet{response(0, data)[1:], response(1, data[mtu:])} {
 		p := newPeer(t)
 		p.post(queue.Send{Op: queue.OpRead}, 0, len(data))
-		p.expect(p.send(response(0, data)[0], response(0, data)[2]), packet{op: readRequest, psn: 1})
+		p.expect(p.judged(p.send(response(0, data)[0], response(0, data)[2])), packet{op: readRequest, psn: 1})
 		p.expect(p.send(rest...))
 		p.expectCompletions(queue.Success)
 		p.expectMemory(0, data)
@@ -166,7 +172,7 @@ func TestCountersHaveTheCardsNamesAndMeanings(t *testing.T) {
 		"local_ack_timeout_err": func(p *peer) { p.post(send, 0, 1); p.wait(70 * time.Millisecond) },
 		"req_cqe_error":         func(p *peer) { p.post(send, 0, 1); p.send(reply(nakInvalid, 0)) },
 		"resp_cqe_error":        func(p *peer) { p.postReceive(0, 1); p.send(message(0, []byte{1, 2})...) },
-		"implied_nak_seq_err":   func(p *peer) { p.post(read, 0, 1); p.post(send, 0, 1); p.send(reply(ack, 1)) },
+		"implied_nak_seq_err":   func(p *peer) { p.post(read, 0, 1); p.post(send, 0, 1); p.judged(p.send(reply(ack, 1))) },
 	} {
 		p := newPeer(t)
 		provoke(p)

@@ -150,6 +150,7 @@ func addScripts(f *testing.F) {
 			}
 		}
 		f.Add(b)
+		f.Add(b[1:]) // an odd length is strict go-back-N
 	}
 }
 
@@ -158,7 +159,7 @@ func FuzzResponder(f *testing.F) {
 	addScripts(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s := script(data)
-		p := newPeer(t, small, s.transport(), func(u *setup) { u.MaxDestRdAtomic = pick[uint8](&s, 16, 2, 0) })
+		p := newPeer(t, small, s.transport(), func(u *setup) { u.MaxDestRdAtomic = pick[uint8](&s, 16, 2, 0); u.goBackN = len(data)%2 == 1 })
 
 		// Nothing may change the forbidden memory, and only its first key may read it.
 		forbidden := noise(2, fuzzSize)
@@ -223,6 +224,7 @@ func FuzzRequester(f *testing.F) {
 		p := newPeer(t, small, func(u *setup) {
 			u.SendPSN, u.MaxRdAtomic = pick(&s, 0, bth.MaxPSN-2), pick[uint8](&s, 16, 1)
 			u.Retry, u.RNRRetry, u.Timeout = pick[uint8](&s, 7, 1, 0), pick[uint8](&s, 7, 1), 8
+			u.goBackN = len(data)%2 == 1
 		})
 		const landing = fuzzSize / 2 // only what lies from here on is ever a READ's or an atomic's buffer
 		spare := p.register(noise(3, fuzzSize), mr.LocalWrite)
@@ -277,11 +279,16 @@ func (p *peer) respond(s *script) {
 	p.must(err)
 	counters := p.counters()
 	op := pick[byte](s, acknowledge, readOnly, readFirst, readMiddle, readLast, atomicAck)
-	p.send(packet{
+	k := packet{
 		op: op, payload: s.payload(op), original: 1,
 		psn:      uint32(int(p.setup.SendPSN) + int(before.AckedPackets) + pick(s, 0, 1, 2, 3, 5, -1, -2, 1<<23)),
 		syndrome: pick[byte](s, ack, 0, nakSequence, rnrNak|1, nakSequence, rnrNak|14, nakInvalid, nakAccess, 0x64, 0x40, 0xFF),
-	})
+	}
+	p.send(k)
+	// An ACK ahead of a response that is due is noted, and counts only if that does not come.
+	if op == acknowledge && k.syndrome <= ack && !p.setup.goBackN {
+		return
+	}
 	after, err := p.qp.Status()
 	p.must(err)
 	if c := p.counters(); c.TransportCounters == counters.TransportCounters && after.AckedPackets == before.AckedPackets {

@@ -90,7 +90,7 @@ func TestOnlyTheDamagedPacketOfATrainIsRefusedAndACaptureHasTheTrueIDs(t *testin
 				if captured {
 					finish = p.record()
 				}
-				p.expect(p.sendFrame(train), reply(nakSequence, uint32(damaged)))
+				p.expect(p.judged(p.sendFrame(train)), reply(nakSequence, uint32(damaged)))
 				p.expectMemory(0, data[:damaged*mtu])
 				equal(t, "the ICRC errors", p.counters().ICRCErrors, 1)
 				if captured && !bytes.Equal(bytes.Join(finish(), nil), bytes.Join(frames, nil)) {

@@ -17,8 +17,8 @@ const (
 	flushCost, sendCost = time.Microsecond, 300 * time.Nanosecond
 	// oneWay is from one side's decision to the other's ring, with a switch between.
 	oneWay = 5 * time.Microsecond
-	// slotsPerQP is how many messages a queue pair writes before it reuses memory: more than one batch holds.
-	slotsPerQP = 8
+	// fewSlots is how many messages a queue pair of endless depth writes before it reuses memory: more than one batch holds.
+	fewSlots = 8
 )
 
 // slowHost is the link of an engine that a card overruns. It keeps the engine's clock, which each frame moves on.
@@ -84,6 +84,14 @@ type overrunSetup struct {
 	hideBacklog     bool // the engine is never told of a frame that waits, and so sends no CNP
 }
 
+// slots lets no message overwrite one that is unacknowledged, if it can. A gap that fills executes many at once.
+func (s overrunSetup) slots() int {
+	if s.depth == endless {
+		return fewSlots
+	}
+	return s.depth
+}
+
 // overrun is the simulation of a card and an engine.
 type overrun struct {
 	overrunSetup
@@ -104,7 +112,7 @@ func newOverrun(t *testing.T, s overrunSetup) *overrun {
 	o := &overrun{overrunSetup: s, source: noise(1, 2*cardMessage), checked: make([]int, s.qps)}
 	o.card, o.host.run = card{mtu: s.mtu, depth: s.depth, messages: s.messages}, o
 	o.peer = newPeer(t, func(u *setup) {
-		u.wire, u.size, u.MTU, u.unconnected = &o.host, s.qps*slotsPerQP*cardMessage, bth.MTU(s.mtu), true
+		u.wire, u.size, u.MTU, u.unconnected = &o.host, s.qps*s.slots()*cardMessage, bth.MTU(s.mtu), true
 	})
 	for i := range s.qps {
 		a := o.peer.setup.Attributes
@@ -117,7 +125,7 @@ func newOverrun(t *testing.T, s overrunSetup) *overrun {
 
 // message returns where a message goes in the region, and its bytes, which differ from its neighbours'.
 func (o *overrun) message(qp, index int) (offset int, data []byte) {
-	return (qp*slotsPerQP + index%slotsPerQP) * cardMessage, o.source[(index*o.qps+qp)%cardMessage:][:cardMessage]
+	return (qp*o.slots() + index%o.slots()) * cardMessage, o.source[(index*o.qps+qp)%cardMessage:][:cardMessage]
 }
 
 func (o *overrun) frame(c cardPacket) []byte {
@@ -144,6 +152,9 @@ func (o *overrun) checkAcknowledged(k packet) {
 		packets++
 	}
 	for ; o.checked[qp] < packets/o.card.packetsPerMessage(); o.checked[qp]++ {
+		if overwritten := (o.checked[qp]+o.slots())*o.card.packetsPerMessage() < packets; overwritten {
+			continue
+		}
 		if offset, data := o.message(qp, o.checked[qp]); !bytes.Equal(o.peer.memory[offset:][:cardMessage], data) {
 			o.peer.t.Fatalf("message %d of queue pair %d is acknowledged, but not in memory", o.checked[qp], qp)
 		}

@@ -89,11 +89,20 @@ type setup struct {
 	wire link.Link
 	// unconnected leaves the queue pair in RESET.
 	unconnected bool
+	goBackN     bool
+	offload     rdma.Offload
 }
 
-func overIPv6(s *setup) { s.Address.Source, s.Address.Destination = deviceIPv6, peerIPv6 }
-func overUC(s *setup)   { s.transport = bth.UC }
-func overUD(s *setup)   { s.transport = bth.UD }
+func overIPv6(s *setup)  { s.Address.Source, s.Address.Destination = deviceIPv6, peerIPv6 }
+func overUC(s *setup)    { s.transport = bth.UC }
+func overUD(s *setup)    { s.transport = bth.UD }
+func strict(s *setup)    { s.goBackN = true }
+func selective(s *setup) { s.goBackN = false }
+
+func inEachMode(t *testing.T, test func(t *testing.T, mode func(*setup))) {
+	t.Run("strict", func(t *testing.T) { test(t, strict) })
+	t.Run("selective", func(t *testing.T) { test(t, selective) })
+}
 
 // peer is the script's hold on one device, with one queue pair and one region.
 type peer struct {
@@ -113,7 +122,7 @@ type peer struct {
 
 func newPeer(t testing.TB, changes ...func(*setup)) *peer {
 	t.Helper()
-	s := setup{Attributes: rdma.Defaults(), number: deviceQPN, linkMTU: 4200, size: 32 * mtu}
+	s := setup{Attributes: rdma.Defaults(), number: deviceQPN, linkMTU: 4200, size: 32 * mtu, offload: rdma.OffloadOff}
 	s.MTU, s.RemoteQPN, s.QKey = mtu, peerQPN, qkey
 	s.Address.Source, s.Address.Destination = deviceIPv4, peerIPv4
 	for _, change := range changes {
@@ -126,7 +135,7 @@ func newPeer(t testing.TB, changes ...func(*setup)) *peer {
 	port := route.Port{Name: "tap", MAC: route.StaticMAC(s.Address.Source), MTU: s.linkMTU, Up: true}
 	port.Addresses = []netip.Prefix{netip.PrefixFrom(s.Address.Source, 24), netip.MustParsePrefix("192.0.2.9/24")}
 	var err error
-	p.device, err = device.NewStepped(cmp.Or[link.Link](s.wire, p.link), route.Static(port), device.Config{Seed: 1, Offload: rdma.OffloadOff})
+	p.device, err = device.NewStepped(cmp.Or[link.Link](s.wire, p.link), route.Static(port), device.Config{Seed: 1, Offload: s.offload, GoBackN: s.goBackN})
 	p.must(err)
 	t.Cleanup(func() { p.must(p.device.Close()) })
 	p.domain = p.newDomain()
@@ -184,6 +193,18 @@ func (p *peer) send(packets ...packet) []packet {
 	p.t.Helper()
 	p.arrive(packets...)
 	return p.settle()
+}
+
+// gapTime is more than a gap is given to fill on a path that keeps order, and less than a probe waits.
+const gapTime = 100 * time.Microsecond
+
+// judged adds what the device sends once a gap has had its time. In strict go-back-N it has none.
+func (p *peer) judged(atOnce []packet) []packet {
+	p.t.Helper()
+	if p.setup.goBackN {
+		return atOnce
+	}
+	return append(atOnce, p.wait(gapTime)...)
 }
 
 func (p *peer) sendFrame(frame link.Frame) []packet {

@@ -36,30 +36,34 @@ func TestRequestsOfAwkwardLengthsAreCutAndPadded(t *testing.T) {
 }
 
 func TestAnACKPastALostREADResponseAsksAgain(t *testing.T) {
-	p, data := newPeer(t), noise(1, 100)
-	for _, op := range []queue.Op{queue.OpWrite, queue.OpRead, queue.OpWrite} {
-		p.enqueue(queue.Send{Op: op}, int(op)*100, 100)
-	}
-	sent := p.settle()
-	p.expect(p.send(reply(ack, 2)), sent[1:]...)
-	p.expectCompletions(queue.Success)
-	p.send(response(1, data)[0], reply(ack, 2))
-	p.expectCompletions(queue.Success, queue.Success)
-	p.expectMemory(int(queue.OpRead)*100, data)
+	inEachMode(t, func(t *testing.T, mode func(*setup)) {
+		p, data := newPeer(t, mode), noise(1, 100)
+		for _, op := range []queue.Op{queue.OpWrite, queue.OpRead, queue.OpWrite} {
+			p.enqueue(queue.Send{Op: op}, int(op)*100, 100)
+		}
+		sent := p.settle()
+		p.expect(p.judged(p.send(reply(ack, 2))), sent[1:]...)
+		p.expectCompletions(queue.Success)
+		p.send(response(1, data)[0], reply(ack, 2))
+		p.expectCompletions(queue.Success, queue.Success)
+		p.expectMemory(int(queue.OpRead)*100, data)
+	})
 }
 
 func TestEachRetryOfAREADAsksForTheRemainder(t *testing.T) {
-	p, data := newPeer(t), noise(1, 6*mtu)
-	whole := response(0, data)
-	p.post(queue.Send{Op: queue.OpRead, RemoteAddr: 0x7000}, 0, len(data))
-	for _, c := range []struct{ from, lost int }{{0, 1}, {1, 3}} {
-		again := p.send(slices.Concat(whole[c.from:c.lost], whole[c.lost+1:])...)
-		p.expect(again, packet{op: readRequest, psn: uint32(c.lost)})
-		equal(t, "the range", fmt.Sprint(again[0].addr, again[0].length), fmt.Sprint(0x7000+c.lost*mtu, (6-c.lost)*mtu))
-	}
-	p.send(whole[3:]...)
-	p.expectCompletions(queue.Success)
-	p.expectMemory(0, data)
+	inEachMode(t, func(t *testing.T, mode func(*setup)) {
+		p, data := newPeer(t, mode), noise(1, 6*mtu)
+		whole := response(0, data)
+		p.post(queue.Send{Op: queue.OpRead, RemoteAddr: 0x7000}, 0, len(data))
+		for _, c := range []struct{ from, lost int }{{0, 1}, {1, 3}} {
+			again := p.judged(p.send(slices.Concat(whole[c.from:c.lost], whole[c.lost+1:])...))
+			p.expect(again, packet{op: readRequest, psn: uint32(c.lost)})
+			equal(t, "the range", fmt.Sprint(again[0].addr, again[0].length), fmt.Sprint(0x7000+c.lost*mtu, (6-c.lost)*mtu))
+		}
+		p.send(whole[3:]...)
+		p.expectCompletions(queue.Success)
+		p.expectMemory(0, data)
+	})
 }
 
 func TestAnRNRWaitOutlastsTheACKTimeoutAndUsesNoRetry(t *testing.T) {
@@ -115,11 +119,13 @@ func TestATimeoutOfZeroWaitsForEver(t *testing.T) {
 }
 
 func TestASequenceNAKGoesBackToItsPacket(t *testing.T) {
-	p := newPeer(t)
-	p.enqueue(queue.Send{Op: queue.OpSend}, 0, 1)
-	sent := p.post(queue.Send{Op: queue.OpWrite}, 0, 5*mtu)
-	p.expect(p.send(reply(nakSequence, 3)), sent[3:]...)
-	p.expectCompletions(queue.Success)
+	inEachMode(t, func(t *testing.T, mode func(*setup)) {
+		p := newPeer(t, mode)
+		p.enqueue(queue.Send{Op: queue.OpSend}, 0, 1)
+		sent := p.post(queue.Send{Op: queue.OpWrite}, 0, 5*mtu)
+		p.expect(p.send(reply(nakSequence, 3)), sent[3:]...)
+		p.expectCompletions(queue.Success)
+	})
 }
 
 func TestALostTailIsProbedLongBeforeTheTimeout(t *testing.T) {

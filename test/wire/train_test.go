@@ -22,10 +22,12 @@ func FuzzTrains(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for _, idStep := range []uint16{1, 0} {
-			singly, inTrains := playMessage(t, data, idStep, false), playMessage(t, data, idStep, true)
-			equal(t, "the outcome", inTrains.text, singly.text)
-			if !bytes.Equal(inTrains.memory, singly.memory) {
-				t.Fatal("the memory differs")
+			for _, mode := range []func(*setup){strict, selective} {
+				singly, inTrains := playMessage(t, data, mode, idStep, false), playMessage(t, data, mode, idStep, true)
+				equal(t, "the outcome", inTrains.text, singly.text)
+				if !bytes.Equal(inTrains.memory, singly.memory) {
+					t.Fatal("the memory differs")
+				}
 			}
 		}
 	})
@@ -36,10 +38,10 @@ type outcome struct {
 	memory []byte
 }
 
-func playMessage(t *testing.T, s script, idStep uint16, inTrains bool) outcome {
+func playMessage(t *testing.T, s script, mode func(*setup), idStep uint16, inTrains bool) outcome {
 	const packets = 12
 	transport, psn := pick(&s, bth.RC, bth.RC, bth.UC), pick(&s, 0, bth.MaxPSN-4)
-	p := newPeer(t, pick(&s, func(*setup) {}, overIPv6), func(u *setup) { u.transport, u.ReceivePSN, u.SendPSN = transport, psn, psn })
+	p := newPeer(t, mode, pick(&s, func(*setup) {}, overIPv6), func(u *setup) { u.transport, u.ReceivePSN, u.SendPSN = transport, psn, psn })
 	data := noise(3, packets*mtu)
 	room := pick(&s, len(data), len(data), 5*mtu, 5*mtu+1, 2*mtu)
 	var sequence []packet
@@ -97,6 +99,9 @@ func playMessage(t *testing.T, s script, idStep uint16, inTrains bool) outcome {
 
 	counts := p.counts()
 	delete(counts, "rx_trains")
+	// A run of early responses is kept whole, where single ones turn stale once the requester has gone back.
+	counts["stale_response"] += counts["kept_packets"]
+	delete(counts, "kept_packets")
 	status, err := p.qp.Status()
 	p.must(err)
 	completions := make([]queue.Completion, 4)
