@@ -1,6 +1,7 @@
 package congestion
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/roced/roced/internal/clock"
@@ -88,11 +89,10 @@ func (f *Flow) begin(now clock.Instant, first, end uint64, kind Kind, share *Sha
 	f.bursts.push(burst{first, end, now, f.window.ledger.open(now, share, kind == Fresh), kind, true})
 }
 
-// Acked takes an ACK, or a NAK, that newly covers some packets and all before them. It reports whether that gave
-// a round trip.
+// Acked takes an ACK, or a NAK, that newly covers some packets and all before them.
 //
 // The last of them to be sent has arrived, so whatever was sent before it has left the path: lost, or kept by the peer.
-func (f *Flow) Acked(now clock.Instant, packets int, before uint64, byNak bool) (timed bool) {
+func (f *Flow) Acked(now clock.Instant, packets int, before uint64, byNak bool) {
 	w := f.window
 	cause, doubtful := -1, false
 	for i := range f.bursts.count {
@@ -112,15 +112,14 @@ func (f *Flow) Acked(now clock.Instant, packets int, before uint64, byNak bool) 
 		b := f.bursts.at(cause)
 		// It takes a later packet to draw a NAK, unless the peer has some already.
 		late := byNak && (b.kind == Fresh || now.Sub(b.sentAt) > 2*w.patience())
-		timed = f.passed(cause, now, !doubtful && !late)
+		f.passed(cause, now, !doubtful && !late)
 	}
 	f.dropEmpty()
 	w.deliver(now, packets)
-	return timed
 }
 
-// Arrived takes responses, in whatever order. It reports whether that gave a round trip.
-func (f *Flow) Arrived(now clock.Instant, first, end uint64) (timed bool) {
+// Arrived takes responses, in whatever order.
+func (f *Flow) Arrived(now clock.Instant, first, end uint64) {
 	for i := range f.bursts.count {
 		b := f.bursts.at(i)
 		if first < b.first || first >= b.end {
@@ -128,13 +127,12 @@ func (f *Flow) Arrived(now clock.Instant, first, end uint64) (timed bool) {
 		}
 		f.trim(b, end)
 		if f.explains(b, now) {
-			timed = f.passed(i, now, true)
+			f.passed(i, now, true)
 		}
 		break
 	}
 	f.dropEmpty()
 	f.window.deliver(now, int(end-first))
-	return timed
 }
 
 // explains reports whether an answer that covers a burst is to that burst, and not to an earlier copy.
@@ -148,9 +146,10 @@ func (f *Flow) explains(b *burst, now clock.Instant) bool {
 }
 
 // passed follows the arrival of some of the burst at an index.
-func (f *Flow) passed(index int, now clock.Instant, timely bool) (timed bool) {
+func (f *Flow) passed(index int, now clock.Instant, timely bool) {
 	w, b := f.window, f.bursts.at(index)
-	timed, b.timed = b.timed && timely, false
+	timed := b.timed && timely
+	b.timed = false
 	f.drop(index)
 	switch {
 	case timed && b.kind == Fresh:
@@ -159,7 +158,6 @@ func (f *Flow) passed(index int, now clock.Instant, timely bool) (timed bool) {
 		w.trip.note(now.Sub(b.sentAt))
 	}
 	w.pass(b.entry)
-	return timed
 }
 
 func (f *Flow) trim(b *burst, before uint64) {
@@ -184,19 +182,20 @@ func (f *Flow) drop(count int) {
 	}
 }
 
-// Lost reports a gap of some packets. Hidden is how many were sent twice since the last, so that no loss of theirs showed.
-func (f *Flow) Lost(now clock.Instant, first uint64, packets, hidden int) {
+// Lost reports a gap that begins at a packet.
+func (f *Flow) Lost(now clock.Instant, first uint64, loss Loss) {
 	w := f.window
 	if !w.trip.queued() {
-		w.noteSpacing(hidden)
+		w.noteSpacing(loss.Hidden)
 	}
-	w.lose(now, packets, f.cuts == w.cuts && first >= f.sinceCut)
+	repeat := f.repeatOf(first)
+	w.lose(now, loss, f.cuts == w.cuts && first >= f.sinceCut || repeat != nil && repeat.sentAt > w.cutAt)
 }
 
 // Stalled says that no ACK will come until a gap is mended. A long queue keeps the path busy meanwhile. With a
 // short one the flow's packets cease to count, and the pace alone limits what follows.
 func (f *Flow) Stalled() {
-	if t := &f.window.trip; t.recent() < t.unqueued()+t.least {
+	if t := &f.window.trip; t.queue() < t.least*3/4 {
 		f.Gone()
 	}
 }
@@ -211,18 +210,25 @@ func (f *Flow) Gone() {
 // Patience returns how long an answer can take, or zero if that is not known.
 func (f *Flow) Patience() time.Duration { return f.window.trip.patience() }
 
-// MovedAt returns when the queue last moved in which a packet may still be waiting, or zero if it is overtaken.
-func (f *Flow) MovedAt(sequence uint64) clock.Instant {
-	if f.bursts.count == 0 {
-		return 0
-	}
-	newest := f.bursts.at(0)
-	for i := 1; f.repeats > 0 && i < f.bursts.count; i++ {
-		if b := f.bursts.at(i); b.first <= sequence && sequence < b.end {
-			newest = b
+// repeatOf returns the last burst that repeated a packet, or nil.
+func (f *Flow) repeatOf(sequence uint64) *burst {
+	for i := f.bursts.count - 1; f.repeats > 0 && i >= 0; i-- {
+		if b := f.bursts.at(i); b.kind != Fresh && b.first <= sequence && sequence < b.end {
+			return b
 		}
 	}
-	if newest.entry < f.window.ledger.passed {
+	return nil
+}
+
+// JustSent reports whether a packet has been repeated too lately for any answer.
+func (f *Flow) JustSent(now clock.Instant, sequence uint64) bool {
+	b := f.repeatOf(sequence)
+	return b != nil && f.window.TooSoon(now.Sub(b.sentAt))
+}
+
+// MovedAt returns when the queue last moved in which the oldest packet may be waiting, or zero if it is overtaken.
+func (f *Flow) MovedAt(oldest uint64) clock.Instant {
+	if f.bursts.count == 0 || cmp.Or(f.repeatOf(oldest), f.bursts.at(0)).entry < f.window.ledger.passed {
 		return 0
 	}
 	return f.window.silence.heardAt

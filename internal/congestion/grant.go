@@ -20,8 +20,8 @@ const (
 	// In a silence the scouts double in number and in delay, up to these.
 	mostScouts, longestScoutDelay = 256, 16 * time.Millisecond
 
-	// silentLoss is the most that a burst counts for when it is never heard of. Its ACK alone may be lost.
-	silentLoss = 4
+	// SilentLoss is the most that a burst counts for when it is never heard of. Only an ACK or a NAK may be lost.
+	SilentLoss = 4
 )
 
 // pace spaces bursts.
@@ -72,7 +72,7 @@ func (w *Window) ReadyAt(now clock.Instant) clock.Instant {
 		return w.pace.paidUntil
 	}
 	if e := w.ledger.overtaken(); e != nil {
-		return min(w.scoutAt(), e.sentAt.Add(w.patience()))
+		return min(w.scoutAt(), e.sentAt.Add(w.writeOffAge()))
 	}
 	return w.scoutAt()
 }
@@ -139,12 +139,15 @@ func (w *Window) scout(now clock.Instant) int {
 	return min(s.scouts, 1)
 }
 
+// writeOffAge allows for a responder, which takes its queue pairs in turn and not in the order of their requests.
+func (w *Window) writeOffAge() time.Duration { return 2 * w.patience() }
+
 // writeOff frees what later packets have overtaken long ago. It is lost, or its queue pair's peer is gone.
 func (w *Window) writeOff(now clock.Instant) {
-	for e := w.ledger.overtaken(); e != nil && now.Sub(e.sentAt) >= w.patience(); e = w.ledger.overtaken() {
+	for e := w.ledger.overtaken(); e != nil && now.Sub(e.sentAt) >= w.writeOffAge(); e = w.ledger.overtaken() {
 		// Without a queue it says nothing of the path: dead queue pairs would close the window on the living.
 		if e.fresh && w.trip.queued() {
-			w.lose(now, min(int(e.packets), silentLoss), e.sentAt > w.cutAt)
+			w.lose(now, Loss{Packets: min(int(e.packets), SilentLoss)}, e.sentAt > w.cutAt)
 		}
 		w.ledger.reduce(w.ledger.oldest, 0)
 	}
@@ -167,7 +170,7 @@ func (w *Window) charge(now clock.Instant, packets int) {
 // deliver follows the arrival of packets.
 func (w *Window) deliver(now clock.Instant, packets int) {
 	w.silence = silence{since: now, heardAt: now}
-	w.grow(packets)
+	w.grow(now, packets)
 }
 
 // pass notes that a ledger's entry has arrived.

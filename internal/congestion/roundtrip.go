@@ -57,6 +57,9 @@ func (t *roundTrip) queue() time.Duration { return t.recent() - t.unqueued() }
 
 func (t *roundTrip) queued() bool { return t.queue() > 0 }
 
+// deeplyQueued allows for a path whose delay varies by itself.
+func (t *roundTrip) deeplyQueued() bool { return t.queue() > t.least/4 }
+
 // unqueuedShare is the part of the window that would leave no queue.
 func (t *roundTrip) unqueuedShare() float64 { return float64(t.unqueued()) / float64(t.recent()) }
 

@@ -24,10 +24,14 @@ const (
 	// Growth speeds up with each round trip since the last cut, to an eighth of the window in each.
 	calmRounds, calmDivisor = 32, 256
 
+	// In a queue it is a packet in each round trip, and one more for each such time since the last cut. That is about
+	// what CUBIC takes, so that the two share a port.
+	boldness, boldest = 500 * time.Millisecond, 8
+
 	deepestCut, firstCut, mildestCut = 0.7, 0.5, 0.95
 
 	// startupQueue ends the doubling of the window before a deep buffer overflows.
-	startupQueue = 2 * time.Millisecond
+	startupQueue = 4 * time.Millisecond
 	// longestQueue is taken for loss. It is within twice perftest's ACK time-out.
 	longestQueue = 120 * time.Millisecond
 	// wariness is how long after a cut a path counts as congested.
@@ -36,6 +40,8 @@ const (
 	// Without a queue, loss is taken for damage unless lossSample packets are lost with fewer than leastSpacing
 	// delivered for each. A very small buffer, or a policer, shows only so.
 	lossSample, leastSpacing = 16, 8
+	// Run is so many packets lost in a row as only a full buffer explains.
+	Run = 4
 )
 
 // Window limits the packets on their way in one direction of a path.
@@ -50,6 +56,7 @@ type Window struct {
 
 	roundEnd         uint64 // the ledger's entry whose delivery ends the round trip
 	peak, formerPeak int    // the most in flight, in this round trip and the last
+	got, formerGot   int    // packets delivered in them
 	calm             int    // round trips since the last cut
 
 	cuts      uint32
@@ -76,8 +83,11 @@ func (w *Window) InFlight() int { return w.ledger.inFlight }
 // RoundTrip returns the smoothed time from a request to its answer, or zero before the first.
 func (w *Window) RoundTrip() time.Duration { return w.trip.smoothed }
 
-// Largest returns the size that the window may reach on this path.
-func (w *Window) Largest() int {
+// Span returns how many packets one queue pair may have unacknowledged. Those behind a gap have left the path, but
+// more than this would add gaps faster than they are mended.
+func (w *Window) Span() int { return min(w.largest()/2, max(2*w.Size(), initialWindow)) }
+
+func (w *Window) largest() int {
 	return min(max(1, int(w.trip.least/time.Millisecond))*NearbyWindow, largestWindow)
 }
 
@@ -89,42 +99,52 @@ func (w *Window) TooSoon(age time.Duration) bool { return age < w.trip.least*3/4
 
 func (w *Window) used() float64 { return float64(max(w.peak, w.formerPeak)) }
 
-// grow follows a delivery. A window that is less than half used has not been put to the test, and stays.
-func (w *Window) grow(packets int) {
-	w.delivered, w.sinceLoss = w.delivered+packets, w.sinceLoss+packets
+// grow follows a delivery. A window that is less than half used has not been put to the test, and stays. So does
+// one that delivers less than a third of itself.
+func (w *Window) grow(now clock.Instant, packets int) {
+	w.delivered, w.sinceLoss, w.got = w.delivered+packets, w.sinceLoss+packets, w.got+packets
 	gain := float64(packets)
 	switch {
 	case w.starting:
-	case w.trip.queued():
-		gain /= w.size // as TCP does, so that the two share a queue
+	case w.trip.deeplyQueued():
+		gain *= min(1+float64(now.Sub(w.cutAt))/float64(boldness), boldest) / w.size
 	default:
 		gain = gain/w.size + gain*float64(w.calm)/calmDivisor
 	}
-	w.size = max(w.size, min(w.size+gain, 2*w.used(), float64(w.Largest())))
+	w.size = max(w.size, min(w.size+gain, 2*w.used(), 3*float64(max(w.got, w.formerGot)), float64(w.largest())))
 }
 
 func (w *Window) endRound() {
 	w.roundEnd, w.calm = w.ledger.next(), min(w.calm+1, calmRounds)
-	w.peak, w.formerPeak = w.ledger.inFlight, w.peak
+	w.peak, w.formerPeak, w.got, w.formerGot = w.ledger.inFlight, w.peak, 0, w.got
 }
 
 // measure takes the round trip of a packet that was sent only once.
 func (w *Window) measure(now, sentAt clock.Instant) {
 	w.trip.measure(now, now.Sub(sentAt), w.ledger.inFlight == 0)
 	queue := w.trip.queue()
-	if queue > startupQueue {
-		w.starting = false
+	if w.starting && queue > startupQueue {
+		w.starting, w.cutAt = false, sentAt
 	}
 	if queue > longestQueue && sentAt > w.cutAt {
 		w.cut(now, deepestCut)
 	}
 }
 
-// lose follows the loss of some packets. Those sent before the last cut have had their answer.
-func (w *Window) lose(now clock.Instant, packets int, sinceCut bool) {
-	dense := false
-	if w.lost += packets; w.lost >= lossSample {
-		dense = w.delivered < leastSpacing*w.lost
+// Loss is packets that a path has dropped.
+type Loss struct {
+	Packets int
+	InARun  bool
+	// Hidden is how many packets were sent twice since the last loss, so that none of theirs could show.
+	Hidden int
+}
+
+// lose may cut the window, unless the packets left before the last cut.
+func (w *Window) lose(now clock.Instant, loss Loss, sinceCut bool) {
+	dense := loss.InARun
+	w.delivered = max(w.delivered-loss.Hidden, 0)
+	if w.lost += loss.Packets; w.lost >= lossSample {
+		dense = dense || w.delivered < leastSpacing*w.lost
 		w.delivered, w.lost = 0, 0
 	}
 	deepest := deepestCut

@@ -33,8 +33,8 @@ type Endpoint struct {
 	paced             bool // until its timer, by its rate limit or DCQCN
 	sentBytes         int  // in this turn
 
-	repairing        bool // it is on the NIC's list for repairs
-	acking           bool // it is on the NIC's list for ACKs and CNPs
+	urgent           qp.Wants // why it is on the NIC's list for that
+	acking           bool     // it is on the NIC's list for ACKs and CNPs
 	holdsSequenceNak bool
 	cnpDue           bool
 	cnpAt            clock.Instant // no CNP before this

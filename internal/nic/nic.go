@@ -60,14 +60,14 @@ type NIC struct {
 	deferrals    int
 	overrun      overrun
 
-	rung      []uint16
-	ready     list[*gate]
-	open      gate
-	repairing []*Endpoint
-	acking    []*Endpoint
-	now       clock.Instant
-	cnp       [bth.Size + bth.CNPPayload]byte
-	cnpPath   Path
+	rung    []uint16
+	ready   list[*gate]
+	open    gate
+	urgent  []*Endpoint
+	acking  []*Endpoint
+	now     clock.Instant
+	cnp     [bth.Size + bth.CNPPayload]byte
+	cnpPath Path
 
 	management management
 }

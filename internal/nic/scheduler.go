@@ -48,8 +48,11 @@ func (n *NIC) heedConnected(e *Endpoint, wants qp.Wants) {
 	if wants&qp.WantsAnswer != 0 && !e.paced {
 		n.enqueue(&e.answers, &e.lanes.answers)
 	}
-	if wants&qp.WantsRepair != 0 && !e.repairing {
-		e.repairing, n.repairing = true, append(n.repairing, e)
+	if urgent := wants & (qp.WantsRepair | qp.AnswerOverdue); urgent != 0 {
+		if e.urgent == 0 {
+			n.urgent = append(n.urgent, e)
+		}
+		e.urgent |= urgent
 	}
 }
 
@@ -67,9 +70,7 @@ func (n *NIC) tick(e *Endpoint, now clock.Instant) {
 // serve sends the ACKs that are due and gives queue pairs their turns. It reports whether any made a step, or remain.
 func (n *NIC) serve() (busy bool) {
 	budget := stepPackets
-	if len(n.repairing) > 0 {
-		busy = n.repair()
-	}
+	busy = n.serveUrgent()
 	for budget > 0 && !n.ready.empty() && !n.linkFull() {
 		g := n.ready.first.owner
 		g.place.leave()
@@ -93,23 +94,32 @@ func (n *NIC) serve() (busy bool) {
 
 func (n *NIC) linkFull() bool { return n.wire.full || n.loopback.full }
 
-// repair sends one packet for each NAK, if it would have to wait. The packets behind the gap hold their part of the
-// window until it is mended, and the lost one has left room for it.
-func (n *NIC) repair() (busy bool) {
-	for _, e := range n.repairing {
-		e.repairing = false
-		l := e.requests.lane
-		if l == nil || l.gate.window == nil {
-			continue
+// serveUrgent sends one packet for each that the peer has asked for again, outside the limits of its path. The packets
+// behind a gap hold their part of the window until it is mended, and the lost one has left room for it.
+func (n *NIC) serveUrgent() (busy bool) {
+	for i := 0; i < len(n.urgent); i++ {
+		e := n.urgent[i]
+		wants := e.urgent
+		e.urgent = 0
+		if wants&qp.WantsRepair != 0 {
+			busy = n.jumpQueue(&e.requests) || busy
 		}
-		if g := l.gate; l.jobs.first == l.jobs.last && g.hasOnly(l) && g.grant(n.now) > 0 {
-			continue
+		if wants&qp.AnswerOverdue != 0 {
+			busy = n.jumpQueue(&e.answers) || busy
 		}
-		e.requests.cancel()
-		busy = n.turn(e, l, 1) > 0 || busy
 	}
-	n.repairing = n.repairing[:0]
+	n.urgent = n.urgent[:0]
 	return busy
+}
+
+// jumpQueue gives a job a turn of one packet, unless its whole turn is next anyway.
+func (n *NIC) jumpQueue(j *job) (sent bool) {
+	l := j.lane
+	if l == nil || l.jobs.first == l.jobs.last && l.gate.hasOnly(l) && l.gate.grant(n.now) > 0 {
+		return false
+	}
+	j.cancel()
+	return n.turn(j.endpoint, l, 1) > 0
 }
 
 func (n *NIC) acknowledge() {

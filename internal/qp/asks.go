@@ -123,7 +123,10 @@ func (q *QP) ask(index uint32, a *ask, from uint64, kind congestion.Kind, now cl
 	r.asks.setDue(a, false)
 	r.fetches.Sent(now, from, a.end, kind, turn.Share)
 	r.recovery.Sent(now)
-	turn.Steps, turn.Responses = turn.Steps-1, turn.Responses-int(a.end-from)
+	turn.Steps--
+	if !a.repeated || !q.GoBackN { // a whole READ that is not asked for again would go on arriving, in vain
+		turn.Responses -= int(a.end - from)
+	}
 	return nil
 }
 

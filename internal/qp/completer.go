@@ -81,17 +81,18 @@ func (q *QP) acknowledge(before uint64, now clock.Instant, late bool) bool {
 		}
 	}
 	if reached > r.Unacked {
-		q.advance(reached, now, &q.peer.Pushes, r.pushes.Acked(now, int(reached-r.Unacked), reached, late))
+		r.pushes.Acked(now, int(reached-r.Unacked), reached, late)
+		q.advance(reached, now, &q.peer.Pushes)
 	}
 	return reached == before
 }
 
 // advance records that every packet before a sequence number is done.
-func (q *QP) advance(to uint64, now clock.Instant, path *congestion.Window, timed bool) {
+func (q *QP) advance(to uint64, now clock.Instant, path *congestion.Window) {
 	r := &q.req
-	progress := recovery.Progress{Packets: to - r.Unacked, Timed: timed, LargestWindow: path.Largest() / 2}
+	progress := recovery.Progress{Packets: to - r.Unacked, LargestWindow: path.Span()}
 	if q.GoBackN {
-		progress.LargestWindow = recovery.MaxWindow
+		progress.LargestWindow = min(progress.LargestWindow, recovery.MaxWindow)
 	}
 	q.Stats.AckedPackets += progress.Packets
 	r.Unacked = to
@@ -148,14 +149,16 @@ func (q *QP) takeAnswer(a *Arrival, now clock.Instant, arrived bool) drop.Reason
 	}
 	q.Stats.ReceivedBytes += uint64(data.length())
 	after := r.Unacked + uint64(a.Count)
-	timed := arrived && r.fetches.Arrived(now, r.Unacked, after)
+	if arrived {
+		r.fetches.Arrived(now, r.Unacked, after)
+	}
 	if last {
 		r.asks.closeOldest()
 	}
 	if after == w.end() {
 		q.completeOldest(queue.Success)
 	}
-	q.advance(after, now, &q.peer.Fetches, timed)
+	q.advance(after, now, &q.peer.Fetches)
 	if after == w.end() {
 		q.followAnswered()
 	}

@@ -12,6 +12,8 @@ import (
 const (
 	// resendWait is how long a gap that shows when an earlier one fills is left to a sender that is going back N anyway.
 	resendWait = time.Millisecond
+	// renakAfter is the least time in which a sender could have heard a NAK, and given up waiting for it.
+	renakAfter = 100 * time.Microsecond
 	// keepTime is longer than a sender that is alive leaves a gap open.
 	keepTime = 2 * time.Second
 )
@@ -22,8 +24,10 @@ type earlyRequests struct {
 	// gapAt is when the gap gets its NAK, or after that when the packets are given up. It holds while there are any.
 	gapAt clock.Instant
 
-	// resending says that the sender has had a NAK since the packets were kept, so that no gap fills by itself.
-	resending bool
+	renaked bool // the gap has had a second NAK
+
+	// following is the PSN after the last that came out of order. A sender that repeats goes on with that.
+	following bth.PSN
 	// refusing says that the expected packet was refused. The sender will repeat all after it.
 	refusing bool
 
@@ -85,7 +89,7 @@ func (q *QP) judgeGap(now clock.Instant) {
 func (q *QP) nakGap(now clock.Instant) {
 	r := &q.resp
 	if !r.nakSent {
-		r.nakSent, r.gapAt = true, now.Add(keepTime)
+		r.nakSent, r.renaked, r.gapAt = true, false, now.Add(keepTime)
 		r.queueAck(bth.NakSequence, r.expected)
 	}
 }
@@ -94,26 +98,31 @@ func (q *QP) nakGap(now clock.Instant) {
 func (q *QP) fillGap(a *Arrival, now clock.Instant) drop.Reason {
 	r := &q.resp
 	naked, late := r.nakSent, now.Sub(r.kept.First().ArrivedAt)
+	repeated := naked || a.PSN() == r.following
 	if naked {
 		r.suspect, r.latePSN, r.lateAfter = true, a.PSN(), late
-	} else if !r.resending {
+	} else if !repeated {
 		q.peer.tolerance.Reordered(late)
 	}
-	r.resending = r.resending || naked
 	dropped := q.takeExpected(a, now)
+	r.following = r.expected
 	q.executeKept(now)
-	if r.kept.Len() == 0 {
-		r.resending = false
-	}
 	if naked && q.receiving() && !r.ackDue && r.dueCount == 0 { // the sender must hear how much it need not send again
 		r.queueAck(bth.Ack, r.newest)
 	}
-	if r.resending && !a.AckReq() && a.Traits.Any(bth.IsSend|bth.IsWrite) {
-		r.gapAt, q.news = now.Add(resendWait), q.news|FlightChanged
+	if repeated && !a.AckReq() && a.Traits.Any(bth.IsSend|bth.IsWrite) {
+		q.awaitRepeats(now)
 	} else {
 		q.judgeGap(now)
 	}
 	return dropped
+}
+
+// awaitRepeats holds back the NAK for a gap that the sender's repeats have yet to reach.
+func (q *QP) awaitRepeats(now clock.Instant) {
+	if r := &q.resp; !r.nakSent {
+		r.gapAt, q.news = now.Add(resendWait), q.news|FlightChanged
+	}
 }
 
 func (q *QP) executeKept(now clock.Instant) {
@@ -136,9 +145,16 @@ func (q *QP) noteDuplicate(p *bth.Packet, now clock.Instant) {
 		r.suspect = false
 		q.peer.tolerance.Reordered(r.lateAfter)
 	}
-	if p.AckReq() {
+	switch lone := p.AckReq() && p.PSN() != r.following; {
+	case lone && r.nakSent && !r.renaked && r.kept.Len() > 0 && now.Add(keepTime-renakAfter) >= r.gapAt:
+		r.renaked = true // it is a probe, so the NAK is lost
+		r.queueAck(bth.NakSequence, r.expected)
+	case p.AckReq():
 		q.judgeGap(now)
+	case p.PSN() == r.following && r.kept.Len() > 0:
+		q.awaitRepeats(now)
 	}
+	r.following = p.PSN().Add(1)
 }
 
 func (r *responder) deadline() clock.Instant {
@@ -159,7 +175,4 @@ func (q *QP) tickResponder(now clock.Instant) {
 	}
 }
 
-func (q *QP) dropEarly() {
-	q.resp.kept.Clear(&q.engine.early)
-	q.resp.resending = false
-}
+func (q *QP) dropEarly() { q.resp.kept.Clear(&q.engine.early) }

@@ -95,8 +95,11 @@ func (q *QP) goBackToGap(now clock.Instant) {
 		q.engine.Counters.ImpliedNakSeqErr++
 	}
 	if action != recovery.Continue {
-		r.fetches.Lost(now, r.Unacked, 1, 0)
+		r.fetches.Lost(now, r.Unacked, congestion.Loss{Packets: 1})
 		r.fetches.Stalled()
+		if q.GoBackN {
+			q.news |= WantsRepair
+		}
 	}
 	q.recover(action, congestion.Repair, r.oldest, queue.RetryExceeded)
 }
@@ -117,9 +120,19 @@ func (q *QP) judgePieces(now clock.Instant) {
 		if a.due {
 			q.engine.Counters.ImpliedNakSeqErr++
 			q.peer.tolerance.Lost()
-			r.fetches.Lost(now, from, int(a.end-from)-s.early.Between(psnOf(from), psnOf(a.end)), 0)
+			r.fetches.Lost(now, from, s.lossIn(a, from))
 		}
 	}
+}
+
+// lossIn describes an ask's missing responses. If all are, it may be the request that was lost.
+func (s *asks) lossIn(a *ask, from uint64) congestion.Loss {
+	missing := int(a.end-from) - s.early.Between(psnOf(from), psnOf(a.end))
+	if missing == int(a.end-a.first) {
+		return congestion.Loss{Packets: min(missing, congestion.SilentLoss)}
+	}
+	inARun := missing >= congestion.Run && s.early.Between(psnOf(from), psnOf(from+congestion.Run)) == 0
+	return congestion.Loss{Packets: missing, InARun: inARun}
 }
 
 // firstMissing returns an ask's first response that has not come, or its end.

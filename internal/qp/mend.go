@@ -8,9 +8,6 @@ import (
 	"github.com/roced/roced/internal/recovery"
 )
 
-// silentLoss is the most that a lost tail counts for. It may be only a NAK that was lost.
-const silentLoss = 4
-
 // oldestFlow returns the flow of the oldest packet in flight. There must be one.
 func (r *requester) oldestFlow() *congestion.Flow {
 	if r.at(r.oldest).class() == answeredOp {
@@ -36,14 +33,15 @@ func (q *QP) takeSequenceNak(sequence uint64, now clock.Instant) {
 		return
 	}
 	var action recovery.Action
-	loss := recovery.Loss{Packets: 1}
+	loss := congestion.Loss{Packets: 1}
 	if q.GoBackN || w.class() != pushOp {
 		action = r.recovery.GoBack(r.Flight)
 	} else {
-		action, loss = r.recovery.Nak(r.Flight, &q.peer.responder, q.peer.Pushes.WorthRepeating(r.Count()))
+		gap := recovery.Gap{JustSent: flow.JustSent(now, r.Unacked), Extra: q.peer.Pushes.WorthRepeating(r.Count())}
+		action, loss = r.recovery.Nak(r.Flight, &q.peer.responder, gap)
 	}
 	if action != recovery.Continue {
-		flow.Lost(now, r.Unacked, loss.Packets, loss.Hidden)
+		flow.Lost(now, r.Unacked, loss)
 		flow.Stalled()
 		q.news |= WantsRepair
 	}
@@ -66,7 +64,7 @@ func (q *QP) tickRequester(now clock.Instant) {
 		q.news |= TimedOut
 	case action == recovery.Resend:
 		kind = congestion.Repair
-		r.oldestFlow().Lost(now, r.Unacked, min(r.Count(), silentLoss), 0)
+		r.oldestFlow().Lost(now, r.Unacked, congestion.Loss{Packets: min(r.Count(), congestion.SilentLoss)})
 		r.oldestFlow().Gone()
 		if q.mendsPieces() {
 			q.askForAllMissing()
@@ -83,6 +81,7 @@ func (q *QP) recover(action recovery.Action, kind congestion.Kind, index uint32,
 		q.goBack(kind)
 	case recovery.Repair:
 		q.engine.Counters.SelectiveRepairs++
+		q.req.clipRepair()
 	case recovery.GiveUp:
 		q.failRequest(index, &RequestFailure{Status: status})
 	}
@@ -135,7 +134,18 @@ func (q *QP) probe(now clock.Instant, turn *Turn) (err error) {
 	return err
 }
 
-// repair sends what the peer is missing. It stops short of a READ or an atomic, which would be answered again.
+// clipRepair stops a repair short of a READ or an atomic, which would be answered again.
+func (r *requester) clipRepair() {
+	missing := &r.recovery.Missing
+	for index := r.oldest; r.at(index).end() < missing.End; index++ {
+		if r.at(index+1).class() != pushOp {
+			missing.End = r.at(index).end()
+		}
+	}
+}
+
+// repair sends what the peer is missing. Only its last packet asks for an ACK, since the answer is the NAK for the
+// next gap.
 func (q *QP) repair(now clock.Instant, turn *Turn) error {
 	r := &q.req
 	missing := &r.recovery.Missing
@@ -144,10 +154,7 @@ func (q *QP) repair(now clock.Instant, turn *Turn) error {
 			index++
 		}
 		after := missing.First + 1
-		if after == r.at(index).end() && after < missing.End && r.at(index+1).class() != pushOp {
-			missing.End = after
-		}
-		if err := q.transmit(index, missing.First, after, after == missing.End || turn.Steps == 1); err != nil {
+		if err := q.transmit(index, missing.First, after, after == missing.End); err != nil {
 			return err
 		}
 		r.pushes.Sent(now, missing.First, after, congestion.Repair, turn.Share)

@@ -40,9 +40,9 @@ type replies struct {
 	watch      answerWatch
 
 	paced congestion.Answers
-	// While the peer asks for one READ after another again: the responses that it had been sent of them.
+	// repeating says that the last request was a repeat, and not of the newest. A peer that goes back N repeats them all.
 	repeating bool
-	wasted    int
+	repeated  bth.PSN // the last repeat's
 
 	ackDue bool
 	ack    bth.AETH
@@ -91,7 +91,7 @@ func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 				return false
 			}
 			a.rest = reth
-			q.noteRepeatedRead(int(a.next)-int(skipped), age == 1, now)
+			q.peer.Answers.WentBack(now, &r.paced, max(int(a.next)-int(skipped), 0))
 			q.news |= r.watch.sawDuplicate(p.PSN())
 			if skipped != a.repeatedFrom {
 				a.repeatedFrom, a.repeats = skipped, 0
@@ -101,6 +101,11 @@ func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 				q.news |= AnswersLost
 			}
 		}
+		if a.due && a.next == skipped && p.PSN().Sub(r.repeated) <= 0 {
+			r.retireReplaysBefore(age)
+			q.news |= AnswerOverdue
+		}
+		r.repeating, r.repeated = age > 1, p.PSN()
 		if !a.due {
 			r.dueCount++
 		}
@@ -110,21 +115,19 @@ func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 	return false
 }
 
-// noteRepeatedRead counts the responses that were sent in vain. A requester that goes back N asks again for every
-// READ up to the newest.
-func (q *QP) noteRepeatedRead(wasted int, isNewest bool, now clock.Instant) {
-	r := &q.resp
-	r.repeating, r.wasted = !isNewest, r.wasted+max(wasted, 0)
-	if isNewest {
-		q.peer.Answers.WentBack(now, &r.paced, r.wasted)
-		r.wasted = 0
+// retireReplaysBefore is for when the peer is waiting for the answer of an age. It has had the older ones.
+func (r *replies) retireReplaysBefore(age uint32) {
+	for age++; age <= rdma.MaxRdAtomic; age++ {
+		if a := &r.answers[(r.admitted-age)%rdma.MaxRdAtomic]; a.due && a.answered {
+			r.retire(a)
+		}
 	}
 }
 
 // noteNewRead sees whether the requester has left out some READs when it asked again.
 func (q *QP) noteNewRead(now clock.Instant) {
 	if r := &q.resp; r.repeating {
-		r.repeating, r.wasted = false, 0
+		r.repeating = false
 		q.peer.Answers.Exempt(now)
 	}
 }

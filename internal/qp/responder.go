@@ -91,6 +91,7 @@ func (q *QP) takeDuplicate(p *bth.Packet, now clock.Instant) drop.Reason {
 			q.engine.Counters.DuplicateRequest++
 			return drop.Forgotten
 		}
+	case !q.GoBackN && p.PSN() == r.following && !p.AckReq() && !p.Traits.Any(bth.Ends): // one ACK does for a series
 	case !r.ackDue:
 		// Not the newest PSN of all: Soft-RoCE completes a READ, without data, on an ACK that bears its PSN.
 		r.queueAck(bth.Ack, r.newest)

@@ -23,6 +23,7 @@ const (
 
 	FlightChanged    // InFlight or Deadline may have
 	WantsRepair      // the next request mends a gap that holds up all the rest, and should not wait for its turn
+	AnswerOverdue    // the peer has asked twice for the next response, and will give up if that waits for its turn
 	ExecutedKept     // requests took effect that had arrived before
 	TimedOut         // the peer was silent for the ACK time-out
 	AnswersLost      // the peer keeps asking for the same READ response

@@ -19,8 +19,6 @@ type gap struct {
 // Progress is what an ACK or a response has brought.
 type Progress struct {
 	Packets uint64
-	// Timed says that it gave a round trip.
-	Timed bool
 	// LargestWindow is what the path allows.
 	LargestWindow int
 }
@@ -38,12 +36,7 @@ func (p *Policy) Acked(now clock.Instant, f Flight, progress Progress, peer *Pee
 	p.grow(progress.Packets, progress.LargestWindow, peer)
 	p.SetLimits(p.limits)
 	p.hear()
-	// As in TCP, only a round trip ends a back-off: each probe spoils one, so on a path that has grown longer none
-	// would ever be taken.
-	if progress.Timed {
-		p.backoff = 0
-	}
-	p.probeHelped, p.probeDue, p.gap, p.inRNRWait = f.Unacked < p.probedBelow, false, gap{}, false
+	p.probeHelped, p.probeDue, p.gap, p.inRNRWait, p.holding = f.Unacked < p.probedBelow, false, gap{}, false, false
 	if f.Count() > 0 && !p.Repairing() {
 		p.restartTimers(now)
 	} else {
@@ -54,7 +47,7 @@ func (p *Policy) Acked(now clock.Instant, f Flight, progress Progress, peer *Pee
 // Rewound says that the requester goes back to its oldest packet.
 func (p *Policy) Rewound() {
 	p.window, p.growth, p.rewound = max(p.window/2, MinWindow), 0, true
-	p.probedBelow, p.probeHelped, p.probeDue = 0, false, false
+	p.probedBelow, p.probeHelped, p.probeDue, p.holding = 0, false, false, false
 	p.selective = selective{resentBelow: p.resentBelow}
 	p.stopTimers()
 }
@@ -106,7 +99,7 @@ func (p *Policy) Pause(now clock.Instant, wait time.Duration) {
 func (p *Policy) wait(now clock.Instant, wait time.Duration) {
 	p.Rewound()
 	p.hear()
-	p.retries, p.backoff = p.limits.Retries, 0 // the peer is alive, however long it stays unready
+	p.retries = p.limits.Retries // the peer is alive, however long it stays unready
 	p.inRNRWait, p.waitUntil = true, now.Add(wait)
 }
 

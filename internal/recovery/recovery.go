@@ -52,6 +52,7 @@ type Policy struct {
 
 	window, growth uint32
 	rewound        bool // it has gone back before
+	holding        bool // the oldest packet goes alone, and the rest wait for its ACK
 
 	timers
 	selective
@@ -75,7 +76,7 @@ func (p *Policy) Window() int {
 	switch {
 	case p.inRNRWait:
 		return 0
-	case p.onTrial:
+	case p.holding:
 		return 1
 	}
 	return int(p.window)

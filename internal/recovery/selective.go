@@ -1,8 +1,12 @@
 package recovery
 
+import "github.com/roced/roced/internal/congestion"
+
 const (
 	// A gap right after the last repair means a run of lost packets, so the next repair is this many times as long.
 	runGrowth = 4
+	// A gap this near to it means that many are lost, and doubles the repair.
+	nearby = 4
 	// longestStreak of such repairs is longer than any run. The peer has stopped keeping packets.
 	longestStreak = 6
 
@@ -42,7 +46,6 @@ type selective struct {
 
 	resentBelow uint64 // no packet from here on was ever sent twice
 	nakedBelow  uint64 // what had been sent when the last NAK made the requester go back, or zero
-	onTrial     bool
 }
 
 // Repairing reports whether Missing has packets.
@@ -51,38 +54,49 @@ func (s *selective) Repairing() bool { return s.Missing.First < s.Missing.End }
 // Resent follows packets that have left for a second time.
 func (s *selective) Resent(end uint64) { s.resentBelow = max(s.resentBelow, end) }
 
-// Loss is the gap that a NAK has shown.
-type Loss struct {
-	Packets int
-	// Hidden is how many packets the last repair sent unasked.
-	Hidden int
+// Gap is what the path knows of the packet that a NAK names.
+type Gap struct {
+	// JustSent says that it was repeated too lately for the NAK to mean that copy.
+	JustSent bool
+	// Extra is how many of the packets behind it are worth repeating unasked.
+	Extra int
 }
 
-// Nak is for a sequence NAK that names the oldest packet, which carries data. Extra is how many of the packets behind
-// it are worth repeating unasked.
-func (p *Policy) Nak(f Flight, peer *Peer, extra int) (Action, Loss) {
-	switch {
-	case !peer.keeps || f.Next < f.Highest:
-		return p.goBackAndWatch(f, peer), Loss{Packets: 1}
-	case f.Unacked < p.Missing.End: // the repair has that packet; if it is lost too, a probe finds out
-		p.hear()
-		p.probeHelped = false
-		return Continue, Loss{}
-	case f.Unacked == p.Missing.End && p.run > 0:
-		p.run, p.streak = p.run*runGrowth, p.streak+1
-	default:
+// Nak is for a sequence NAK that names the oldest packet, which carries data.
+func (p *Policy) Nak(f Flight, peer *Peer, gap Gap) (Action, congestion.Loss) {
+	if !peer.keeps || f.Next < f.Highest {
+		return p.goBackAndWatch(f, peer), congestion.Loss{Packets: 1}
+	}
+	p.hear()
+	p.probeHelped = false
+	if gap.JustSent || p.Repairing() && f.Unacked == p.Missing.First {
+		return Continue, congestion.Loss{}
+	}
+	loss := congestion.Loss{Packets: 1, Hidden: p.extra}
+	switch end := p.Missing.End; {
+	case p.run == 0, f.Unacked >= end+nearby:
 		p.run, p.streak = 1, 0
+	case f.Unacked == end:
+		loss.Packets, loss.InARun = p.run, p.run >= congestion.Run && p.extra == 0
+		p.run, p.streak = min(p.run*runGrowth, MaxWindow), p.streak+1
+	case f.Unacked > end:
+		p.run, p.streak = min(p.run*2, MaxWindow), 0
+	case p.extra > 0: // both copies are lost, so repeats may be hiding that the path is full
+		p.run, p.streak, gap.Extra = 1, 0, 0
+	default: // a part of the run is lost again
+		p.run, p.streak = int(end-f.Unacked), 0
+		loss.Packets = p.run
+	}
+	if p.streak > 0 && p.extra == 0 {
+		gap.Extra = 0
 	}
 	if p.streak == longestStreak {
 		*peer = Peer{}
-		return p.goBackAndWatch(f, peer), Loss{Packets: 1}
+		return p.goBackAndWatch(f, peer), loss
 	}
-	// Of a longer run, only as many are sure to be lost as the last repair had.
-	loss := Loss{Packets: max(1, p.run/runGrowth), Hidden: p.extra}
-	length := min(max(p.run, extra), f.Count())
+	length := min(max(p.run, gap.Extra), f.Count())
 	p.Missing, p.extra = Range{f.Unacked, f.Unacked + uint64(length)}, max(0, length-p.run)
-	p.hear()
-	p.probedBelow, p.probeHelped, p.probeDue = f.Next, false, false
+	p.probedBelow, p.probeDue = f.Next, false
 	p.stopTimers()
 	return Repair, loss
 }
@@ -91,7 +105,7 @@ func (p *Policy) goBackAndWatch(f Flight, peer *Peer) Action {
 	action := p.GoBack(f)
 	if action == Resend && !peer.keeps {
 		p.Resent(f.Unacked + 1) // even if the first copy comes after all
-		p.nakedBelow, p.onTrial = f.Highest, f.Count() > 2 && peer.trialDue()
+		p.nakedBelow, p.holding = f.Highest, f.Count() > 2 && peer.trialDue()
 	}
 	return action
 }
@@ -100,5 +114,5 @@ func (s *selective) noteProgress(f Flight, peer *Peer) {
 	if s.resentBelow < s.nakedBelow && f.Unacked > s.resentBelow {
 		peer.keeps, s.nakedBelow = true, 0
 	}
-	s.Missing.First, s.onTrial = max(s.Missing.First, f.Unacked), false
+	s.Missing.First = max(s.Missing.First, f.Unacked)
 }

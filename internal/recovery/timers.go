@@ -39,7 +39,7 @@ type timers struct {
 	probedBelow uint64 // what was in flight at the last probe or repair
 }
 
-func (t *timers) hear() { t.heard, t.silent = true, false }
+func (t *timers) hear() { t.heard, t.silent, t.backoff = true, false, 0 }
 
 // Heard reports whether the peer has ever answered.
 func (t *timers) Heard() bool { return t.heard }
@@ -105,8 +105,11 @@ func (p *Policy) Tick(now clock.Instant, f Flight, path Path) (action Action, ti
 		p.stopTimers()
 		return Continue, false
 	case now >= p.timeoutAt(path):
-		p.silent = true
-		return p.retry(), true
+		action = p.retry()
+		// A long flight may still be in a slow port's queue, which its repeat would fill. The last try sends all, for
+		// a peer that acknowledges only whole messages.
+		p.silent, p.holding = true, f.Highest-f.Unacked > MinWindow && p.retries > 0
+		return action, true
 	case p.probeHelped:
 		// The peer answered a probe and fell silent again: it has none of the rest.
 		return p.resend(), false
