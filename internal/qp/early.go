@@ -65,6 +65,9 @@ func (q *QP) takeEarlyRequest(a *Arrival, now clock.Instant) drop.Reason {
 		q.nakGap(now)
 		return drop.OutOfSequence
 	}
+	if r.nakSent && r.kept.Len() == 0 { // the gap had its NAK while nothing was kept, so no timer runs
+		r.gapAt, q.news = now.Add(keepTime), q.news|FlightChanged
+	}
 	q.keep(&r.kept, a, r.expected, now)
 	q.engine.Counters.OutOfSequence += uint64(a.Count)
 	q.judgeGap(now)

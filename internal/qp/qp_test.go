@@ -229,7 +229,7 @@ func TestWantsTellOfLoss(t *testing.T) {
 
 	a, b = connected(bth.RC)
 	wants, _ = b.hear(false, slices.Repeat(a.request(queue.OpRead, 1), 1+lostAnswerRepeats)...)
-	expect(t, "the same READ again and again", wants, WantsAnswer|AnswersLost)
+	expect(t, "the same READ again and again", wants, WantsAnswer|AnswersLost|AnswerOverdue)
 }
 
 func TestADropReturnsItsReason(t *testing.T) {

@@ -232,6 +232,9 @@ func (q *QP) transmit(index uint32, sequence, end uint64, ask bool) error {
 	}
 	switch {
 	case err == nil:
+		if sequence < r.Highest { // a READ stands for all its responses
+			r.recovery.Resent(end)
+		}
 		q.countSent(sequence, 1, length)
 	case errors.Is(err, ErrNoHandle):
 		w.failure = &RequestFailure{queue.LocalOperationError, err}

@@ -51,11 +51,11 @@ func (s *sender) mend() {
 func (s *sender) ack(after time.Duration, count int) {
 	s.now, s.Unacked = s.now.Add(after), s.Unacked+uint64(count)
 	s.Next = max(s.Next, s.Unacked)
-	s.Acked(s.now, s.Flight, Progress{Packets: uint64(count), Timed: true, LargestWindow: MaxWindow}, &s.peer)
+	s.Acked(s.now, s.Flight, Progress{Packets: uint64(count), LargestWindow: MaxWindow}, &s.peer)
 }
 
 func (s *sender) nak() Action {
-	action, _ := s.Nak(s.Flight, &s.peer, 0)
+	action, _ := s.Nak(s.Flight, &s.peer, Gap{})
 	return s.obey(action)
 }
 
