@@ -14,8 +14,8 @@ const (
 	shortRun = 192
 	// The shares of the rate that a cut leaves.
 	mildestPaceCut, deepestPaceCut, deepestFirstPaceCut = 0.85, 1.0 / 4, 1.0 / 32
-	// With each 64 packets the rate makes up this part of the last cut, and grows by a share between these two.
-	regained, leastGrowth, mostGrowth = 1.0 / 32, 0.01, 0.1
+	// With each step the rate makes up this part of the last cut, and grows by a share between these two.
+	regained, leastGrowth, mostGrowth = 1.0 / 16, 0.01, 0.1
 
 	slowestPace, fastestPace = 50, 50e6 // packets a second
 	// leastMeasured stands in for the rate of a responder that has mostly been idle.
@@ -31,6 +31,7 @@ const (
 type AnswerPace struct {
 	rate        float64 // packets a second
 	before      float64 // the last cut
+	step        float64 // in packets; longer the more are sent before a loss is heard of
 	pace        pace
 	exemptUntil clock.Instant
 
@@ -88,7 +89,7 @@ func (p *AnswerPace) Sent(now clock.Instant, a *Answers, packets int) {
 		return
 	}
 	growth := min(max((p.before/p.rate-1)*regained, leastGrowth), mostGrowth)
-	p.rate *= 1 + growth*float64(packets)/64
+	p.rate *= 1 + growth*float64(packets)/p.step
 }
 
 func (p *AnswerPace) timeFor(packets int) time.Duration {
@@ -132,6 +133,7 @@ func (p *AnswerPace) adjust(now clock.Instant) {
 
 func (p *AnswerPace) cut(now clock.Instant, from, share float64) {
 	p.rate, p.before = max(from*min(share, mildestPaceCut), slowestPace), from
+	p.step = max(MaxTurn, float64(p.sent)*float64(p.wasted)/float64(p.judged)/4)
 	// The queue is full of what was wasted. If it dropped the first repeat too, a card would wait out its time-out.
 	p.pace.paidUntil = now.Add(min(p.timeFor(p.wasted/4), longestScoutDelay))
 }

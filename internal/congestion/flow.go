@@ -192,10 +192,13 @@ func (f *Flow) Lost(now clock.Instant, first uint64, loss Loss) {
 	w.lose(now, loss, f.cuts == w.cuts && first >= f.sinceCut || repeat != nil && repeat.sentAt > w.cutAt)
 }
 
+// shortQueue drains before a gap can be mended, with the time that hosts take for that.
+const shortQueue = time.Millisecond
+
 // Stalled says that no ACK will come until a gap is mended. A long queue keeps the path busy meanwhile. With a
 // short one the flow's packets cease to count, and the pace alone limits what follows.
 func (f *Flow) Stalled() {
-	if t := &f.window.trip; t.queue() < t.least*3/4 {
+	if t := &f.window.trip; t.queue() < t.least*3/4+shortQueue {
 		f.Gone()
 	}
 }

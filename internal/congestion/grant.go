@@ -145,8 +145,8 @@ func (w *Window) writeOffAge() time.Duration { return 2 * w.patience() }
 // writeOff frees what later packets have overtaken long ago. It is lost, or its queue pair's peer is gone.
 func (w *Window) writeOff(now clock.Instant) {
 	for e := w.ledger.overtaken(); e != nil && now.Sub(e.sentAt) >= w.writeOffAge(); e = w.ledger.overtaken() {
-		// Without a queue it says nothing of the path: dead queue pairs would close the window on the living.
-		if e.fresh && w.trip.queued() {
+		// On a calm path it says nothing: dead queue pairs would close the window on the living.
+		if e.fresh && w.Congested(now) {
 			w.lose(now, Loss{Packets: min(int(e.packets), SilentLoss)}, e.sentAt > w.cutAt)
 		}
 		w.ledger.reduce(w.ledger.oldest, 0)

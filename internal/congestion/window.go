@@ -26,7 +26,7 @@ const (
 
 	// In a queue it is a packet in each round trip, and one more for each such time since the last cut. That is about
 	// what CUBIC takes, so that the two share a port.
-	boldness, boldest = 500 * time.Millisecond, 8
+	boldness, boldest = 200 * time.Millisecond, 16
 
 	deepestCut, firstCut, mildestCut = 0.7, 0.5, 0.95
 

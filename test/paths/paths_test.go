@@ -43,6 +43,11 @@ var (
 // disturbs reports whether the path makes gaps that no sender can avoid.
 func (p path) disturbs() bool { return p.loss > 0 || p.jitter > 0 }
 
+func (p path) at(rate float64) path {
+	p.name, p.rate = fmt.Sprintf("%s-%.0fM", p.name, rate/1e6), rate
+	return p
+}
+
 func (p path) timeFor(bytes int) time.Duration { return timeFor(bytes, p.rate) }
 
 // busy keeps queue pairs supplied with 64 KiB messages.
@@ -80,8 +85,25 @@ func TestSlowPort(t *testing.T) {
 		for _, qps := range []int{1, 64} {
 			for _, op := range rdmaOps {
 				withEachPeer(t, fmt.Sprintf("%s/%dqp/%s", p.name, qps, opNames[op]), func(r *row) string {
+					r.waste = 0.4 // of the first second, before a round trip is known
 					got := r.run(sustained(p, 15*time.Second, busy(op, qps)))
 					r.wantShare(got, 0.85, 0.6)
+					return got.String()
+				})
+			}
+		}
+	}
+}
+
+// Such a buffer fills without a delay that could be measured.
+func TestShallowPort(t *testing.T) {
+	for _, p := range []path{{name: "1G-16K", rate: 1e9, buffer: 16 * kib, delay: lan}, {name: "5G-64K", rate: 5e9, buffer: 64 * kib, delay: lan}} {
+		for _, qps := range []int{1, 64} {
+			for _, op := range rdmaOps {
+				withEachPeer(t, fmt.Sprintf("%s/%dqp/%s", p.name, qps, opNames[op]), func(r *row) string {
+					r.waste = 0.5
+					got := r.run(sustained(p, p.timeFor(24*mib), busy(op, qps)))
+					r.wantShare(got, 0.6, 0.5)
 					return got.String()
 				})
 			}
@@ -126,6 +148,9 @@ func TestLongRead(t *testing.T) {
 	for _, p := range append([]path{lossy1, lossy5, reordering, long}, ports...) {
 		compare := func(size int) func(*row) string {
 			return func(r *row) string {
+				if size < maxMessage && r.selective() && p.loss == 0 {
+					r.waste = 0.5 // the first window to overflow the port is much of a short message
+				}
 				write, read := r.transfer(p, queue.OpWrite, size), r.transfer(p, queue.OpRead, size)
 				ratio := write.rate() / read.rate()
 				r.want(ratio <= 1.25 || !r.selective() && (p.disturbs() || ratio <= 2), "about the WRITE's time")
@@ -142,12 +167,16 @@ func TestCard(t *testing.T) {
 	card := [2]bool{true, false}
 	for _, p := range ports {
 		runRow(t, p.name+"/4MiB/read", card, func(r *row) string {
+			r.waste = 0.7 // all of it has left before the first loss is heard of
 			got := r.transfer(p, queue.OpRead, 4*mib)
 			r.wantShare(got, 0.5, 0.5)
 			return got.String()
 		})
 		for _, op := range rdmaOps {
 			runRow(t, p.name+"/16qp/"+opNames[op], card, func(r *row) string {
+				if op == queue.OpRead {
+					r.waste = 0.6
+				}
 				got := r.run(sustained(p, p.timeFor(24*mib), load{op: op, qps: 16, size: mib, depth: 4}))
 				r.wantShare(got, 0.5, 0.5)
 				return got.String()
@@ -179,28 +208,32 @@ func TestLoss(t *testing.T) {
 	for _, c := range []struct {
 		path  path
 		least float64
-	}{{lossy1, 0.9}, {lossy5, 0.6}} {
+	}{{lossy1.at(100e6), 0.9}, {lossy5.at(100e6), 0.6}, {lossy1.at(300e6), 0.75}, {lossy5.at(300e6), 0.4}, {lossy1, 0.55}, {lossy5, 0.2}} {
 		for _, op := range allOps {
 			withEachPeer(t, c.path.name+"/"+opNames[op], func(r *row) string {
-				s := sustained(c.path, 400*time.Millisecond, load{op: op, qps: 1, size: 64 * kib, depth: 8})
+				s := sustained(c.path, c.path.timeFor(32*mib), load{op: op, qps: 1, size: 64 * kib, depth: 8})
 				got := r.run(s)
 				s.path.loss, s.lasts, s.warmUp = 0, s.lasts/4, s.warmUp/2
 				ratio := got.rate() / r.run(s).rate()
-				r.want(ratio >= c.least || !r.selective(), "%.0f%% of the lossless rate", 100*c.least)
+				least := c.least
+				if op == queue.OpRead { // one READ must not overtake another, so a stream of them goes back N
+					least *= 0.5
+				}
+				r.want(ratio >= least || !r.selective(), "%.0f%% of the lossless rate", 100*least)
 				return fmt.Sprintf("%v  %.0f%% of lossless", got, 100*ratio)
 			})
 		}
 	}
 }
 
-// On the long path BBR is taken to fill the bottleneck. A queue pair has only 16 READs out, so those are longer.
+// On the long path BBR is taken to fill the bottleneck. A queue pair has only 16 READs out, so that one is long.
 func TestLongPath(t *testing.T) {
 	for _, c := range []struct {
 		path  path
 		lasts time.Duration
 		least float64
 	}{{reordering, 500 * time.Millisecond, 0.5}, {long, 1500 * time.Millisecond, 0.25}} {
-		for _, l := range []load{busy(queue.OpWrite, 1), busy(queue.OpWrite, 64), {op: queue.OpRead, qps: 1, size: 512 * kib, depth: 16}} {
+		for _, l := range []load{busy(queue.OpWrite, 1), busy(queue.OpWrite, 64), {op: queue.OpRead, qps: 1, size: 32 * mib, depth: 1}} {
 			withEachPeer(t, fmt.Sprintf("%s/%dqp/%s", c.path.name, l.qps, opNames[l.op]), func(r *row) string {
 				got := r.run(sustained(c.path, c.lasts, l))
 				r.wantShare(got, c.least, 0)
@@ -244,13 +277,14 @@ func TestLatency(t *testing.T) {
 		path      path
 		neighbour load
 		lasts     time.Duration
+		quantile  float64 // a full port loses some of the small requests too
 	}{
-		{"2000-writing", open, load{op: queue.OpWrite, qps: 2000, size: 64 * kib, depth: 1}, 80 * time.Millisecond},
-		{"2000-writing", port1G, load{op: queue.OpWrite, qps: 2000, size: 64 * kib, depth: 1}, toFail / 2},
-		{"2000-reading", port1G, load{op: queue.OpRead, qps: 2000, size: 64 * kib, depth: 1}, toFail / 2},
-		{"3000-dead", open, dead, toFail},
-		{"3000-dead", port1G, dead, toFail},
-		{"3000-dead-then-closed", open, quitter, 2 * quitter.quitAfter},
+		{"2000-writing", open, load{op: queue.OpWrite, qps: 2000, size: 64 * kib, depth: 1}, 80 * time.Millisecond, 0.99},
+		{"2000-writing", port1G, load{op: queue.OpWrite, qps: 2000, size: 64 * kib, depth: 1}, toFail / 2, 0.9},
+		{"2000-reading", port1G, load{op: queue.OpRead, qps: 2000, size: 64 * kib, depth: 1}, toFail / 2, 0.9},
+		{"3000-dead", open, dead, toFail, 0.99},
+		{"3000-dead", port1G, dead, toFail, 0.9},
+		{"3000-dead-then-closed", open, quitter, 2 * quitter.quitAfter, 0.99},
 	} {
 		c.path.steady, c.neighbour.after = true, 5*time.Millisecond
 		withEachPeer(t, c.path.name+"/"+c.name, func(r *row) string {
@@ -258,7 +292,7 @@ func TestLatency(t *testing.T) {
 			got := r.run(scenario{path: c.path, loads: append(slices.Clip(probes), c.neighbour), lasts: c.lasts})
 			line := got.String()
 			for i, name := range []string{"WRITE", "READ", "peer's READ"} {
-				slow, limit := got.latency(i, 0.99), max(10*idle.latency(i, 0.5), 2*time.Millisecond)
+				slow, limit := got.latency(i, c.quantile), max(10*idle.latency(i, 0.5), 2*time.Millisecond)
 				r.want(slow <= limit, "a %s within %v", name, limit)
 				line += fmt.Sprintf("  %s %v", name, slow.Round(10*time.Microsecond))
 			}

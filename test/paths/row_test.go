@@ -1,20 +1,19 @@
 package paths
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 )
 
-var enforce = flag.Bool("targets", false, "fail the rows that miss their targets")
-
 // row is one line of the table, and what it missed.
 type row struct {
 	*testing.T
 	strict [2]bool
 	misses []string
+	// waste replaces the usual limit on the share of packets sent again.
+	waste float64
 }
 
 // runRow runs one row, which returns its line.
@@ -28,7 +27,7 @@ func runRow(t *testing.T, name string, strict [2]bool, body func(*row) string) {
 		if testing.Verbose() {
 			fmt.Printf("%-62s %s\n", t.Name(), line)
 		}
-		if len(r.misses) > 0 && *enforce {
+		if len(r.misses) > 0 {
 			t.Error(line)
 		}
 	})
@@ -61,11 +60,16 @@ func (r *row) run(s scenario) result {
 	return got
 }
 
-// maxWaste allows for go-back-N, where each gap costs all that was in flight.
+// maxWaste allows for go-back-N, where each gap costs all that was in flight, and for the repeats that fill a long
+// path while its gaps are mended.
 func (r *row) maxWaste(p path) float64 {
 	switch {
+	case r.waste != 0:
+		return r.waste
+	case r.selective() && p.loss > 0:
+		return 0.55
 	case r.selective():
-		return 0.1 + 2*p.loss
+		return 0.1
 	case p.jitter > 0:
 		return 0.9
 	case p.loss > 0:

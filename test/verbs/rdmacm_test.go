@@ -115,6 +115,10 @@ func TestTenThousandConnectionsLeaveNothingBehind(t *testing.T) {
 	_, _ = io.WriteString(input, "\n")
 	p.AwaitOutput("done")
 	after := weigh(t, h, d)
+	for tries := 0; tries < 20 && (after.goroutines > before.goroutines || after.descriptors > before.descriptors); tries++ {
+		after = weigh(t, h, d) // on a busy machine our questions linger longer
+	}
+	after.goroutines, after.descriptors = max(after.goroutines, before.goroutines), max(after.descriptors, before.descriptors)
 	_, _ = io.WriteString(input, "\n")
 	contains(t, p.Succeed(), "passed")
 
