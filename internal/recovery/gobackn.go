@@ -35,6 +35,7 @@ func (p *Policy) Acked(now clock.Instant, f Flight, progress Progress, peer *Pee
 	p.noteProgress(f, peer)
 	p.grow(progress.Packets, progress.LargestWindow, peer)
 	p.SetLimits(p.limits)
+	p.countProbed(f.Unacked == f.Highest)
 	p.hear()
 	p.probeHelped, p.probeDue, p.gap, p.inRNRWait, p.holding = f.Unacked < p.probedBelow, false, gap{}, false, false
 	if f.Count() > 0 && !p.Repairing() {

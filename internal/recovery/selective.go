@@ -9,6 +9,8 @@ const (
 	nearby = 4
 	// longestStreak of such repairs is longer than any run. The peer has stopped keeping packets.
 	longestStreak = 6
+	// So has one that gets this many repairs with no new sign of it. A short flight ends each streak early.
+	mostUnproven = 64
 
 	firstTrialAfter, lastTrialAfter = 4, 1024 // NAKs
 )
@@ -17,7 +19,8 @@ const (
 // packets, but one that does gives itself away: it acknowledges packets behind a gap that were never sent again.
 // The zero value takes it for one that does not.
 type Peer struct {
-	keeps bool
+	keeps    bool
+	unproven int // repairs since it last gave itself away
 	// A short flight is resent before that can show. So now and then one packet goes ahead, and the rest wait for its ACK.
 	naks, trialAfter int
 }
@@ -45,7 +48,7 @@ type selective struct {
 	streak  int
 
 	resentBelow uint64 // no packet from here on was ever sent twice
-	nakedBelow  uint64 // what had been sent when the last NAK made the requester go back, or zero
+	nakedBelow  uint64 // what had been sent at the last NAK, or zero
 }
 
 // Repairing reports whether Missing has packets.
@@ -90,13 +93,16 @@ func (p *Policy) Nak(f Flight, peer *Peer, gap Gap) (Action, congestion.Loss) {
 	if p.streak > 0 && p.extra == 0 {
 		gap.Extra = 0
 	}
-	if p.streak == longestStreak {
+	if gap.Extra == 0 && f.Unacked >= p.resentBelow { // or repeats would hide the sign
+		peer.unproven++
+	}
+	if p.streak == longestStreak || peer.unproven > mostUnproven {
 		*peer = Peer{}
 		return p.goBackAndWatch(f, peer), loss
 	}
 	length := min(max(p.run, gap.Extra), f.Count())
 	p.Missing, p.extra = Range{f.Unacked, f.Unacked + uint64(length)}, max(0, length-p.run)
-	p.probedBelow, p.probeDue = f.Next, false
+	p.probedBelow, p.nakedBelow, p.probeDue = f.Next, f.Next, false
 	p.stopTimers()
 	return Repair, loss
 }
@@ -112,7 +118,7 @@ func (p *Policy) goBackAndWatch(f Flight, peer *Peer) Action {
 
 func (s *selective) noteProgress(f Flight, peer *Peer) {
 	if s.resentBelow < s.nakedBelow && f.Unacked > s.resentBelow {
-		peer.keeps, s.nakedBelow = true, 0
+		peer.keeps, peer.unproven, s.nakedBelow = true, 0, 0
 	}
 	s.Missing.First = max(s.Missing.First, f.Unacked)
 }

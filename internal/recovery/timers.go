@@ -10,6 +10,9 @@ const (
 	minProbeDelay   = 150 * time.Microsecond
 	firstProbeDelay = time.Millisecond // until a round trip is measured
 	maxProbeBackoff = 20
+	// After so many flights in a row with no answer before a probe, the first waits twice as long. Each probe spoils
+	// a round trip, so on a path that has grown longer none would ever be taken.
+	flightsPerBackoff = 4
 	// timeoutStretch is how much later than its attribute says the specification lets an ACK time-out come.
 	timeoutStretch = 4
 )
@@ -37,9 +40,24 @@ type timers struct {
 	backoff     uint8
 	probedAt    clock.Instant
 	probedBelow uint64 // what was in flight at the last probe or repair
+
+	flightProbed  bool
+	probedFlights uint8 // in a row
 }
 
-func (t *timers) hear() { t.heard, t.silent, t.backoff = true, false, 0 }
+func (t *timers) hear() {
+	t.heard, t.silent, t.backoff = true, false, t.probedFlights/flightsPerBackoff
+}
+
+// countProbed follows progress, which may have answered the last packet in flight.
+func (t *timers) countProbed(all bool) {
+	if t.flightProbed && all {
+		t.probedFlights = min(t.probedFlights+1, maxProbeBackoff*flightsPerBackoff)
+	} else {
+		t.probedFlights = 0
+	}
+	t.flightProbed = false
+}
 
 // Heard reports whether the peer has ever answered.
 func (t *timers) Heard() bool { return t.heard }
@@ -51,7 +69,7 @@ func (t *timers) Silent() bool { return t.silent }
 func (t *timers) ProbeDue() bool { return t.probeDue }
 
 // Probed says that it has left.
-func (t *timers) Probed(now clock.Instant) { t.probeDue, t.probedAt = false, now }
+func (t *timers) Probed(now clock.Instant) { t.probeDue, t.probedAt, t.flightProbed = false, now, true }
 
 // restartTimers counts silence from now.
 func (t *timers) restartTimers(now clock.Instant) { t.silentSince, t.probedAt = now, now }

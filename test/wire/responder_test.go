@@ -39,12 +39,15 @@ func TestAnEmptyREADOrWRITENeedsNoKey(t *testing.T) {
 }
 
 func TestDuplicatesLeaveAMessageInProgressAlone(t *testing.T) {
-	p, data := newPeer(t), noise(1, 3*mtu)
-	read, write, answer := p.read(0, 8*mtu, 8), p.write(1, 0, data), response(0, p.memory[8*mtu:][:8])[0]
-	p.expect(p.send(read, write[0]), answer)
-	p.expect(p.send(read, write[0]), answer, reply(ack, 1))
-	p.expect(p.send(write[1:]...), reply(ack, 3))
-	p.expectMemory(0, data)
+	inEachMode(t, func(t *testing.T, mode func(*setup)) {
+		p, data := newPeer(t, mode), noise(1, 3*mtu)
+		read, write, answer := p.read(0, 8*mtu, 8), p.write(1, 0, data), response(0, p.memory[8*mtu:][:8])[0]
+		p.expect(p.send(read, write[0]), answer)
+		write[0].ask = !p.setup.goBackN // within a series of duplicates, only strict mode acknowledges unasked
+		p.expect(p.send(read, write[0]), answer, reply(ack, 1))
+		p.expect(p.send(write[1:]...), reply(ack, 3))
+		p.expectMemory(0, data)
+	})
 }
 
 // A program may stop its queue pair as soon as it sees the last message, whose sender then needs the ACK.
