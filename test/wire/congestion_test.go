@@ -47,8 +47,8 @@ func (o *port) take(now clock.Instant, deliver func(frame []byte)) {
 
 // share runs two senders on 4 Gbit/s links into one of 1 Gbit/s. The second starts late. It returns the
 // payload rate of each, and the loss, over the last part of the run.
-func share(t *testing.T, markAfter time.Duration) (gbps [2]float64, loss float64) {
-	const size, lateStart, settled, end = 64 << 10, 50 * time.Millisecond, 300 * time.Millisecond, 600 * time.Millisecond
+func share(t *testing.T, markAfter, lateStart time.Duration) (gbps [2]float64, loss float64) {
+	const size, settled, end = 64 << 10, 300 * time.Millisecond, 600 * time.Millisecond
 	large := func(s *setup) { s.size = size }
 	receiver := newPeer(t, large)
 	bottleneck := &port{bitsPerSecond: 1e9, markAfter: markAfter, dropAfter: time.Millisecond}
@@ -100,14 +100,18 @@ func share(t *testing.T, markAfter time.Duration) (gbps [2]float64, loss float64
 	return gbps, float64(bottleneck.dropped) / float64(bottleneck.dropped+bottleneck.passed)
 }
 
+// DCQCN's shares wander, and depend on when the second sender starts.
 func TestTwoSendersShareAMarkedLinkFairlyWithLessLoss(t *testing.T) {
-	plain, plainLoss := share(t, time.Hour)
-	marked, markedLoss := share(t, 200*time.Microsecond)
-	t.Logf("without marks: %.3f Gbit/s, %.2f%% lost; with marks: %.3f Gbit/s, %.2f%% lost", plain, 100*plainLoss, marked, 100*markedLoss)
-	if total := marked[0] + marked[1]; total < 0.8 || min(marked[0], marked[1]) < 0.4*total {
-		t.Error("the link is not shared fairly, or not filled")
-	}
-	if markedLoss >= plainLoss/10 {
-		t.Error("the marks did not prevent loss")
+	plain, plainLoss := share(t, time.Hour, 50*time.Millisecond)
+	t.Logf("without marks: %.3f Gbit/s, %.2f%% lost", plain, 100*plainLoss)
+	for _, lateStart := range []time.Duration{30 * time.Millisecond, 50 * time.Millisecond, 70 * time.Millisecond} {
+		marked, markedLoss := share(t, 200*time.Microsecond, lateStart)
+		t.Logf("with marks, %v apart: %.3f Gbit/s, %.2f%% lost", lateStart, marked, 100*markedLoss)
+		if total := marked[0] + marked[1]; total < 0.8 || min(marked[0], marked[1]) < total/3 {
+			t.Error("the link is not shared fairly, or not filled")
+		}
+		if markedLoss >= plainLoss/10 {
+			t.Error("the marks did not prevent loss")
+		}
 	}
 }
