@@ -97,21 +97,27 @@ func (w *Window) Congested(now clock.Instant) bool { return now < w.waryUntil ||
 // TooSoon reports whether a request that left so long ago cannot have been answered yet.
 func (w *Window) TooSoon(age time.Duration) bool { return age < w.trip.least*3/4 }
 
-func (w *Window) used() float64 { return float64(max(w.peak, w.formerPeak)) }
+func (w *Window) used() int { return max(w.peak, w.formerPeak) }
 
 // grow follows a delivery. A window that is less than half used has not been put to the test, and stays. So does
 // one that delivers less than a third of itself.
 func (w *Window) grow(now clock.Instant, packets int) {
 	w.delivered, w.sinceLoss, w.got = w.delivered+packets, w.sinceLoss+packets, w.got+packets
+	limit := min(2*w.used(), 3*max(w.got, w.formerGot), w.largest())
+	if w.Size() >= limit {
+		return
+	}
 	gain := float64(packets)
 	switch {
+	case w.starting && w.trip.deeplyQueued(): // the path is full, and a doubling would overflow its buffer
+		gain /= 4
 	case w.starting:
 	case w.trip.deeplyQueued():
 		gain *= min(1+float64(now.Sub(w.cutAt))/float64(boldness), boldest) / w.size
 	default:
 		gain = gain/w.size + gain*float64(w.calm)/calmDivisor
 	}
-	w.size = max(w.size, min(w.size+gain, 2*w.used(), 3*float64(max(w.got, w.formerGot)), float64(w.largest())))
+	w.size = min(w.size+gain, float64(limit))
 }
 
 func (w *Window) endRound() {
@@ -164,7 +170,7 @@ func (w *Window) cut(now clock.Instant, share float64) {
 	if w.lossless {
 		return
 	}
-	w.size = max(1, min(w.size, w.used())*share)
+	w.size = max(1, min(w.size, float64(w.used()))*share)
 	w.starting, w.calm = false, 0
 	w.cuts, w.cutAt, w.waryUntil = w.cuts+1, now, now.Add(wariness)
 	*w.cutCount++

@@ -34,6 +34,7 @@ type Endpoint struct {
 	sentBytes         int  // in this turn
 
 	urgent           qp.Wants // why it is on the NIC's list for that
+	answered         bool     // it is on the NIC's list for a review
 	acking           bool     // it is on the NIC's list for ACKs and CNPs
 	holdsSequenceNak bool
 	cnpDue           bool

@@ -60,14 +60,15 @@ type NIC struct {
 	deferrals    int
 	overrun      overrun
 
-	rung    []uint16
-	ready   list[*gate]
-	open    gate
-	urgent  []*Endpoint
-	acking  []*Endpoint
-	now     clock.Instant
-	cnp     [bth.Size + bth.CNPPayload]byte
-	cnpPath Path
+	rung     []uint16
+	ready    list[*gate]
+	open     gate
+	urgent   []*Endpoint
+	answered []*Endpoint
+	acking   []*Endpoint
+	now      clock.Instant
+	cnp      [bth.Size + bth.CNPPayload]byte
+	cnpPath  Path
 
 	management management
 }
@@ -129,6 +130,7 @@ func (n *NIC) Receive(now clock.Instant) bool {
 	if n.loopback.link != nil {
 		count += n.receiveLooped()
 	}
+	n.reviewAnswered()
 	n.Engine.Keys.Flush()
 	return count > 0
 }

@@ -64,7 +64,7 @@ type sender struct {
 	program queue.Pair
 }
 
-func newHost(t *testing.T, l link.Link, address string) *host {
+func newHost(t testing.TB, l link.Link, address string) *host {
 	t.Cleanup(func() { _ = l.Close() })
 	h := &host{address: netip.MustParseAddr(address), bell: Bell{Doorbell: new(queue.Doorbell)}, memory: make([]byte, oneTurn)}
 	h.NIC = New(l, Config{Random: rand.New(rand.NewPCG(1, 0)), Report: func(rdma.Event) {}, Silent: func(*Path) {}})
@@ -74,7 +74,7 @@ func newHost(t *testing.T, l link.Link, address string) *host {
 	return h
 }
 
-func newBench(t *testing.T) *bench {
+func newBench(t testing.TB) *bench {
 	near, far := link.NewMemoryPair(4 << 20)
 	b := &bench{a: newHost(t, near, "192.0.2.1"), b: newHost(t, far, "192.0.2.2"), now: clock.Instant(time.Second)}
 	_, _ = rand.NewChaCha8([32]byte{}).Read(b.a.memory)

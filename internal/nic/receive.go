@@ -193,10 +193,22 @@ func (n *NIC) receiveConnected(e *Endpoint) drop.Reason {
 
 func (n *NIC) deliver(e *Endpoint) drop.Reason {
 	wants, dropped := e.Receive(&n.arrival.packet, n.now)
-	if wants != 0 {
+	if wants&qp.WantsReview != 0 && !e.answered {
+		e.answered, n.answered = true, append(n.answered, e)
+	}
+	if wants&^qp.WantsReview != 0 {
 		n.heed(e, wants)
 	}
 	return dropped
+}
+
+// reviewAnswered follows a batch, in which a queue pair may have had many responses.
+func (n *NIC) reviewAnswered() {
+	for _, e := range n.answered {
+		e.answered = false
+		n.Review(e)
+	}
+	n.answered = n.answered[:0]
 }
 
 func (n *NIC) receiveDatagram(e *Endpoint) drop.Reason {

@@ -56,7 +56,7 @@ func (q *QP) Receive(a *Arrival, now clock.Instant) (Wants, drop.Reason) {
 	q.Stats.ReceivedPackets += uint64(a.Count)
 	q.checkCQs()
 	if a.Traits.Any(bth.IsResponse) {
-		return q.Wants(), dropped
+		return q.responderWants() | WantsReview, dropped
 	}
 	return q.responderWants(), dropped
 }

@@ -192,7 +192,7 @@ func TestWantsNameEachCallOfAWriteAndARead(t *testing.T) {
 	expect(t, "acknowledged", b.Acknowledge(), 0)
 
 	wants, _ = a.hear(false, b.wire.take()...)
-	expect(t, "delivered", wants, FlightChanged|WatchedDelivered)
+	expect(t, "delivered", wants, WantsReview|WatchedDelivered)
 	expect(t, "news is told once", a.Wants(), FlightChanged)
 	expect(t, "completions", len(a.completions()), 2)
 	expect(t, "deadline", a.Deadline(), clock.Never)
@@ -225,7 +225,7 @@ func TestWantsTellOfLoss(t *testing.T) {
 	b.hear(false, a.wire.take()...)
 	b.Acknowledge()
 	wants, _ = a.hear(false, b.wire.take()...)
-	expect(t, "the ACK of a repeat", wants, WatchedRepeated|FlightChanged)
+	expect(t, "the ACK of a repeat", wants, WatchedRepeated|WantsReview)
 
 	a, b = connected(bth.RC)
 	wants, _ = b.hear(false, slices.Repeat(a.request(queue.OpRead, 1), 1+lostAnswerRepeats)...)

@@ -6,7 +6,7 @@ import (
 )
 
 // Wants is what a queue pair asks of the scheduler, and what it has to tell it.
-type Wants uint16
+type Wants uint32
 
 // The first are true for as long as they are set, and each names the call that it asks for.
 const (
@@ -22,6 +22,7 @@ const (
 	// The rest are told once.
 
 	FlightChanged    // InFlight or Deadline may have
+	WantsReview      // a response may let the requester go on: call Wants, at the latest after this batch
 	WantsRepair      // the next request mends a gap that holds up all the rest, and should not wait for its turn
 	AnswerOverdue    // the peer has asked twice for the next response, and will give up if that waits for its turn
 	ExecutedKept     // requests took effect that had arrived before
