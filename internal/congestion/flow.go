@@ -49,6 +49,14 @@ func (f *Flow) Window() *Window { return f.window }
 // Clear forgets all packets.
 func (f *Flow) Clear() { f.drop(f.bursts.count) }
 
+// Refused is Clear for packets that have arrived and were turned away.
+func (f *Flow) Refused() {
+	if f.bursts.count > 0 {
+		f.window.pass(f.bursts.at(0).entry)
+	}
+	f.Clear()
+}
+
 // Sent records packets that have left, or responses that were asked for.
 func (f *Flow) Sent(now clock.Instant, first, end uint64, kind Kind, share *Share) {
 	w := f.window

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/qp"
+	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/route"
 )
 
@@ -83,7 +84,7 @@ func (p *peer) leave(client *Bell) {
 func (e *Endpoint) laneFor(wants qp.Wants) *lane {
 	trusted, fetching := e.Heard() && !e.Silent(), wants&qp.WantsFetch != 0
 	switch l := e.lanes; {
-	case l == nil || wants&qp.Failed != 0:
+	case l == nil || e.State() == queue.Error:
 		return &e.bell.open
 	case trusted && fetching:
 		return &l.fetches

@@ -97,8 +97,9 @@ func (n *NIC) linkFull() bool { return n.wire.full || n.loopback.full }
 // serveUrgent sends one packet for each that the peer has asked for again, outside the limits of its path. The packets
 // behind a gap hold their part of the window until it is mended, and the lost one has left room for it.
 func (n *NIC) serveUrgent() (busy bool) {
-	for i := 0; i < len(n.urgent); i++ {
-		e := n.urgent[i]
+	for len(n.urgent) > 0 {
+		e := n.urgent[len(n.urgent)-1]
+		n.urgent = n.urgent[:len(n.urgent)-1]
 		wants := e.urgent
 		e.urgent = 0
 		if wants&qp.WantsRepair != 0 {
@@ -108,7 +109,6 @@ func (n *NIC) serveUrgent() (busy bool) {
 			busy = n.jumpQueue(&e.answers) || busy
 		}
 	}
-	n.urgent = n.urgent[:0]
 	return busy
 }
 

@@ -38,6 +38,9 @@ func (q *QP) takeEarlyResponse(a *Arrival, sequence uint64, now clock.Instant) d
 	case sequence >= r.Next: // it answers what is yet to be asked for again
 		return drop.StaleResponse
 	}
+	if late := s.holding(sequence); !isAck && late != nil && !late.repeated && late.passedAt != clock.Never {
+		q.peer.tolerance.Reordered(now.Sub(late.passedAt))
+	}
 	s.notePassed(sequence, isAck, now)
 	dropped := drop.None
 	switch {

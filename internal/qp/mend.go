@@ -180,7 +180,8 @@ func (q *QP) takeNak(syndrome bth.Syndrome, sequence uint64, now clock.Instant) 
 		q.takeSequenceNak(sequence, now)
 	case syndrome.IsRNR():
 		q.engine.Counters.RNRNakRetryErr++
-		r.clearFlows() // the peer discards them, through no fault of the path
+		r.pushes.Refused()
+		r.fetches.Refused()
 		q.recover(r.recovery.RNRNak(now, syndrome.RNRWait()), congestion.Repair, r.holder(sequence), queue.RNRRetryExceeded)
 	default:
 		q.failRequest(r.holder(sequence), nakFailure(syndrome))

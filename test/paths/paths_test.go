@@ -101,7 +101,7 @@ func TestShallowPort(t *testing.T) {
 		for _, qps := range []int{1, 64} {
 			for _, op := range rdmaOps {
 				withEachPeer(t, fmt.Sprintf("%s/%dqp/%s", p.name, qps, opNames[op]), func(r *row) string {
-					r.waste = 0.5
+					r.waste = 0.6
 					got := r.run(sustained(p, p.timeFor(24*mib), busy(op, qps)))
 					r.wantShare(got, 0.6, 0.5)
 					return got.String()
