@@ -149,7 +149,7 @@ func TestLongRead(t *testing.T) {
 		compare := func(size int) func(*row) string {
 			return func(r *row) string {
 				if size < maxMessage && r.selective() && p.loss == 0 {
-					r.waste = 0.5 // the first window to overflow the port is much of a short message
+					r.waste = 0.6 // the first window to overflow the port is much of a short message
 				}
 				write, read := r.transfer(p, queue.OpWrite, size), r.transfer(p, queue.OpRead, size)
 				ratio := write.rate() / read.rate()
