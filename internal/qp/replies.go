@@ -101,9 +101,8 @@ func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 				q.news |= AnswersLost
 			}
 		}
-		if a.due && a.next == skipped && p.PSN().Sub(r.repeated) <= 0 {
-			r.retireReplaysBefore(age)
-			q.news |= AnswerOverdue
+		if a.due && a.next == skipped {
+			q.noteImpatience(p.PSN())
 		}
 		r.repeating, r.repeated = age > 1, p.PSN()
 		if !a.due {
@@ -115,13 +114,19 @@ func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 	return false
 }
 
-// retireReplaysBefore is for when the peer is waiting for the answer of an age. It has had the older ones.
-func (r *replies) retireReplaysBefore(age uint32) {
-	for age++; age <= rdma.MaxRdAtomic; age++ {
-		if a := &r.answers[(r.admitted-age)%rdma.MaxRdAtomic]; a.due && a.answered {
+// noteImpatience is for a repeated request whose reply is still waiting for its turn. If it does not merely follow
+// the last repeat, it is the peer's oldest: the peer has had all answers before it, and is using up its retries.
+func (q *QP) noteImpatience(psn bth.PSN) {
+	r := &q.resp
+	if psn.Sub(r.repeated) > 0 {
+		return
+	}
+	for i := range r.answers {
+		if a := &r.answers[i]; a.due && a.answered && a.first.Add(a.packets).Sub(psn) <= 0 {
 			r.retire(a)
 		}
 	}
+	q.news |= AnswerOverdue
 }
 
 // noteNewRead sees whether the requester has left out some READs when it asked again.

@@ -85,6 +85,10 @@ func (q *QP) takeExpected(a *Arrival, now clock.Instant) drop.Reason {
 
 func (q *QP) takeDuplicate(p *bth.Packet, now clock.Instant) drop.Reason {
 	r := &q.resp
+	if r.dueCount > 0 && p.Traits.Any(bth.IsSend|bth.IsWrite) {
+		q.noteImpatience(p.PSN())
+		r.repeated = p.PSN()
+	}
 	switch {
 	case !p.Traits.Any(bth.IsSend | bth.IsWrite):
 		if !q.replay(p, now) {
