@@ -94,10 +94,10 @@ func (s pathSite) account(o outcome) (traffic, error) {
 	}
 	overflows, err := s.overflows()
 	near, far := t.counters[0], t.counters[1]
-	progress("  %d KiB placed in %.3f s, %d messages unfinished; requester: %d packets, %d again, %d probes, %d NAKs, %d time-outs; "+
+	progress("  %d KiB placed in %.3f s, %d messages unfinished; requester: %d packets, %d again, %d probes, %d NAKs, %d time-outs, %d cuts; "+
 		"responder: %d packets; %d trains, %d refusals; %d port overflows",
 		o.placed>>10, o.took.Seconds(), o.unfinished, near.TxPackets, near.RetransmittedPackets, near.Probes, near.PacketSeqErr,
-		near.LocalAckTimeoutErr, far.TxPackets, near.TxTrains+far.TxTrains, near.OffloadRefused+far.OffloadRefused, overflows)
+		near.LocalAckTimeoutErr, near.WindowCuts, far.TxPackets, near.TxTrains+far.TxTrains, near.OffloadRefused+far.OffloadRefused, overflows)
 	for _, cause := range o.failed {
 		progress("  %d QPs FAILED, such as with: %v", len(o.failed), cause)
 		break

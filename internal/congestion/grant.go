@@ -19,9 +19,6 @@ const (
 	firstPatience = time.Millisecond // until a round trip is measured
 	// In a silence the scouts double in number and in delay, up to these.
 	mostScouts, longestScoutDelay = 256, 16 * time.Millisecond
-
-	// SilentLoss is the most that a burst counts for when it is never heard of. Only an ACK or a NAK may be lost.
-	SilentLoss = 4
 )
 
 // pace spaces bursts.
@@ -147,7 +144,7 @@ func (w *Window) writeOff(now clock.Instant) {
 	for e := w.ledger.overtaken(); e != nil && now.Sub(e.sentAt) >= w.writeOffAge(); e = w.ledger.overtaken() {
 		// On a calm path it says nothing: dead queue pairs would close the window on the living.
 		if e.fresh && w.Congested(now) {
-			w.lose(now, Loss{Packets: min(int(e.packets), SilentLoss)}, e.sentAt > w.cutAt)
+			w.lose(now, Unheard(int(e.packets)), e.sentAt > w.cutAt)
 		}
 		w.ledger.reduce(w.ledger.oldest, 0)
 	}

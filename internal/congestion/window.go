@@ -30,6 +30,8 @@ const (
 
 	deepestCut, firstCut, mildestCut = 0.7, 0.5, 0.95
 
+	leastQueued = 4 // packets
+
 	// startupQueue ends the doubling of the window before a deep buffer overflows.
 	startupQueue = 4 * time.Millisecond
 	// longestQueue is taken for loss. It is within twice perftest's ACK time-out.
@@ -145,6 +147,9 @@ type Loss struct {
 	Hidden int
 }
 
+// Unheard is the loss of packets that were never answered. It counts for few, since only the answer may be lost.
+func Unheard(packets int) Loss { return Loss{Packets: min(1+packets/8, Run)} }
+
 // lose may cut the window, unless the packets left before the last cut.
 func (w *Window) lose(now clock.Instant, loss Loss, sinceCut bool) {
 	dense := loss.InARun
@@ -161,9 +166,14 @@ func (w *Window) lose(now clock.Instant, loss Loss, sinceCut bool) {
 	case !sinceCut:
 	case dense:
 		w.cut(now, deepest)
-	case w.trip.queued():
+	case w.fillsQueue():
 		w.cut(now, min(max(w.trip.unqueuedShare(), deepest), mildestCut))
 	}
+}
+
+// fillsQueue reports whether the window is large enough for a queue to be its doing. Late hosts look like one too.
+func (w *Window) fillsQueue() bool {
+	return w.trip.queued() && w.size*(1-w.trip.unqueuedShare()) >= leastQueued
 }
 
 func (w *Window) cut(now clock.Instant, share float64) {

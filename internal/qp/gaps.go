@@ -132,7 +132,7 @@ func (q *QP) judgePieces(now clock.Instant) {
 func (s *asks) lossIn(a *ask, from uint64) congestion.Loss {
 	missing := int(a.end-from) - s.early.Between(psnOf(from), psnOf(a.end))
 	if missing == int(a.end-a.first) {
-		return congestion.Loss{Packets: min(missing, congestion.SilentLoss)}
+		return congestion.Unheard(missing)
 	}
 	inARun := missing >= congestion.Run && s.early.Between(psnOf(from), psnOf(from+congestion.Run)) == 0
 	return congestion.Loss{Packets: missing, InARun: inARun}

@@ -64,7 +64,7 @@ func (q *QP) tickRequester(now clock.Instant) {
 		q.news |= TimedOut
 	case action == recovery.Resend:
 		kind = congestion.Repair
-		r.oldestFlow().Lost(now, r.Unacked, congestion.Loss{Packets: min(r.Count(), congestion.SilentLoss)})
+		r.oldestFlow().Lost(now, r.Unacked, congestion.Unheard(r.Count()))
 		r.oldestFlow().Gone()
 		if q.mendsPieces() {
 			q.askForAllMissing()

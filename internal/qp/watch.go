@@ -84,5 +84,8 @@ func (w *answerWatch) sawDuplicate(psn bth.PSN) Wants {
 		return 0
 	}
 	w.requestsLeft = 0
+	if w.last.Sub(psn) >= watched { // an earlier response was lost
+		return 0
+	}
 	return WatchedAnswersRepeated
 }
