@@ -163,7 +163,7 @@ func (f *Flow) passed(index int, now clock.Instant, timely bool) {
 	case timed && b.kind == Fresh:
 		w.measure(now, b.sentAt)
 	case timed:
-		w.trip.note(now.Sub(b.sentAt))
+		w.trip.note(now, now.Sub(b.sentAt))
 	}
 	w.pass(b.entry)
 }
@@ -208,6 +208,13 @@ const shortQueue = time.Millisecond
 func (f *Flow) Stalled() {
 	if t := &f.window.trip; t.queue() < t.least*3/4+shortQueue {
 		f.Gone()
+	}
+}
+
+// HeldUp says that what is on its way may be waiting at the peer, so that its answers give no round trip.
+func (f *Flow) HeldUp() {
+	for i := range f.bursts.count {
+		f.bursts.at(i).timed = false
 	}
 }
 

@@ -12,28 +12,47 @@ const (
 	// longPath is a round trip that hosts alone do not explain.
 	longPath = 200 * time.Microsecond
 	// leastLasts is the age at which the shortest round trip gives way to a longer one that met no queue of ours.
-	leastLasts = 10 * time.Second
+	leastLasts = 5 * time.Second
+	// A host that loses its CPU just after reading the clock measures too little. So a new shortest round trip needs
+	// another within so many samples.
+	confirmWithin = 16
 )
 
 // roundTrip is what is known of the time from a request to its answer. All is zero before the first.
 type roundTrip struct {
 	smoothed, variance time.Duration
-	latest, previous   time.Duration
-	least              time.Duration
-	leastAt            clock.Instant
+	latest, previous   time.Duration // the last samples, each of another step
+	latestAt           clock.Instant
+
+	least      time.Duration
+	leastAt    clock.Instant
+	rumour     time.Duration // a shorter one
+	rumourLeft int
 }
 
 func (t *roundTrip) measure(now clock.Instant, sample time.Duration, alone bool) {
 	sample = max(sample, 1)
-	if t.least == 0 || sample <= t.least || alone && now.Sub(t.leastAt) > leastLasts {
-		t.least, t.leastAt = sample, now
+	switch {
+	case t.least == 0, alone && sample > t.least && now.Sub(t.leastAt) > leastLasts:
+		t.least, t.leastAt, t.rumourLeft = sample, now, 0
+	case now == t.latestAt:
+	case sample > t.least:
+		t.rumourLeft = max(t.rumourLeft-1, 0)
+	case t.rumourLeft == 0:
+		t.rumour, t.rumourLeft = sample, confirmWithin
+	default:
+		t.least, t.leastAt = max(sample, t.rumour), now
+		t.rumour, t.rumourLeft = min(sample, t.rumour), confirmWithin
 	}
-	t.note(sample)
+	t.note(now, sample)
 }
 
 // note takes a sample that may be of another copy of the packet, and so cannot be the shortest.
-func (t *roundTrip) note(sample time.Duration) {
-	t.previous, t.latest = t.latest, sample
+func (t *roundTrip) note(now clock.Instant, sample time.Duration) {
+	if now != t.latestAt {
+		t.previous = t.latest
+	}
+	t.latest, t.latestAt = sample, now
 	t.smooth(sample)
 }
 

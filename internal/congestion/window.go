@@ -180,7 +180,7 @@ func (w *Window) cut(now clock.Instant, share float64) {
 	if w.lossless {
 		return
 	}
-	w.size = max(1, min(w.size, float64(w.used()))*share)
+	w.size = max(1, min(w.size, max(float64(w.used()), w.size/2))*share)
 	w.starting, w.calm = false, 0
 	w.cuts, w.cutAt, w.waryUntil = w.cuts+1, now, now.Add(wariness)
 	*w.cutCount++

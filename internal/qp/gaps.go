@@ -170,6 +170,7 @@ func (q *QP) askForMissing(now clock.Instant, turn *Turn) error {
 func (q *QP) askForLostPiece(sequence uint64, now clock.Instant) {
 	r, s := &q.req, &q.req.asks
 	r.recovery.Alive(now)
+	r.fetches.HeldUp()
 	s.notePassed(sequence-1, true, now)
 	s.judgeAt = now
 	for i := range s.open {

@@ -195,6 +195,7 @@ func TestBesideCubic(t *testing.T) {
 				} else {
 					s.cubicAfter = s.warmUp / 2
 				}
+				r.waste = 0.2 // one that joins a full queue takes it for the path's length at first
 				got := r.run(s)
 				r.wantShare(got, 0.25, 0.05)
 				r.want(got.cubicRate >= p.tcpRate()/4, "a quarter for CUBIC")
