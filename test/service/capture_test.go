@@ -73,7 +73,7 @@ func TestACaptureHoldsEveryPacketWithItsVerdict(t *testing.T) {
 		ipv6  bool
 	}{"xdp": {"--backend xdp", false}, "trains": {"--backend packet --offload on", false}, "IPv6 trains": {"--backend packet --offload on", true}} {
 		t.Run(name, func(t *testing.T) {
-			n, flags := testbed.New(t, testbed.Options{Offloads: name != "xdp"}), strings.Fields(c.flags)
+			n, flags := testbed.New(t, testbed.Options{Offloads: name != "xdp"}), strings.Fields(c.flags+" --recovery go-back-n")
 			target, file := n.A.StartDaemon(append(flags, "--perftest")...), filepath.Join(t.TempDir(), "c.pcapng")
 			must(t, os.WriteFile(file, make([]byte, 8<<20), 0o644))
 			capture := startCapture(t, n.A, target, "-w", file)
@@ -92,6 +92,7 @@ func TestACaptureHoldsEveryPacketWithItsVerdict(t *testing.T) {
 			equal(t, "the bad ICRCs", fmt.Sprint(seen["wire in dropped: icrc_errors"], counters.ICRCErrors), "1 1")
 			equal(t, "the rule's drops", seen["wire in dropped: fault_rule"], 1)
 			equal(t, "the frames past a gap", seen["wire in dropped: out_of_sequence"], counters.OutOfSequence)
+			equal(t, "the frames kept", counters.KeptPackets, 0)
 			equal(t, "the frames taken", seen["wire in"], 640+10)
 			written, lost := captureTotals(t, capture)
 			equal(t, "the totals", fmt.Sprint(written, lost), fmt.Sprint(counters.RxPackets+counters.TxPackets+1, 0))

@@ -157,7 +157,7 @@ func TestFaultRulesActOnARunningDaemon(t *testing.T) {
 		n := testbed.New(t, testbed.Options{})
 		daemon := n.A.StartDaemon()
 		daemon.Command(strings.Fields("fault add " + action + " --direction out --nth 3")...)
-		startReceive(n, "--verify", "--size", "1MiB").Succeed()
+		startReceive(n, "--verify", "--size", "1MiB", "--recovery", "go-back-n").Succeed() // or reordering draws no NAK
 		var rules []struct{ Hits int }
 		var status struct{ Counters map[string]int }
 		must(t, json.Unmarshal([]byte(daemon.Command("fault", "clear", "--json")), &rules))

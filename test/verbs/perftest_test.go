@@ -100,7 +100,7 @@ func TestOurPerftestReachesTheStandingTargetThroughTheCM(t *testing.T) {
 	start := func(line string, ipv6 bool) *testbed.Process {
 		return n.B.StartRoced(append(strings.Fields("perftest "+line), "--json", "--socket", daemon.Socket, n.A.IP(ipv6).String())...)
 	}
-	for i, line := range []string{"write_bw -R -q 2 -n 50", "read_bw -R -n 100", "atomic_bw -z -n 100"} {
+	for i, line := range []string{"write_bw -R -q 2 -n 50", "read_bw -R -n 100 -s 1024", "atomic_bw -z -n 100"} {
 		ipv6 := i == 1
 		var row struct {
 			perftest.Setup

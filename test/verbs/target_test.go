@@ -39,7 +39,7 @@ func TestTheStandingTargetServesClientsOfTheConnectionManager(t *testing.T) {
 	}
 	serve("ib_write_bw -R -n 100", 100)
 	serve("ib_write_bw -R -a -n 5", 23*5)
-	serve("ib_read_bw -R -q 4 -n 100", 400)
+	serve("ib_read_bw -R -q 4 -n 100 -s 1024", 400)
 	serve("ib_atomic_bw -R -n 100", 100)
 	serve("ib_write_bw -z -x 0 -q 2 -n 100", 200)
 
