@@ -115,14 +115,15 @@ func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 }
 
 // noteImpatience is for a repeated request whose reply is still waiting for its turn. If it does not merely follow
-// the last repeat, it is the peer's oldest: the peer has had all answers before it, and is using up its retries.
+// the last repeat, the peer may be using up its retries. The same twice in a row is its oldest, so that it has had all
+// earlier answers.
 func (q *QP) noteImpatience(psn bth.PSN) {
 	r := &q.resp
 	if psn.Sub(r.repeated) > 0 {
 		return
 	}
 	for i := range r.answers {
-		if a := &r.answers[i]; a.due && a.answered && a.first.Add(a.packets).Sub(psn) <= 0 {
+		if a := &r.answers[i]; psn == r.repeated && a.due && a.answered && a.first.Add(a.packets).Sub(psn) <= 0 {
 			r.retire(a)
 		}
 	}
