@@ -1,4 +1,4 @@
-/* What roced leaves out: vendors' connection options, and rsockets. */
+/* What roced leaves out: rsockets. */
 #include <rdma/rsocket.h>
 
 #include "objects.h"
@@ -6,10 +6,6 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 #define UNSUPPORTED(declaration) declaration { return result(EOPNOTSUPP); }
-
-UNSUPPORTED(int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece))
-UNSUPPORTED(int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece))
-UNSUPPORTED(int rdma_reject_ece(struct rdma_cm_id *id, const void *data, uint8_t size))
 
 UNSUPPORTED(int rsocket(int domain, int type, int protocol))
 UNSUPPORTED(int rbind(int fd, const struct sockaddr *address, socklen_t size))
