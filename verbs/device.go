@@ -77,7 +77,7 @@ type Config struct {
 	// Interface is the Ethernet interface, which takes the rights of roced serve. Empty is the memory link: it
 	// needs none, answers to 127.0.0.1 and the host's addresses, and reaches only this device's queue pairs.
 	Interface string
-	// Backend is "xdp", "packet", or empty for the best that works.
+	// Backend is "xdp", "packet", "udp", or empty for the best that works.
 	Backend string
 	// MTU caps the path MTU. Zero is the largest that the link carries.
 	MTU int

@@ -16,7 +16,7 @@ import (
 // NICSettings are the flags of every command that runs a NIC.
 type NICSettings struct {
 	Interface string      `group:"NIC" placeholder:"IF" help:"Ethernet interface to run on."`
-	Backend   string      `group:"NIC" enum:"auto,xdp,packet" default:"auto" help:"How frames reach the interface: ${enum}."`
+	Backend   string      `group:"NIC" enum:"auto,xdp,packet,udp" default:"auto" help:"How frames reach the interface: ${enum}."`
 	Offload   string      `group:"NIC" enum:"auto,on,off" default:"auto" help:"Send trains of packets on the packet backend: ${enum}."`
 	ECN       bool        `group:"NIC" negatable:"" default:"true" help:"Mark packets ECN-capable."`
 	Recovery  string      `group:"NIC" enum:"selective,go-back-n" default:"selective" help:"How RC recovers from loss: ${enum}."`

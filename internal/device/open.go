@@ -34,7 +34,11 @@ func Open(config Config) (*Device, error) {
 		return nil, err
 	}
 	// A table from before would have seen the carrier go, and perhaps not yet seen it return.
-	routes, err := route.Open(config.Interface)
+	openRoutes := route.Open
+	if l.Info().KernelHeaders {
+		openRoutes = route.OpenForSocket
+	}
+	routes, err := openRoutes(config.Interface)
 	if err != nil {
 		return nil, errors.Join(err, l.Close())
 	}

@@ -1,6 +1,10 @@
 package frame
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/roced/roced/internal/icrc"
+)
 
 // The ECN bits of a traffic class.
 const (
@@ -41,6 +45,26 @@ func (n Network) DestinationPort() uint16 { return be.Uint16(n.udp()[UDPDestinat
 
 // PayloadLength returns the bytes that follow the UDP header.
 func (n Network) PayloadLength() int { return int(be.Uint16(n.udp()[UDPLengthAt:])) - UDPSize }
+
+// TrafficClass returns the DSCP and the ECN bits.
+func (n Network) TrafficClass() uint8 { return uint8(be.Uint16(n) >> n.ecnShift()) }
+
+// HopLimit returns that, or the TTL.
+func (n Network) HopLimit() uint8 {
+	if n.IsIPv4() {
+		return n[IPv4ProtocolAt-1]
+	}
+	return n[IPv6ProtocolAt+1]
+}
+
+// Hidden returns an IPv4 header's ID and flags.
+func (n Network) Hidden() icrc.Hidden { return icrc.Hidden(be.Uint32(n[IPv4IDAt:])) }
+
+// SetHidden replaces them, and mends the checksum.
+func (n Network) SetHidden(word icrc.Hidden) {
+	be.PutUint32(n[IPv4IDAt:], uint32(word))
+	n.SetChecksums()
+}
 
 // ECN returns the low two bits of the traffic class.
 func (n Network) ECN() uint8 { return n[1] >> n.ecnShift() & ECNMask }

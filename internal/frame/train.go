@@ -29,6 +29,12 @@ func (t *Train) IDOffset(places int) uint16 {
 	return uint16(places)
 }
 
+// Renumber takes note of the true IPv4 ID of a packet, from which those after it follow.
+func (t *Train) Renumber(index int, id uint16) {
+	t.FixedID = index > 0 && id == t.FirstID+t.IDOffset(index-1)
+	t.FirstID = id - t.IDOffset(index)
+}
+
 // Cut is Packets, and stamps n for them as segmentation would.
 func (t *Train) Cut(n Network, from, to int) []byte {
 	packets := t.Packets(from, to)

@@ -42,7 +42,7 @@ type Link interface {
 	// Receive or Wait.
 	Receive(frames []Frame) int
 	// Backlog returns the frames that wait in the fullest receive ring, beyond those that Receive has lent,
-	// and how many that ring holds. It makes no system call, and may be as of the last Receive.
+	// and how many that ring holds. It makes no system call except on udp, and may be as of the last Receive.
 	Backlog() (waiting, capacity int)
 	// Wait sleeps until a frame arrives, Wake is called or the deadline passes. It may return early.
 	Wait(deadline clock.Instant)
@@ -62,9 +62,9 @@ type Link interface {
 
 // Info describes an open link.
 type Info struct {
-	// Backend is "xdp", "packet" or "memory".
+	// Backend is "xdp", "packet", "udp" or "memory".
 	Backend string
-	// Mode is "zero-copy", "copy" or "generic" for xdp, "raw" for packet and "ring" for memory.
+	// Mode is "zero-copy", "copy" or "generic" for xdp, "raw" for packet, "socket" for udp and "ring" for memory.
 	Mode string
 	// Reason says why this backend and mode were taken, naming each better one that failed.
 	Reason string
@@ -76,6 +76,9 @@ type Info struct {
 	MaxTrain int
 	// MaxTrainPackets is the most packets in a train.
 	MaxTrainPackets int
+	// KernelHeaders says that the kernel routes, and writes and strips the headers. A frame must have RoCE's port as
+	// its source port, and leaves with IPv4 IDs from zero. Those of a received frame are only a guess.
+	KernelHeaders bool
 	// Lossless says that a full receive ring makes the sender wait, and drops nothing.
 	Lossless bool
 	// Moved is closed once the link has moved to another backend, which it does at most once. It may be nil.

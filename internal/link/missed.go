@@ -45,9 +45,9 @@ func (p *portLock) keepMissed() error {
 func (p *portLock) missed(claimed map[netip.Addr]bool) (all, wronglyPassed uint64) {
 	var dropped uint32
 	for _, fd := range p.sockets() {
-		queued, drops := socketMemory(fd)
-		dropped += drops
-		if queued == 0 {
+		memory := socketMemory(fd)
+		dropped += memory[unix.SK_MEMINFO_DROPS]
+		if memory[unix.SK_MEMINFO_RMEM_ALLOC] == 0 {
 			continue
 		}
 		for range missedBatch {
@@ -66,12 +66,11 @@ func (p *portLock) missed(claimed map[netip.Addr]bool) (all, wronglyPassed uint6
 	return all, wronglyPassed
 }
 
-func socketMemory(fd int) (queuedBytes, drops uint32) {
-	var info [unix.SK_MEMINFO_VARS]uint32
+func socketMemory(fd int) (info [unix.SK_MEMINFO_VARS]uint32) {
 	size := uint32(unsafe.Sizeof(info))
 	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
 		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0) // cannot fail on an open socket
-	return info[unix.SK_MEMINFO_RMEM_ALLOC], info[unix.SK_MEMINFO_DROPS]
+	return info
 }
 
 // readDestination takes one packet. It gives no address for one that came in fragments.

@@ -18,9 +18,9 @@ import (
 
 // Config says which link to open.
 type Config struct {
-	// Interface is the name of an Ethernet interface.
+	// Interface is the name of an interface. Only udp serves one that is not Ethernet.
 	Interface string
-	// Backend is "xdp", "packet", or "auto" or empty for the best that works.
+	// Backend is "xdp", "packet", "udp", or "auto" or empty for the best that works.
 	Backend string
 	// BusyPoll has Receive on xdp run the driver's receive work, in place of its interrupts.
 	BusyPoll bool
@@ -36,8 +36,8 @@ type Config struct {
 // The link outlasts the interface's going down, and serves queues that are added. A driver may refuse other changes
 // while xdp is attached. After the interface's removal the link refuses every frame.
 func Open(config Config) (Link, error) {
-	if !slices.Contains([]string{"", "auto", "xdp", "packet"}, config.Backend) {
-		return nil, fmt.Errorf("unknown backend %q: use auto, xdp or packet", config.Backend)
+	if !slices.Contains([]string{"", "auto", "xdp", "packet", "udp"}, config.Backend) {
+		return nil, fmt.Errorf("unknown backend %q: use auto, xdp, packet or udp", config.Backend)
 	}
 	iface, err := mode.Inspect(config.Interface)
 	if err != nil {
@@ -96,7 +96,7 @@ func (l *interfaceLink) openFirst(plan mode.Plan) error {
 	var failures failureList
 	var xdpRuledOut bool
 	for _, m := range plan.Modes {
-		if m != mode.Packet && xdpRuledOut {
+		if m.XDP() && xdpRuledOut {
 			continue
 		}
 		err := l.openMode(plan, m)
@@ -105,7 +105,7 @@ func (l *interfaceLink) openFirst(plan mode.Plan) error {
 			return nil
 		}
 		label := m.Label()
-		if m != mode.Packet && failsEveryMode(err, m) {
+		if m.XDP() && failsEveryMode(err, m) {
 			label, xdpRuledOut = m.Backend(), true
 		}
 		failures = append(failures, fmt.Errorf("%s: %w", label, err))
@@ -117,8 +117,12 @@ func (l *interfaceLink) openFirst(plan mode.Plan) error {
 }
 
 func (l *interfaceLink) openMode(plan mode.Plan, m mode.Mode) (err error) {
-	if m == mode.Packet {
+	switch m {
+	case mode.Packet:
 		l.backend, err = l.openPacket()
+		return err
+	case mode.UDP:
+		l.backend, err = l.openUDP(cmp.Or(l.config.packetBuffer, packetReceiveBuffer))
 		return err
 	}
 	if err := l.locks.setUp((*portLock).keepMissed); err != nil {
@@ -151,8 +155,11 @@ func failsEveryMode(err error, m mode.Mode) bool {
 
 // reason names what stood in the way of each better mode.
 func (l *interfaceLink) reason(plan mode.Plan, taken mode.Mode, failures failureList) string {
-	if l.config.Backend == mode.Packet.Backend() {
+	if !taken.XDP() && l.config.Backend == taken.Backend() {
 		return "it was asked for"
+	}
+	if l.iface.NotEthernet {
+		return "no other serves an interface that is not Ethernet"
 	}
 	var obstacles []string
 	for _, skip := range plan.Skipped {
@@ -165,6 +172,9 @@ func (l *interfaceLink) reason(plan mode.Plan, taken mode.Mode, failures failure
 	}
 	if obstacles == nil {
 		return "it receives single packets fastest"
+	}
+	if taken == mode.UDP {
+		return "it needs no capability, and the others are denied or impossible; " + strings.Join(obstacles, "; ")
 	}
 	return "it receives single packets fastest of those that work; " + strings.Join(obstacles, "; ")
 }

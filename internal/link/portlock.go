@@ -19,7 +19,7 @@ var ErrPortTaken = errors.New("UDP port 4791 is in use: stop the other roced, or
 // second RoCE stack, and keeps the kernel from answering our packets with ICMP errors.
 type portLock struct {
 	index      int
-	ipv4, ipv6 int // ipv6 is -1 if the kernel has none
+	ipv4, ipv6 int // ipv6 is -1 if the kernel has none; the udp backend has one socket for both
 	groups     map[netip.Addr]bool
 	dropped    uint32 // by its sockets, when missed last looked
 }
@@ -38,7 +38,7 @@ func lockPort(index int) (*portLock, error) {
 }
 
 func (p *portLock) sockets() []int {
-	if p.ipv6 < 0 {
+	if p.ipv6 < 0 || p.ipv6 == p.ipv4 {
 		return []int{p.ipv4}
 	}
 	return []int{p.ipv4, p.ipv6}

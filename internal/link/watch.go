@@ -60,6 +60,9 @@ func (w *watcher) run() {
 
 // coverVLANs follows each Claim: a VLAN device matters once it has an address.
 func (w *watcher) coverVLANs() {
+	if w.Info().KernelHeaders {
+		return // their frames do not reach the socket
+	}
 	vlans, err := listVLANs(w.iface.Index)
 	for tries := 1; tries < 10 && errors.Is(err, netlink.ErrDumpInterrupted); tries++ {
 		vlans, err = listVLANs(w.iface.Index)

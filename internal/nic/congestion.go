@@ -45,7 +45,7 @@ func (n *NIC) mayAnswerDatagram(e *Endpoint) bool {
 // notifyDatagramSource sends a CNP back the way that the datagram in hand came.
 func (n *NIC) notifyDatagramSource() (sent bool) {
 	a := &n.arrival
-	n.cnpPath = Path{marks: rdma.Marks{HopLimit: defaultTTL, Port: bth.Port}, hop: a.wayBack()}
+	n.cnpPath = Path{marks: rdma.Marks{HopLimit: defaultTTL, Port: bth.Port}, hop: a.wayBack(), fromRoCEPort: n.wire.info.KernelHeaders}
 	return n.notify(a.packet.DETH().SourceQP)
 }
 

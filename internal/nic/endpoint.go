@@ -8,6 +8,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/dcqcn"
+	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
@@ -40,8 +41,9 @@ type Endpoint struct {
 	cnpDue           bool
 	cnpAt            clock.Instant // no CNP before this
 
-	amongSenders bool // of an overrun
-	heardAt      int  // as in overrun
+	ids          icrc.Trail // of its packets, on a link that hides them
+	amongSenders bool       // of an overrun
+	heardAt      int        // as in overrun
 }
 
 // Slot returns the endpoint's doorbell slot.

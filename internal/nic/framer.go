@@ -152,6 +152,9 @@ func (f *framer) open(p *Path, size, trainLimit int) bool {
 		return false
 	}
 	f.room = f.room[:p.size+size*f.limit]
+	if f.info.KernelHeaders {
+		f.nextID = 0
+	}
 	f.path, f.used, f.stride, f.packets, f.firstID = p, p.size, size, 0, f.nextID
 	return true
 }

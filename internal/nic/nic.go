@@ -59,6 +59,7 @@ type NIC struct {
 	backlogged   bool // the last receive filled its batch
 	deferrals    int
 	overrun      overrun
+	senders      senders
 
 	rung     []uint16
 	ready    list[*gate]

@@ -28,6 +28,8 @@ type Path struct {
 	mirrored uint16 // the ID that the peer's frames carry
 	flow     uint32
 	domain   *mr.Domain // an address handle's
+	// fromRoCEPort says that the source port is that of the link's socket, whatever the flow.
+	fromRoCEPort bool
 }
 
 // Hop returns the path's addresses.
@@ -62,7 +64,7 @@ func (n *NIC) NewPath(hop route.Hop, marks rdma.Marks, local, remote bth.QPN) *P
 
 // Reroute gives a path a new next hop to the same destination.
 func (n *NIC) Reroute(p *Path, hop route.Hop) {
-	p.hop = hop
+	p.hop, p.fromRoCEPort = hop, n.wire.info.KernelHeaders
 	p.build()
 	if (hop.Local || hop.Destination.IsMulticast()) && n.loopback.link == nil {
 		n.openLoopback()
@@ -119,6 +121,9 @@ func (p *Path) build() {
 		Source: hop.Source, Destination: hop.Destination,
 		TrafficClass: marks.TrafficClass, HopLimit: marks.HopLimit, FlowLabel: marks.FlowLabel,
 		SourcePort: 0xC000 | uint16(p.flow&0x3FFF^p.flow>>14), DestinationPort: marks.Port,
+	}
+	if p.fromRoCEPort {
+		fields.SourcePort = bth.Port
 	}
 	h := fields.Encode(&p.header)
 	p.ipAt, p.size = len(h)-len(h.Network()), len(h)

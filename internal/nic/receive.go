@@ -26,6 +26,8 @@ type arrival struct {
 	trusted     bool // its sender omits ICRCs
 	inTrain     bool
 	train       frame.Train // if inTrain
+	index       int         // in the train
+	idsHidden   bool        // the link has only guessed the IPv4 ID
 	idsChecked  bool        // until then the train's IP IDs are taken to count up
 	packet      qp.Arrival
 	reached     *Endpoint // the connected queue pair that the packet went to
@@ -94,6 +96,7 @@ func (n *NIC) unwrap(f *link.Frame) (payload []byte, dropped drop.Reason) {
 		return nil, drop.ForeignAddress
 	}
 	a.headers, a.network = headers, network
+	a.idsHidden = n.wire.info.KernelHeaders && !a.looped && network.IsIPv4()
 	return payload, drop.None
 }
 
@@ -121,10 +124,12 @@ func (n *NIC) dispatch(b []byte) drop.Reason {
 	if e != nil && n.overrun.Overrun() {
 		n.noteSender(e)
 	}
+	// Even a packet that is discarded moves its sender's ID on.
+	intact := a.trusted || a.idsHidden && n.recoverID(b, e)
 	if e != nil && e.Discards(&p.Packet) {
 		return drop.OutOfSequence
 	}
-	intact := a.trusted || icrc.Holds(a.network, b)
+	intact = intact || !a.idsHidden && icrc.Holds(a.network, b)
 	if !intact && a.inTrain && !a.idsChecked {
 		a.checkIDs()
 		intact = icrc.Holds(a.network, b)

@@ -16,10 +16,11 @@ const longestRun = 24 << 10
 func (n *NIC) receiveTrain(f *link.Frame, payload []byte) {
 	a := &n.arrival
 	n.counters.RxTrains++
-	a.train, a.idsChecked = frame.Train{Payload: payload, Stride: f.Stride, FirstID: a.network.ID()}, false
+	a.train, a.idsChecked = frame.Train{Payload: payload, Stride: f.Stride, FirstID: a.network.ID()}, a.idsHidden
 	dropped := drop.None
 	for index := 0; index*f.Stride < len(payload); index += a.packet.Count {
 		packet := a.train.Cut(a.network, index, index+1)
+		a.index = index
 		var following []byte
 		if dropped == drop.None && !a.marked { // or the packet's fate is likely that of the rest
 			following = payload[index*f.Stride+len(packet):]

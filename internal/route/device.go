@@ -41,9 +41,6 @@ func findInterface(handle *netlink.Handle, name string) (index int, err error) {
 			names = append(names, attrs.Name)
 			continue
 		}
-		if attrs.EncapType != "ether" && attrs.EncapType != "loopback" {
-			return 0, fmt.Errorf("interface %q is of type %s: RoCE needs an Ethernet interface", name, attrs.EncapType)
-		}
 		return attrs.Index, nil
 	}
 	return 0, fmt.Errorf("there is no interface %q: choose one of %q", name, names)
@@ -60,6 +57,9 @@ func (t *kernelTable) readDevices() (changed bool, err error) {
 		return false, fmt.Errorf("list the addresses: %w", err)
 	}
 	devices := devicesOn(t.index, links, addresses)
+	if t.kernelSends {
+		devices = devices[:min(len(devices), 1)]
+	}
 	var port Port
 	if len(devices) > 0 {
 		port = devices[0].clone()

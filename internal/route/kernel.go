@@ -19,6 +19,7 @@ import (
 // or out of order does no harm.
 type kernelTable struct {
 	index        int
+	kernelSends  bool
 	port         atomic.Pointer[Port]
 	events       *nl.NetlinkSocket
 	changes      chan struct{}
@@ -43,8 +44,15 @@ type kernelTable struct {
 // Open follows the named interface in the calling thread's network namespace; the Table then works from
 // any goroutine. Asking for neighbours needs CAP_NET_ADMIN. A removed interface stays down for good, even
 // if another takes its name.
-func Open(name string) (Table, error) {
+func Open(name string) (Table, error) { return open(name, false) }
+
+// OpenForSocket is Open for packets that the kernel sends from a socket on the interface. It needs no capability:
+// a Hop has no NextMAC, since the kernel finds the neighbour. VLAN devices are left out.
+func OpenForSocket(name string) (Table, error) { return open(name, true) }
+
+func open(name string, kernelSends bool) (Table, error) {
 	t := &kernelTable{
+		kernelSends:  kernelSends,
 		changes:      make(chan struct{}, 1),
 		stale:        make(chan struct{}, 1),
 		reprobeAdded: make(chan struct{}, 1),
@@ -132,7 +140,7 @@ func (t *kernelTable) Resolve(ctx context.Context, source, destination netip.Add
 		err := t.whileOpen(func() error {
 			p, err := t.path(ends{source, destination})
 			hop = p.hop
-			if err == nil && p.next.addr.IsValid() {
+			if err == nil && p.next.addr.IsValid() && !t.kernelSends {
 				hop.NextMAC, news, err = t.neighbourMAC(ctx, p.next, deadline)
 			}
 			return err

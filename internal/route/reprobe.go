@@ -8,6 +8,9 @@ import (
 )
 
 func (t *kernelTable) Reprobe(hop Hop) {
+	if t.kernelSends {
+		return // it sees the traffic, and probes by itself
+	}
 	t.reprobes.Store(ends{hop.Source, hop.Destination}, nil)
 	signal(t.reprobeAdded)
 }

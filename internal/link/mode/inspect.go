@@ -20,6 +20,8 @@ type Interface struct {
 	// Driver is as `ethtool -i` shows it. Kind is as `ip link add` takes it, and "device" for a NIC.
 	Driver, Kind string
 	MTU, MaxMTU  int
+	// NotEthernet says that frames have no Ethernet header, as on TUN, WireGuard and IP tunnels.
+	NotEthernet bool
 
 	// Queues is the number of receive queues in use, and MaxQueues the most that there can ever be.
 	Queues, MaxQueues int
@@ -44,9 +46,6 @@ type Interface struct {
 	Kernel Kernel
 }
 
-// ErrNotEthernet is why Inspect refuses an interface that exists.
-var ErrNotEthernet = errors.New("RoCE needs Ethernet")
-
 // Inspect reads an interface of the calling thread's network namespace. It changes nothing, and needs no privilege.
 func Inspect(name string) (Interface, error) {
 	found, err := netlink.LinkByName(name)
@@ -56,9 +55,6 @@ func Inspect(name string) (Interface, error) {
 		return Interface{}, err
 	}
 	attrs := found.Attrs()
-	if attrs.EncapType != "ether" && attrs.EncapType != "loopback" {
-		return Interface{}, fmt.Errorf("its link type is %q, and %w", attrs.EncapType, ErrNotEthernet)
-	}
 	tool, err := ethtool.NewEthtool()
 	if err != nil {
 		return Interface{}, err
@@ -67,7 +63,8 @@ func Inspect(name string) (Interface, error) {
 	i := Interface{
 		Name: attrs.Name, Index: attrs.Index, Kind: found.Type(), MTU: attrs.MTU, MaxMTU: maxMTU(attrs.Index),
 		Queues: max(attrs.NumRxQueues, 1), SendQueues: max(attrs.NumTxQueues, 1),
-		FlowLimit: flowLimit(found), RoCE: roceEngines(tool, found), Kernel: InspectKernel(),
+		NotEthernet: attrs.EncapType != "ether" && attrs.EncapType != "loopback",
+		FlowLimit:   flowLimit(found), RoCE: roceEngines(tool, found), Kernel: InspectKernel(),
 	}
 	i.readDriver(tool)
 	i.MaxQueues = max(attrs.NumRxQueues, i.Queues)

@@ -88,8 +88,9 @@ func TestInspectNamesWhatItCannotUse(t *testing.T) {
 	if err := l.run("ip tuntap add mode tun name tunnel"); err != nil {
 		t.Skip(err)
 	}
-	if _, err := l.inspect("tunnel"); !errors.Is(err, ErrNotEthernet) {
-		t.Errorf("got %v", err)
+	tunnel, err := l.inspect("tunnel")
+	if modes := Choose(tunnel, "auto").Modes; err != nil || len(modes) != 1 || modes[0] != UDP {
+		t.Errorf("a tunnel gets %v, %v", modes, err)
 	}
 }
 

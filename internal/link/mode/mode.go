@@ -19,22 +19,30 @@ const (
 	Copy     Mode = "copy"      // AF_XDP; the driver runs the program, and the kernel copies
 	Packet   Mode = "raw"       // a packet socket
 	Generic  Mode = "generic"   // AF_XDP; the network stack runs the program
+	UDP      Mode = "socket"    // an ordinary UDP socket, which needs no capability
 )
 
-// ranking is in order of the rate at which single packets are received, since a card sends no trains.
-var ranking = []Mode{ZeroCopy, Copy, Packet, Generic}
+// ranking is in order of the rate at which single packets are received, since a card sends no trains. UDP is last
+// because it cannot check all of an ICRC.
+var ranking = []Mode{ZeroCopy, Copy, Packet, Generic, UDP}
 
-// Backend is "xdp" or "packet".
+// Backend is "xdp", "packet" or "udp".
 func (m Mode) Backend() string {
-	if m == Packet {
+	switch m {
+	case Packet:
 		return "packet"
+	case UDP:
+		return "udp"
 	}
 	return "xdp"
 }
 
+// XDP reports whether the mode attaches a program.
+func (m Mode) XDP() bool { return m != Packet && m != UDP }
+
 // Label is the mode's name for users, such as "xdp copy".
 func (m Mode) Label() string {
-	if m == Packet {
+	if !m.XDP() {
 		return m.Backend()
 	}
 	return m.Backend() + " " + string(m)
@@ -70,7 +78,7 @@ type Plan struct {
 	Warnings []string
 }
 
-// Choose plans for a backend: "xdp", "packet", or "auto" or empty for the best that works.
+// Choose plans for a backend: "xdp", "packet", "udp", or "auto" or empty for the best that works.
 func Choose(iface Interface, backend string) Plan {
 	auto := backend == "" || backend == "auto"
 	plan := Plan{Chunks: iface.copyChunks(), CopyChunks: iface.copyChunks(), LateChunks: fewestChunks}
@@ -123,7 +131,9 @@ func (i Interface) LockedMiB(chunks int) int { return i.Queues * (chunks * chunk
 // obstacle says why a mode would not work or would do harm, or is empty.
 func (i Interface) obstacle(m Mode, auto bool) string {
 	switch {
-	case m == Packet:
+	case i.NotEthernet && m != UDP:
+		return "it needs Ethernet, and only udp does not"
+	case !m.XDP():
 		return ""
 	case i.Kernel.NoXDPSockets:
 		return "the kernel has no AF_XDP (CONFIG_XDP_SOCKETS)"

@@ -99,10 +99,10 @@ func TestEachDriverGetsItsMode(t *testing.T) {
 	}
 }
 
-func TestWithoutAFXDPOnlyPacketIsLeft(t *testing.T) {
+func TestWithoutAFXDPOnlyPacketAndUDPAreLeft(t *testing.T) {
 	i := nics["ice"].inspect()
 	i.Kernel.NoXDPSockets = true
-	if auto, xdp := Choose(i, "auto"), Choose(i, "xdp"); !slices.Equal(auto.Modes, []Mode{Packet}) || xdp.Modes != nil || len(xdp.Skipped) != 3 {
+	if auto, xdp := Choose(i, "auto"), Choose(i, "xdp"); !slices.Equal(auto.Modes, []Mode{Packet, UDP}) || xdp.Modes != nil || len(xdp.Skipped) != 3 {
 		t.Errorf("got %+v and %+v", auto, xdp)
 	}
 }
@@ -142,7 +142,7 @@ func forAnyNIC(t *testing.T, property func(*rapid.T, nic)) {
 
 func TestEveryPlannedModeThatOpensDelivers(t *testing.T) {
 	forAnyNIC(t, func(t *rapid.T, n nic) {
-		for backend, count := range map[string]int{"auto": 4, "xdp": 3, "packet": 1} {
+		for backend, count := range map[string]int{"auto": 5, "xdp": 3, "packet": 1, "udp": 1} {
 			plan := Choose(n.inspect(), backend)
 			for _, m := range plan.Modes {
 				if n.opens(m) && !n.delivers(m) {
