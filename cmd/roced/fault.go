@@ -52,6 +52,11 @@ func (c *faultFlags) call(ctx context.Context, name string, arguments any) error
 }
 
 type faultAddCommand struct {
+	faultRuleFlags
+	faultFlags
+}
+
+type faultRuleFlags struct {
 	Action    string `arg:"" enum:"drop,duplicate,reorder,delay,corrupt,ecn" help:"What to do to a packet: ${enum}."`
 	Direction string `required:"" enum:"in,out,both" placeholder:"in|out|both" help:"Packets that the daemon receives, sends, or both."`
 
@@ -66,23 +71,31 @@ type faultAddCommand struct {
 	Seed        *config.Number `group:"Choosing" placeholder:"N" help:"Seed, to repeat a run (default: random, and printed)."`
 
 	Delay time.Duration `placeholder:"TIME" help:"How long delay holds a packet, or the longest that reorder does (10ms)."`
-	faultFlags
 }
 
-func (c *faultAddCommand) Run(ctx context.Context) (err error) {
-	r := fault.Rule{
+func (c *faultAddCommand) Run(ctx context.Context) error {
+	r, err := c.rule("--")
+	if err != nil {
+		return err
+	}
+	return c.call(ctx, api.FaultAddCall, r)
+}
+
+// rule names a bad field as the user wrote it, after a prefix.
+func (c *faultRuleFlags) rule(prefix string) (r fault.Rule, err error) {
+	r = fault.Rule{
 		Action: fault.Action(c.Action), Direction: fault.Direction(c.Direction), Opcode: (*bth.Opcode)(c.Opcode),
 		Peer: c.Peer, Probability: c.Probability, Seed: uint64(rand.Uint32()), Delay: c.Delay,
 	}
-	if r.DestQP, err = field24[bth.QPN]("--qp", c.QP); err != nil {
-		return err
+	if r.DestQP, err = field24[bth.QPN](prefix+"qp", c.QP); err != nil {
+		return r, err
 	}
-	if r.PSN, err = field24[bth.PSN]("--psn", c.PSN); err != nil {
-		return err
+	if r.PSN, err = field24[bth.PSN](prefix+"psn", c.PSN); err != nil {
+		return r, err
 	}
 	if c.Nth != nil {
 		if *c.Nth == 0 {
-			return errors.New("--nth counts from 1")
+			return r, errors.New(prefix + "nth counts from 1")
 		}
 		r.Skip = uint64(*c.Nth) - 1
 		if c.Probability == 1 {
@@ -95,10 +108,7 @@ func (c *faultAddCommand) Run(ctx context.Context) (err error) {
 	if c.Seed != nil {
 		r.Seed = uint64(*c.Seed)
 	}
-	if err := r.Check(); err != nil {
-		return err
-	}
-	return c.call(ctx, api.FaultAddCall, r)
+	return r, r.Check()
 }
 
 func field24[T ~uint32](flag string, n *config.Number) (*T, error) {

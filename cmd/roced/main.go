@@ -33,8 +33,8 @@ type commandLine struct {
 	Fault    faultCommand    `cmd:"" help:"Make a running daemon drop, duplicate, reorder, delay, corrupt or mark packets."`
 	Config   configCommand   `cmd:"" help:"Work with the configuration file of the daemon."`
 
-	MemoryDaemon memoryDaemonCommand `cmd:"" hidden:""`
-	Manual       manualCommand       `cmd:"" hidden:""`
+	PrivateDaemon privateDaemonCommand `cmd:"" hidden:""`
+	Manual        manualCommand        `cmd:"" hidden:""`
 }
 
 func main() {

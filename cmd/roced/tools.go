@@ -7,37 +7,15 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/tool/decode"
 	"github.com/roced/roced/internal/tool/demo"
 	"github.com/roced/roced/internal/tool/doctor"
-	"github.com/roced/roced/internal/tool/launch"
 	"github.com/roced/roced/internal/tool/record"
 	"github.com/roced/roced/internal/tool/status"
 	"github.com/roced/roced/internal/tool/top"
 )
-
-type runCommand struct {
-	Socket  api.Socket `placeholder:"PATH" env:"ROCED_SOCKET" help:"The daemon's socket (default: the only one under /run/roced, or else a daemon on the memory link)."`
-	Memory  bool       `help:"Use the daemon on the memory link, whatever else is running."`
-	Command []string   `arg:"" passthrough:"partial" help:"The program and its arguments."`
-}
-
-func (c *runCommand) Run(ctx context.Context) error {
-	return launch.Run(ctx, c.Command, c.Socket, c.Memory)
-}
-
-// memoryDaemonCommand is what roced run starts when there is no daemon.
-type memoryDaemonCommand struct {
-	Detach    bool
-	Directory launch.Shared `arg:""`
-}
-
-func (c *memoryDaemonCommand) Run(ctx context.Context) error {
-	return c.Directory.Serve(ctx, c.Detach)
-}
 
 type statusCommand struct {
 	socketFlag

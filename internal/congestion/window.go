@@ -76,6 +76,9 @@ func NewWindow(lossless bool, cuts *uint64) Window {
 	return Window{lossless: lossless, size: initialWindow, starting: true, cutCount: cuts}
 }
 
+// SetLossless changes what NewWindow was told.
+func (w *Window) SetLossless(lossless bool) { w.lossless = lossless }
+
 // Size returns how many packets may be on their way.
 func (w *Window) Size() int { return int(w.size) }
 

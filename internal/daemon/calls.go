@@ -17,12 +17,16 @@ import (
 	"github.com/roced/roced/internal/rdma"
 )
 
-// serveCalls adds sessions and the status to the socket, and answers on it until wait returns.
+// serveCalls adds sessions, the status, captures and faults to the socket, and answers on it until wait returns.
 func (d *daemon) serveCalls(ctx context.Context, wait func(*session.Service) error) error {
 	sessions := session.New(d.device, d.log)
+	sessions.Limits.RingBytes = ringBytesWithinLimits(sessions.Limits.RingBytes)
 	sessions.ServeCM(d.cm)
 	d.ports.calls.HandleSessions(sessions.Serve)
 	admin.Handle(d.ports.calls, api.StatusCall, d.statusFor)
+	d.recorder.Device = d.device
+	admin.Handle(d.ports.calls, api.CaptureCall, privileged("capture", d.capture))
+	d.handleFaults()
 
 	serving, stop := context.WithCancel(ctx)
 	var workers sync.WaitGroup
@@ -46,7 +50,7 @@ func (d *daemon) summary() (api.Status, error) { return d.status(d.device.Summar
 
 func (d *daemon) status(ofDevice func() (rdma.Status, error)) (s api.Status, err error) {
 	s = api.Status{Version: Version(), PID: os.Getpid(), LogLinesDropped: d.limiter.Dropped(), CaptureFramesLost: d.recorder.Lost()}
-	if d.control != nil { // not on the memory link
+	if d.control != nil { // a private daemon has neither
 		s.Control, s.Perftest = d.control.Status(), d.target.Status()
 	}
 	if s.CM, err = d.cm.Status(); err != nil {

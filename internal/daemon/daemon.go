@@ -17,7 +17,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/connmgr"
-	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/backoff"
 	"github.com/roced/roced/internal/daemon/capture"
 	"github.com/roced/roced/internal/daemon/config"
@@ -26,7 +25,6 @@ import (
 	"github.com/roced/roced/internal/daemon/target"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
-	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/session"
 	"github.com/roced/roced/internal/route"
 )
@@ -104,7 +102,6 @@ func (d *daemon) serve(ctx context.Context, wait func() error) (err error) {
 	defer d.control.Close()
 	d.target = target.New(d.device, d.cm, d.log)
 	defer d.target.Close()
-	d.recorder.Device = d.device
 	d.control.Serve(d.ports.control)
 	d.serveMetrics(d.ports.metrics, d.settings.Metrics)
 	defer func() { d.metrics.Close() }() // a reload may replace it
@@ -114,8 +111,6 @@ func (d *daemon) serve(ctx context.Context, wait func() error) (err error) {
 	if err := errors.Join(d.target.Configure(standing), d.level.UnmarshalText([]byte(d.settings.LogLevel))); err != nil {
 		return err
 	}
-	admin.Handle(d.ports.calls, api.CaptureCall, privileged("capture", d.capture))
-	d.handleFaults()
 	return d.serveCalls(ctx, func(*session.Service) error { return wait() })
 }
 

@@ -190,3 +190,13 @@ func (d *Device) RandomPSN() (psn bth.PSN) {
 func (d *Device) WrapLink(wrap func(bare link.Link) link.Link) error {
 	return d.do(func() error { d.useLink(wrap(&d.tapped)); return nil })
 }
+
+// WrapLinks is WrapLink for the link between the device's own queue pairs too. A nil LoopWrapper leaves that bare.
+func (d *Device) WrapLinks(wrap func(wire, loop link.Link) (link.Link, nic.LoopWrapper)) error {
+	return d.do(func() error {
+		wire, loop := wrap(&d.tapped, d.nic.Loopback())
+		d.useLink(wire)
+		d.nic.WrapLoopback(loop)
+		return nil
+	})
+}

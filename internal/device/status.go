@@ -12,7 +12,7 @@ import (
 const statusPage = 256
 
 // Status returns the device's state, counters and queue pairs. Those made or closed meanwhile may be missed.
-func (d *Device) Status() (rdma.Status, error) { return d.status(d.nic.Bells, list) }
+func (d *Device) Status() (rdma.Status, error) { return d.status(d.nic.Bells, d.list) }
 
 // Summary is Status with the queue pairs only counted.
 func (d *Device) Summary() (rdma.Status, error) {
@@ -21,10 +21,16 @@ func (d *Device) Summary() (rdma.Status, error) {
 
 // Status is the device's, with only the tenant's queue pairs.
 func (t *Tenant) Status() (rdma.Status, error) {
-	return t.device.status(func() []*nic.Bell { return []*nic.Bell{&t.bell} }, list)
+	return t.device.status(func() []*nic.Bell { return []*nic.Bell{&t.bell} }, t.device.list)
 }
 
-func list(s *rdma.Status, e *nic.Endpoint) { s.QPs = append(s.QPs, statusOf(e)) }
+func (d *Device) list(s *rdma.Status, e *nic.Endpoint) {
+	q := statusOf(e)
+	if owner := d.owners[subject{true, uint32(e.Number)}]; owner != nil {
+		q.PID, q.Command = owner.PID, owner.Command
+	}
+	s.QPs = append(s.QPs, q)
+}
 
 func (d *Device) status(choose func() []*nic.Bell, add func(*rdma.Status, *nic.Endpoint)) (s rdma.Status, err error) {
 	var bells []*nic.Bell

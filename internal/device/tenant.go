@@ -20,6 +20,9 @@ type Rings interface {
 type Tenant struct {
 	// Payloads gives them to the send and completion queues that are made from now on.
 	Payloads bool
+	// PID and Command are for the status. They are set before the first queue pair is made.
+	PID     int
+	Command string
 
 	device *Device
 	rings  Rings

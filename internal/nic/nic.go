@@ -45,6 +45,8 @@ type NIC struct {
 	wire     framer
 	loopback framer // made for the first path to one of our own addresses
 
+	loopWrapper LoopWrapper // usually nil
+
 	endpoints map[bth.QPN]*Endpoint
 	bells     []*Bell // those that have queue pairs
 	handles   map[uint32]*Path
@@ -166,7 +168,12 @@ func (n *NIC) Transmit(now clock.Instant) bool {
 }
 
 // Deadline returns when an idle NIC must be polled, if no frame arrives and no doorbell rings.
-func (n *NIC) Deadline() clock.Instant { return n.Engine.Timers.Next() }
+func (n *NIC) Deadline() clock.Instant {
+	if n.loopWrapper != nil {
+		return min(n.Engine.Timers.Next(), n.loopWrapper.Deadline())
+	}
+	return n.Engine.Timers.Next()
+}
 
 // Counters returns the present counts.
 func (n *NIC) Counters() rdma.Counters {

@@ -12,6 +12,7 @@ import (
 type peer struct {
 	*qp.Peer
 	address netip.Addr
+	local   bool
 	paths   int
 
 	pushing, fetching, answering gate
@@ -31,7 +32,7 @@ type lanes struct {
 func (n *NIC) peerAt(hop route.Hop) *peer {
 	p := n.peers[hop.Destination]
 	if p == nil {
-		p = &peer{Peer: n.Engine.NewPeer(hop.Local || n.wire.info.Lossless), address: hop.Destination, trains: n.newTrains(hop)}
+		p = &peer{Peer: n.Engine.NewPeer(n.lossless(hop.Local)), address: hop.Destination, local: hop.Local, trains: n.newTrains(hop)}
 		n.initGate(&p.pushing, pushGate)
 		n.initGate(&p.fetching, fetchGate)
 		n.initGate(&p.answering, answerGate)

@@ -42,7 +42,7 @@ func (a *arrival) wayBack() route.Hop {
 
 func (n *NIC) receiveFrames(frames []link.Frame, looped bool) {
 	a := &n.arrival
-	a.looped, a.trusted = looped, looped && n.loopback.omitsICRC
+	a.looped, a.trusted = looped, looped && n.loopback.omitsICRC && n.loopWrapper == nil
 	for i := range frames {
 		f := &frames[i]
 		payload, dropped := n.unwrap(f)

@@ -26,6 +26,13 @@ func (e *Engine) NewPeer(lossless bool) *Peer {
 	return &Peer{Pushes: congestion.NewWindow(lossless, cuts), Fetches: congestion.NewWindow(lossless, cuts), lossless: lossless}
 }
 
+// SetLossless follows a link that has begun, or ceased, to drop packets.
+func (p *Peer) SetLossless(lossless bool) {
+	p.lossless = lossless
+	p.Pushes.SetLossless(lossless)
+	p.Fetches.SetLossless(lossless)
+}
+
 // SetPeer tells a connected queue pair whom it reaches. Nil is nobody.
 func (q *QP) SetPeer(p *Peer) {
 	if p == nil {

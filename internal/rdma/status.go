@@ -41,6 +41,9 @@ type QPStatus struct {
 	// Rate is the limit in force, fixed or from congestion, in bits a second.
 	Rate  float64 `json:"rate_limit,omitzero"`
 	Error string  `json:"error,omitzero"`
+	// PID and Command name the client's process, as far as the daemon can see it. The daemon's own have neither.
+	PID     int    `json:"pid,omitzero"`
+	Command string `json:"command,omitzero"`
 	Stats
 }
 

@@ -17,7 +17,8 @@ const (
 	// RunDirectory holds a directory for each interface that has a daemon.
 	RunDirectory = "/run/roced"
 	socketName   = "roced.sock"
-	maxPath      = len(unix.RawSockaddrUnix{}.Path) - 1
+	// MaxPath is the longest that a socket's path may be.
+	MaxPath = len(unix.RawSockaddrUnix{}.Path) - 1
 )
 
 // ErrTaken says that a running daemon has the socket.
@@ -67,8 +68,8 @@ func addressOf(path string) (*net.UnixAddr, error) {
 	if strings.HasPrefix(path, "@") { // which would name an abstract socket, open to all
 		path = "./" + path
 	}
-	if len(path) > maxPath {
-		return nil, fmt.Errorf("the path is %d bytes long, and a socket's may be %d", len(path), maxPath)
+	if len(path) > MaxPath {
+		return nil, fmt.Errorf("the path is %d bytes long, and a socket's may be %d", len(path), MaxPath)
 	}
 	return &net.UnixAddr{Net: "unix", Name: path}, nil
 }
@@ -119,6 +120,17 @@ func Instances(directory string) (paths []string) {
 		path := filepath.Join(directory, entry.Name(), socketName)
 		// One that the caller may not even see counts, so that using it says so.
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrPermission) || err == nil && !stale(&net.UnixAddr{Net: "unix", Name: path}) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// Abandoned returns the sockets under such a directory that daemons left behind when they died.
+func Abandoned(directory string) (paths []string) {
+	entries, _ := os.ReadDir(directory)
+	for _, entry := range entries {
+		if path := filepath.Join(directory, entry.Name(), socketName); stale(&net.UnixAddr{Net: "unix", Name: path}) {
 			paths = append(paths, path)
 		}
 	}

@@ -158,7 +158,7 @@ func TestOnlyAStaleSocketIsReplaced(t *testing.T) {
 	}
 	_, err = Listen(path + ".txt")
 	wantError(t, err, "other than a socket")
-	_, err = Listen(strings.Repeat("x", maxPath+1))
+	_, err = Listen(strings.Repeat("x", MaxPath+1))
 	wantError(t, err, "may be 107")
 }
 

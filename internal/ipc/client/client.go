@@ -51,8 +51,7 @@ type Device struct {
 
 var _ rdma.Device = (*Device)(nil)
 
-// Dial opens a session with the daemon at path.
-func Dial(ctx context.Context, path string) (*Device, error) {
+func connect(path string) (*net.UnixConn, error) {
 	conn, err := admin.Dial(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ECONNREFUSED):
@@ -61,6 +60,15 @@ func Dial(ctx context.Context, path string) (*Device, error) {
 		return nil, fmt.Errorf("no permission to use %q: run as root, or join the socket's group", path)
 	case err != nil:
 		return nil, fmt.Errorf("reach the daemon on %q: %w", path, err)
+	}
+	return conn, nil
+}
+
+// Dial opens a session with the daemon at path.
+func Dial(ctx context.Context, path string) (*Device, error) {
+	conn, err := connect(path)
+	if err != nil {
+		return nil, err
 	}
 	d, err := Over(ctx, conn)
 	if err != nil {

@@ -125,7 +125,7 @@ func (s *Session) hello() (welcome protocol.Welcome, err error) {
 	if err != nil {
 		return welcome, err
 	}
-	s.tenant = tenant
+	s.tenant, tenant.PID, tenant.Command = tenant, s.Peer.PID, s.Peer.Command()
 	return protocol.Welcome{
 		RingBytes: uint64(len(memory)), Doorbell: s.rings.offsetOf(doorbell),
 		Limits: limits.Objects, Groups: uint32(limits.Groups),

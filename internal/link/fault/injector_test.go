@@ -5,22 +5,24 @@ import (
 	"testing"
 
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/nic"
 )
 
-// fakeDevice runs each WrapLink when the test, which stands for the loop, lets it.
+// fakeDevice runs each WrapLinks when the test, which stands for the loop, lets it.
 type fakeDevice struct {
 	bare, used link.Link
+	loop       nic.LoopWrapper
 	turns      chan struct{}
 	done       chan struct{}
 	closed     error
 }
 
-func (d *fakeDevice) WrapLink(wrap func(link.Link) link.Link) error {
+func (d *fakeDevice) WrapLinks(wrap func(wire, loop link.Link) (link.Link, nic.LoopWrapper)) error {
 	if d.closed != nil {
 		return d.closed
 	}
 	<-d.turns
-	d.used = wrap(d.bare)
+	d.used, d.loop = wrap(d.bare, link.NewMemoryLoop(0))
 	d.done <- struct{}{}
 	return nil
 }
@@ -44,6 +46,7 @@ func TestTheWrapperIsThereOnlyWhileItIsNeeded(t *testing.T) {
 	expect("after a bad rule", false)
 	d.run(func() { _, _ = in.Add(Rule{Action: Delay, Direction: In, Probability: 1, Delay: MaxDelay}) })
 	expect("with a rule", true)
+	loopWithRule := d.loop
 
 	var s shape
 	frame, frames := s.frame(0, 2, s.packet(testQP, 0, testSize)), make([]link.Frame, 4)
@@ -52,6 +55,9 @@ func TestTheWrapperIsThereOnlyWhileItIsNeeded(t *testing.T) {
 	early := d.used.Receive(frames)
 	d.run(func() { _, _ = in.Clear() })
 	expect("with a packet to deliver", true)
+	if loopWithRule == nil || d.loop != nil {
+		t.Fatalf("the loopback had %T with a rule, and %T without", loopWithRule, d.loop)
+	}
 	if n := d.used.Receive(frames); early != 0 || n != 1 {
 		t.Fatalf("%d packets came before Clear, and %d after", early, n)
 	}

@@ -41,6 +41,9 @@ const (
 	In   Direction = "in"
 	Out  Direction = "out"
 	Both Direction = "both"
+
+	// local is from one of the device's queue pairs to another. Such a packet meets a rule of any direction once.
+	local Direction = "local"
 )
 
 // Rule picks packets and does one thing to them. Of those that match it passes over Skip, then hits each
@@ -53,7 +56,7 @@ type Rule struct {
 	DestQP *bth.QPN    `json:"dest_qp,omitzero"`
 	Opcode *bth.Opcode `json:"opcode,omitzero"`
 	PSN    *bth.PSN    `json:"psn,omitzero"`
-	// Peer is the source on the way in and the destination on the way out.
+	// Peer is the source on the way in, and otherwise the destination.
 	Peer netip.Addr `json:"peer,omitzero"`
 
 	Skip        uint64  `json:"skip,omitzero"`
@@ -99,7 +102,7 @@ func (r *Rule) Check() error {
 func (r *Rule) holds() bool { return r.Action == Delay || r.Action == Reorder }
 
 func (r *Rule) matches(direction Direction, peer netip.Addr, h bth.Header) bool {
-	return (r.Direction == Both || r.Direction == direction) &&
+	return (r.Direction == Both || r.Direction == direction || direction == local) &&
 		(r.DestQP == nil || *r.DestQP == h.DestQP()) &&
 		(r.Opcode == nil || *r.Opcode == h.Opcode()) &&
 		(r.PSN == nil || *r.PSN == h.PSN()) &&

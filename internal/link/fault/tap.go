@@ -9,8 +9,11 @@ func (l *lane) showDrop(t *train, index int) {
 	}
 	s := link.Sighting{Header: t.header, Payload: t.Packets(index, index+1), Stride: t.Stride, First: int(t.IDOffset(index)), Tag: t.tag}
 	s.Dropped = "fault_rule"
-	if l.direction == Out {
+	switch l.direction {
+	case Out:
 		s.Way = link.Outbound
+	case local:
+		s.Way = link.Local
 	}
 	l.tap.See(s)
 }

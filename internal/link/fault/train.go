@@ -33,7 +33,7 @@ func parse(f link.Frame) (t train, ok bool) {
 }
 
 func (t *train) peer(direction Direction) netip.Addr {
-	if direction == Out {
+	if direction != In {
 		return t.header.Network().Destination()
 	}
 	return t.header.Network().Source()

@@ -1,5 +1,5 @@
 // Package launch prepares a program to run on roced: its libraries, the files under /sys and /dev that
-// it may look for, and a daemon on the memory link if there is no other.
+// it may look for, and a private daemon if it is to use no other.
 package launch
 
 import (
@@ -56,8 +56,10 @@ func SetEnvironment(libraries, socket, tree string) error {
 
 // userDirectory returns this user's directory for trees and daemons. Others may pass through it, for a
 // program that changes its user.
-func userDirectory() (string, error) {
-	path, err := filepath.Abs(filepath.Join(os.TempDir(), fmt.Sprint("roced-", os.Geteuid())))
+func userDirectory() (string, error) { return userDirectoryIn(os.TempDir()) }
+
+func userDirectoryIn(temporary string) (string, error) {
+	path, err := filepath.Abs(filepath.Join(temporary, fmt.Sprint("roced-", os.Geteuid())))
 	if err != nil {
 		return "", err
 	}

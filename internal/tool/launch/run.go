@@ -9,12 +9,9 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/roced/roced/internal/daemon"
 	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/ipc/client"
-	"github.com/roced/roced/internal/ipc/protocol"
-	"github.com/roced/roced/internal/ipc/session"
 )
 
 // notRunError exits as a shell does when it cannot run a command.
@@ -27,8 +24,17 @@ func (e notRunError) ExitCode() int {
 	return 126
 }
 
-// Run replaces this process with the program, so signals and the exit status need no passing on.
-func Run(ctx context.Context, command []string, given api.Socket, memory bool) error {
+// Options are the flags of roced run.
+type Options struct {
+	Socket    api.Socket
+	Memory    bool
+	Interface string
+	Trial
+}
+
+// Run replaces this process with the program, so signals and the exit status need no passing on. Only a Trial
+// keeps this process.
+func Run(ctx context.Context, command []string, o Options) error {
 	if command[0] == "--" {
 		command = command[1:]
 	}
@@ -39,7 +45,21 @@ func Run(ctx context.Context, command []string, given api.Socket, memory bool) e
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return notRunError{err}
 	}
-	if err := prepare(ctx, given, memory); err != nil {
+	if err := o.check(); err != nil {
+		return err
+	}
+	libraries, err := Libraries()
+	if err != nil {
+		return err
+	}
+	if o.wanted() {
+		return o.runTrial(ctx, libraries, &exec.Cmd{Path: program, Args: command})
+	}
+	socket, err := o.chooseSocket()
+	if err != nil {
+		return err
+	}
+	if err := prepare(ctx, libraries, socket); err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
@@ -48,22 +68,27 @@ func Run(ctx context.Context, command []string, given api.Socket, memory bool) e
 	return notRunError{fmt.Errorf("run %s: %w", program, Exec(program, command))}
 }
 
-func prepare(ctx context.Context, given api.Socket, memory bool) error {
-	libraries, err := Libraries()
-	if err != nil {
-		return err
+func (o *Options) check() error {
+	named := o.Socket != "" && string(o.Socket) != os.Getenv("ROCED_SOCKET") // the variable yields to flags
+	switch {
+	case o.Memory && o.Interface != "":
+		return errors.New("--memory and --interface name different daemons: give one")
+	case named && o.Memory:
+		return errors.New("--memory and --socket name different daemons: give one")
+	case named && o.Interface != "":
+		return errors.New("--interface and --socket name different daemons: give one")
+	case named && o.wanted():
+		return errors.New("--fault, --capture, --stats, --require-traffic and --recovery give the run a daemon of its own: " +
+			"leave out --socket, or use roced fault, capture and status on that daemon")
+	case o.Capture == "-":
+		return errors.New("standard output is the program's: give --capture a file")
 	}
-	socket, err := chooseSocket(given, memory)
+	return nil
+}
+
+func prepare(ctx context.Context, libraries, socket string) error {
+	port, err := client.Probe(ctx, socket)
 	if err != nil {
-		return err
-	}
-	d, err := client.Dial(ctx, socket)
-	if err != nil {
-		return err
-	}
-	defer d.Close()
-	var port protocol.Port
-	if err := errors.Join(d.Distrust(), d.Call(protocol.CallPort, nil, &port)); err != nil {
 		return err
 	}
 	tree, err := WriteTree(&port)
@@ -76,32 +101,40 @@ func prepare(ctx context.Context, given api.Socket, memory bool) error {
 	return SetEnvironment(libraries, socket, tree)
 }
 
-// chooseSocket returns the socket to use, after starting the daemon on the memory link if that is the one.
-func chooseSocket(given api.Socket, memory bool) (string, error) {
-	switch {
-	case memory && string(given) != os.Getenv("ROCED_SOCKET"):
-		return "", errors.New("--memory and --socket name different daemons: give one")
-	case !memory && (given != "" || len(admin.Instances(admin.RunDirectory)) > 0):
-		return given.Find()
+// chooseSocket returns the socket to use, after starting a shared daemon if that is the one.
+func (o *Options) chooseSocket() (string, error) {
+	if !o.Memory && o.Interface == "" {
+		if dead := admin.Abandoned(admin.RunDirectory); o.Socket == "" && dead != nil {
+			return "", fmt.Errorf("the daemon of %q has died: start it again or remove its socket, "+
+				"or choose another with --socket, --interface or --memory", dead[0])
+		}
+		if o.Socket != "" || len(admin.Instances(admin.RunDirectory)) > 0 {
+			return o.Socket.Find()
+		}
 	}
-	shared, err := FindShared()
+	o.announceDefault()
+	shared, err := findShared(o.Interface)
 	if err != nil {
 		return "", err
 	}
-	return shared.Socket(), shared.Hold(again("memory-daemon", "--detach", string(shared)))
+	if limits := lastingLimits(); limits != "" && !shared.listens() {
+		if shared, err = shared.under(limits); err != nil {
+			return "", err
+		}
+		say("a daemon cannot shed this run's hard limits (%s), so only runs with the same limits share it", limits)
+	}
+	return shared.Socket(), shared.hold(o.daemonCommand(shared, "--detach"))
 }
 
-// Serve is the daemon on the memory link. With detach, it leaves that to a new process.
-func (s Shared) Serve(ctx context.Context, detach bool) error {
-	if detach {
-		return Detach(again("memory-daemon", string(s)))
+func (o *Options) announceDefault() {
+	if !o.Memory && o.Interface == "" {
+		say("using the memory link, which reaches only this host (--interface IF joins a network; --memory omits this line)")
 	}
-	return daemon.ServeMemory(ctx, s.Socket(), func(sessions *session.Service) error {
-		if err := s.Ready(); err != nil {
-			return err
-		}
-		return s.AwaitLastUser(ctx, sessions.Sessions)
-	})
+}
+
+// say writes a line of our own among the program's.
+func say(format string, arguments ...any) {
+	fmt.Fprintf(os.Stderr, "roced: "+format+"\n", arguments...)
 }
 
 // again returns a command that runs this executable.

@@ -2,8 +2,10 @@ package launch
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"math"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,35 +18,64 @@ import (
 	"github.com/roced/roced/internal/ipc/admin"
 )
 
-// Shared is the directory of the daemon on the memory link that one user's programs share. Each program
-// inherits a shared lock on the directory's file "users", and the daemon ends when it gets the lock for itself.
-type Shared string
+// Home is the directory of a private daemon. Where one user's programs share the daemon, each inherits a shared
+// lock on the directory's file "users", and the daemon ends when it gets the lock for itself.
+type Home string
 
-// heldAt keeps the inherited descriptor clear of those that scripts use.
-const heldAt = 100
+// heldAt keeps the inherited descriptor clear of those that scripts use, and lowHeldAt does under a low ulimit -n.
+const heldAt, lowHeldAt = 100, 10
 
-// FindShared returns this user's directory for this network namespace, whose addresses the daemon takes.
-func FindShared() (Shared, error) {
-	directory, err := userDirectory()
-	if err != nil {
-		return "", err
-	}
+// findShared returns this user's directory for an interface, or else the memory link, in this network namespace.
+func findShared(iface string) (Home, error) {
 	var namespace unix.Stat_t
 	if err := unix.Stat("/proc/self/ns/net", &namespace); err != nil {
 		return "", fmt.Errorf("identify the network namespace: %w (mount /proc)", err)
 	}
-	directory = filepath.Join(directory, fmt.Sprint("net-", namespace.Ino))
+	name := fmt.Sprint("net-", namespace.Ino)
+	if iface != "" {
+		found, err := net.InterfaceByName(iface)
+		if err != nil {
+			return "", fmt.Errorf("find the interface %q: %w (ip link lists them)", iface, err)
+		}
+		name += fmt.Sprint("-if", found.Index)
+	}
+	return makeHome(name)
+}
+
+// under returns the directory for runs that have these limits.
+func (s Home) under(limits string) (Home, error) {
+	return makeHome(filepath.Base(string(s)) + "-" + digest(limits))
+}
+
+func digest(text string) string { return fmt.Sprintf("%.6x", sha256.Sum256([]byte(text))) }
+
+// makeHome goes to /tmp if TMPDIR is too long for a socket's path. Each TMPDIR still has its own daemons.
+func makeHome(name string) (Home, error) {
+	directory, err := userDirectory()
+	if err != nil {
+		return "", err
+	}
+	home := Home(filepath.Join(directory, name))
+	if len(home.Socket()) > admin.MaxPath {
+		short, err := userDirectoryIn("/tmp")
+		if err != nil {
+			return "", fmt.Errorf("TMPDIR is too long for a socket's path, and /tmp is of no use: %w", err)
+		}
+		home = Home(filepath.Join(short, digest(directory)+"-"+name))
+	}
 	mode := os.FileMode(0o700)
 	if os.Geteuid() == 0 {
 		mode = 0o710 // a service that drops root keeps the socket by its group, as it does a served daemon's
 	}
-	return Shared(directory), os.MkdirAll(directory, mode)
+	return home, os.MkdirAll(string(home), mode)
 }
 
 // Socket returns the daemon's socket.
-func (s Shared) Socket() string { return filepath.Join(string(s), "socket") }
+func (s Home) Socket() string { return filepath.Join(string(s), "socket") }
 
-func (s Shared) lock(how int) (*os.File, error) {
+func (s Home) log() string { return filepath.Join(string(s), "log") }
+
+func (s Home) lock(how int) (*os.File, error) {
 	users, err := os.OpenFile(filepath.Join(string(s), "users"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -56,14 +87,14 @@ func (s Shared) lock(how int) (*os.File, error) {
 	return users, nil
 }
 
-func (s Shared) listens() bool {
+func (s Home) listens() bool {
 	conn, err := admin.Dial(s.Socket())
 	return err == nil && conn.Close() == nil
 }
 
-// Hold keeps the daemon running for as long as this process, or any program that descends from it. If there
+// hold keeps the daemon running for as long as this process, or any program that descends from it. If there
 // is none it runs start, whose standard error must stay open until the daemon listens or has failed.
-func (s Shared) Hold(start *exec.Cmd) error {
+func (s Home) hold(start *exec.Cmd) error {
 	users, err := s.lock(unix.LOCK_SH)
 	if err != nil {
 		return err
@@ -75,24 +106,31 @@ func (s Shared) Hold(start *exec.Cmd) error {
 			if err != nil {
 				output = append(output, err.Error()...)
 			}
-			return fmt.Errorf("start a daemon on the memory link: %s", strings.TrimSpace(string(output)))
+			return notStarted(output)
 		}
 	}
-	_, err = unix.FcntlInt(users.Fd(), unix.F_DUPFD, heldAt)
+	if _, err = unix.FcntlInt(users.Fd(), unix.F_DUPFD, heldAt); err != nil {
+		_, err = unix.FcntlInt(users.Fd(), unix.F_DUPFD, lowHeldAt)
+	}
 	return err
 }
 
-// Detach starts the daemon in a session of its own, with none of this process's descriptors but standard
+func notStarted(output []byte) error {
+	return fmt.Errorf("start a daemon: %s", strings.TrimSpace(strings.ReplaceAll(string(output), "roced: error: ", "")))
+}
+
+// detach starts the daemon in a session of its own, with none of this process's descriptors but standard
 // error. The caller then exits, so that no program finds the daemon among its children.
-func Detach(daemon *exec.Cmd) error {
+func detach(daemon *exec.Cmd) error {
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) // before Linux 5.11 they stay open
+	shedLimits()
 	daemon.Dir, daemon.Stderr, daemon.SysProcAttr = "/", os.Stderr, &syscall.SysProcAttr{Setsid: true}
 	return daemon.Start()
 }
 
-// Ready tells Hold that the daemon listens, by moving standard error to the directory's log.
-func (s Shared) Ready() error {
-	log, err := os.Create(filepath.Join(string(s), "log"))
+// ready tells hold that the daemon listens, by moving standard error to the directory's log.
+func (s Home) ready() error {
+	log, err := os.Create(s.log())
 	if err != nil {
 		return err
 	}
@@ -100,9 +138,9 @@ func (s Shared) Ready() error {
 	return unix.Dup3(int(log.Fd()), unix.Stderr, 0)
 }
 
-// AwaitLastUser returns once no program holds the daemon or has a session, or ctx ends. Newcomers then
+// awaitLastUser returns once no program holds the daemon or has a session, or ctx ends. Newcomers then
 // wait until this process has exited.
-func (s Shared) AwaitLastUser(ctx context.Context, sessions func() int) error {
+func (s Home) awaitLastUser(ctx context.Context, sessions func() int) error {
 	result := make(chan error, 1)
 	go func() {
 		for ; ; time.Sleep(100 * time.Millisecond) {

@@ -51,6 +51,32 @@ func Run(ctx context.Context, socket api.Socket, file string, count uint64, snap
 	}
 }
 
+// Start records into a file until finish is called. No frame after its return is missed.
+func Start(ctx context.Context, socket, iface, file string) (finish func() (capture.Totals, error), err error) {
+	out, err := createPrivate(file)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := admin.OpenStream(ctx, socket, api.CaptureCall, api.CaptureArguments{}, nil)
+	if err != nil {
+		return nil, errors.Join(err, out.Close())
+	}
+	var totals capture.Totals
+	done := make(chan error, 1)
+	go func() {
+		saver := capture.Saver{Interface: iface, Stop: stream.Stop}
+		var err error
+		totals, err = saver.Save(out, stream)
+		done <- errors.Join(err, out.Close())
+	}()
+	return func() (capture.Totals, error) {
+		defer stream.Close()
+		stream.Stop()
+		err := <-done
+		return totals, err
+	}, nil
+}
+
 func save(stream *admin.StreamReader, iface, file string, count uint64) (err error) {
 	out := os.Stdout
 	if file != "-" {

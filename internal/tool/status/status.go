@@ -9,11 +9,14 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/daemon/metrics"
+	"github.com/roced/roced/internal/rdma"
 )
 
 // Print asks the daemon, and prints its answer.
@@ -41,15 +44,15 @@ func Print(ctx context.Context, socket api.Socket, asJSON bool) error {
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	printSummary(w, &s)
 	if len(s.QPs) > 0 {
-		fmt.Fprintln(w, "\nQPN\tTYPE\tSTATE\tPEER\tREMOTE QPN\tMTU\tSENT\tRECEIVED\tRETRANSMITTED\tERROR")
+		fmt.Fprintln(w, "\nQPN\tTYPE\tSTATE\tPEER\tREMOTE QPN\tMTU\tSENT\tRECEIVED\tRETRANSMITTED\tPROCESS\tERROR")
 	}
 	for _, q := range s.QPs {
 		peer := "-"
 		if q.Peer.IsValid() {
 			peer = q.Peer.String()
 		}
-		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%d\t%d\t%v\t%v\t%d\t%s\n", q.QPN, q.Transport, q.State, peer, q.RemoteQPN, q.MTU,
-			config.ByteSize(q.SentBytes), config.ByteSize(q.ReceivedBytes), q.RetransmittedPackets, q.Error)
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%d\t%d\t%v\t%v\t%d\t%s\t%s\n", q.QPN, q.Transport, q.State, peer, q.RemoteQPN, q.MTU,
+			config.ByteSize(q.SentBytes), config.ByteSize(q.ReceivedBytes), q.RetransmittedPackets, Process(&q), q.Error)
 	}
 	if len(s.Control.Transfers) > 0 {
 		fmt.Fprintln(w, "\nTRANSFER\tDESTINATION\tQPN\tLENGTH\tACKNOWLEDGED\tGBIT/S\tOUTCOME\tERROR")
@@ -71,6 +74,15 @@ func Print(ctx context.Context, socket api.Socket, asJSON bool) error {
 	}
 	printCounters(w, "PACKETS", named.Counters)
 	return w.Flush()
+}
+
+// Process names a queue pair's process. A program chooses its own name, so what a terminal would obey is escaped.
+func Process(q *rdma.QPStatus) string {
+	if q.PID == 0 {
+		return "-"
+	}
+	quoted := strconv.Quote(q.Command)
+	return strings.TrimSpace(fmt.Sprint(q.PID, " ", quoted[1:len(quoted)-1]))
 }
 
 func printSummary(w io.Writer, s *api.Status) {

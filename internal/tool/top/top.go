@@ -19,6 +19,7 @@ import (
 	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/metrics"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/tool/status"
 )
 
 // row is a queue pair with what it did between the snapshots.
@@ -49,14 +50,14 @@ func Render(out io.Writer, before, after *rdma.Status, elapsed time.Duration, li
 		rows, hidden = rows[:room-1], len(rows)-room+1
 	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "QPN\tTYPE\tSTATE\tPEER\tIN GBIT/S\tOUT GBIT/S\tRETRANS/S\tRETRANS\tTIMEOUTS\tERROR")
+	fmt.Fprintln(w, "QPN\tTYPE\tSTATE\tPEER\tIN GBIT/S\tOUT GBIT/S\tRETRANS/S\tRETRANS\tTIMEOUTS\tPROCESS\tERROR")
 	for _, r := range rows {
 		peer := "-"
 		if r.Peer.IsValid() {
 			peer = r.Peer.String()
 		}
-		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%.3f\t%.3f\t%.0f\t%d\t%d\t%s\n", r.QPN, r.Transport, r.State, peer, gbit(r.recent.ReceivedBytes),
-			gbit(r.recent.SentBytes), perSecond(r.recent.RetransmittedPackets), r.RetransmittedPackets, r.Timeouts, r.Error)
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%.3f\t%.3f\t%.0f\t%d\t%d\t%s\t%s\n", r.QPN, r.Transport, r.State, peer, gbit(r.recent.ReceivedBytes),
+			gbit(r.recent.SentBytes), perSecond(r.recent.RetransmittedPackets), r.RetransmittedPackets, r.Timeouts, status.Process(&r.QPStatus), r.Error)
 	}
 	if hidden > 0 {
 		fmt.Fprintf(w, "and %d more\n", hidden)
