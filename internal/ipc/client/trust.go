@@ -31,9 +31,6 @@ func checkOwner(conn *net.UnixConn, path string) error {
 		path, daemon.UID, TrustVariable, daemon.UID)
 }
 
-// Distrust returns why the daemon will not be given this process's memory, or nil.
-func (d *Device) Distrust() error { return d.distrust }
-
 func (d *Device) grantMemory() error {
 	if d.distrust != nil {
 		return d.distrust
