@@ -24,12 +24,15 @@ func xdp(mtu bth.MTU) setting     { return setting{"xdp", "off", mtu} }
 func trains(mtu bth.MTU) setting  { return setting{"packet", "on", mtu} }
 func singles(mtu bth.MTU) setting { return setting{"packet", "off", mtu} }
 
+// overUDP is the same setting on the udp backend.
+func (s setting) overUDP() setting { return setting{"udp", s.offload, s.mtu} }
+
 func (s setting) String() string {
 	switch {
 	case s.offload == "on":
-		return fmt.Sprintf("`packet` trains, MTU %d", s.mtu)
-	case s.backend == "packet":
-		return fmt.Sprintf("`packet` singly, MTU %d", s.mtu)
+		return fmt.Sprintf("`%s` trains, MTU %d", s.backend, s.mtu)
+	case s.backend == "packet", s.backend == "udp":
+		return fmt.Sprintf("`%s` singly, MTU %d", s.backend, s.mtu)
 	}
 	return fmt.Sprintf("`%s`, MTU %d", s.backend, s.mtu)
 }

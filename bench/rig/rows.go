@@ -11,7 +11,7 @@ var mtus = []bth.MTU{1024, 4096}
 
 func (r *rig) rows() []row {
 	return slices.Concat(r.unmodifiedRows(), r.mpiRows(), r.programRows(),
-		r.linkRows(), r.capabilityRows(), r.operationRows(), r.verbsRows(), linked(r.strainRows()), linked(r.pathRows()),
+		r.linkRows(), r.udpRows(), r.capabilityRows(), r.operationRows(), r.verbsRows(), linked(r.strainRows()), linked(r.pathRows()),
 		[]row{{work: r.idleDaemon()}}, r.ackDelayRows(), linked(r.engineRows()))
 }
 
@@ -41,6 +41,24 @@ func (r *rig) linkRows() (rows []row) {
 		row{work: median, baseline: barelink("xdp", "latency", 16)},
 		row{work: p99},
 	)
+}
+
+// udpRows compare udp with packet, and with itself in the socket buffer that most distributions allow.
+func (r *rig) udpRows() (rows []row) {
+	const stockBuffer = 212992
+	for _, mtu := range mtus {
+		for _, s := range []setting{trains(mtu), singles(mtu)} {
+			rows = append(rows, row{work: r.writes(s.overUDP()), baseline: r.writes(s)})
+		}
+	}
+	for _, s := range []setting{trains(4096).overUDP(), singles(1024).overUDP()} {
+		rows = append(rows, row{
+			work:     r.stream(fmt.Sprintf("`rmem_max` of 208 KiB, %v", s), stream{setting: s, busy: 1, buffer: stockBuffer}),
+			baseline: r.stream(fmt.Sprintf("one QP, %v", s), stream{setting: s, busy: 1}),
+			linked:   true,
+		})
+	}
+	return rows
 }
 
 func (r *rig) operationRows() (rows []row) {

@@ -34,6 +34,7 @@ type stream struct {
 	busy    int
 	idle    int
 	loss    float64 // at each end, on arrival
+	buffer  int     // unless zero, the limit of the udp backend's socket buffer
 }
 
 func noise(size int) []byte {
@@ -57,7 +58,12 @@ func (r *rig) stream(name string, s stream) measure {
 			return s.run(r.duration(), func(i int) (*device.Device, error) { return openInMemory(links[i], i, rdma.Offload(s.offload)) })
 		}
 		return onVeth(s.mtu, func(hosts [2]*netlab.Host) (float64, error) {
-			return s.run(r.duration(), func(i int) (*device.Device, error) { return r.openIn(hosts[i], s.backend, i) })
+			return s.run(r.duration(), func(i int) (*device.Device, error) {
+				if s.backend == "udp" {
+					return s.openUDP(hosts[i], i)
+				}
+				return r.openIn(hosts[i], s.backend, i)
+			})
 		})
 	}}
 }
@@ -78,6 +84,22 @@ func (r *rig) openIn(host *netlab.Host, backend string, side int) (d *device.Dev
 			}
 		}
 		d, err = device.Open(device.Config{Interface: wireName, Backend: backend, CPUs: cpus[side : side+1]})
+		return err
+	})
+	return d, err
+}
+
+func (s stream) openUDP(host *netlab.Host, side int) (d *device.Device, err error) {
+	err = host.Do(func() error {
+		l, err := link.Open(link.Config{Interface: wireName, Backend: s.backend, ReceiveBuffer: s.buffer})
+		if err != nil {
+			return err
+		}
+		routes, err := route.OpenForSocket(wireName)
+		if err != nil {
+			return errors.Join(err, l.Close())
+		}
+		d, err = device.New(l, routes, device.Config{Offload: rdma.Offload(s.offload), CPUs: cpus[side : side+1]})
 		return err
 	})
 	return d, err

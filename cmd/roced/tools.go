@@ -48,7 +48,7 @@ func (c *captureCommand) Run(ctx context.Context) error {
 }
 
 type doctorCommand struct {
-	Interface string     `arg:"" help:"The Ethernet interface."`
+	Interface string     `arg:"" help:"The interface."`
 	Peer      netip.Addr `arg:"" optional:"" help:"An IP address whose route and neighbour to check."`
 	Socket    string     `placeholder:"PATH" help:"The socket of the interface's daemon, if that is not the default."`
 	JSON      bool       `help:"Print the findings as a JSON array."`

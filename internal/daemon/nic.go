@@ -15,7 +15,7 @@ import (
 
 // NICSettings are the flags of every command that runs a NIC.
 type NICSettings struct {
-	Interface string      `group:"NIC" placeholder:"IF" help:"Ethernet interface to run on."`
+	Interface string      `group:"NIC" placeholder:"IF" help:"Interface to run on."`
 	Backend   string      `group:"NIC" enum:"auto,xdp,packet,udp" default:"auto" help:"How frames reach the interface: ${enum}."`
 	Offload   string      `group:"NIC" enum:"auto,on,off" default:"auto" help:"Send trains of packets on the packet backend: ${enum}."`
 	ECN       bool        `group:"NIC" negatable:"" default:"true" help:"Mark packets ECN-capable."`

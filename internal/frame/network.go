@@ -1,10 +1,6 @@
 package frame
 
-import (
-	"net/netip"
-
-	"github.com/roced/roced/internal/icrc"
-)
+import "net/netip"
 
 // The ECN bits of a traffic class.
 const (
@@ -55,15 +51,6 @@ func (n Network) HopLimit() uint8 {
 		return n[IPv4ProtocolAt-1]
 	}
 	return n[IPv6ProtocolAt+1]
-}
-
-// Hidden returns an IPv4 header's ID and flags.
-func (n Network) Hidden() icrc.Hidden { return icrc.Hidden(be.Uint32(n[IPv4IDAt:])) }
-
-// SetHidden replaces them, and mends the checksum.
-func (n Network) SetHidden(word icrc.Hidden) {
-	be.PutUint32(n[IPv4IDAt:], uint32(word))
-	n.SetChecksums()
 }
 
 // ECN returns the low two bits of the traffic class.

@@ -10,7 +10,7 @@ import (
 
 // OpenPacketUnprivileged opens a packet link with the socket buffer that a stock net.core.rmem_max allows.
 func OpenPacketUnprivileged(name string) (Link, error) {
-	return Open(Config{Interface: name, Backend: "packet", packetBuffer: 212992})
+	return Open(Config{Interface: name, Backend: "packet", ReceiveBuffer: 212992})
 }
 
 // TreatAsVLAN is for a test that does not run in parallel.

@@ -26,8 +26,8 @@ type Config struct {
 	BusyPoll bool
 	// Log is told what the link finds wrong with the interface. It may be nil.
 	Log *zap.Logger
-
-	packetBuffer int // replaces packetReceiveBuffer
+	// ReceiveBuffer, unless zero, is the socket buffer that packet and udp ask for, as if net.core.rmem_max were that.
+	ReceiveBuffer int
 }
 
 // Open opens an interface in the calling thread's network namespace; the link then works from any thread.
@@ -122,7 +122,7 @@ func (l *interfaceLink) openMode(plan mode.Plan, m mode.Mode) (err error) {
 		l.backend, err = l.openPacket()
 		return err
 	case mode.UDP:
-		l.backend, err = l.openUDP(cmp.Or(l.config.packetBuffer, packetReceiveBuffer))
+		l.backend, err = l.openUDP(cmp.Or(l.config.ReceiveBuffer, packetReceiveBuffer))
 		return err
 	}
 	if err := l.locks.setUp((*portLock).keepMissed); err != nil {
@@ -144,7 +144,7 @@ func (l *interfaceLink) openPacket() (*packetBackend, error) {
 	if err := l.locks.setUp(func(lock *portLock) error { return lock.dropAll(l.iface.Kernel) }); err != nil {
 		return nil, fmt.Errorf("set up the port lock: %w", err)
 	}
-	return openPacket(l.iface, l.locks.own, cmp.Or(l.config.packetBuffer, packetReceiveBuffer))
+	return openPacket(l.iface, l.locks.own, cmp.Or(l.config.ReceiveBuffer, packetReceiveBuffer))
 }
 
 // failsEveryMode knows that zero-copy locks more memory than the others.
@@ -161,6 +161,9 @@ func (l *interfaceLink) reason(plan mode.Plan, taken mode.Mode, failures failure
 	if l.iface.NotEthernet {
 		return "no other serves an interface that is not Ethernet"
 	}
+	if taken == mode.UDP && l.iface.Unprivileged {
+		return "the others are denied without CAP_NET_RAW and CAP_NET_ADMIN"
+	}
 	var obstacles []string
 	for _, skip := range plan.Skipped {
 		if skip.Mode.Beats(taken) {
@@ -174,7 +177,7 @@ func (l *interfaceLink) reason(plan mode.Plan, taken mode.Mode, failures failure
 		return "it receives single packets fastest"
 	}
 	if taken == mode.UDP {
-		return "it needs no capability, and the others are denied or impossible; " + strings.Join(obstacles, "; ")
+		return "the others are denied or impossible; " + strings.Join(obstacles, "; ")
 	}
 	return "it receives single packets fastest of those that work; " + strings.Join(obstacles, "; ")
 }

@@ -36,24 +36,20 @@ func (s *senders) at(address netip.Addr) *icrc.Sender {
 // The endpoint may be nil.
 func (n *NIC) recoverID(packet []byte, e *Endpoint) bool {
 	a := &n.arrival
-	difference, possible := icrc.Explain(a.network, packet)
-	if !possible {
+	id, found := icrc.RecoverID(a.network, packet)
+	if !found {
 		return false
 	}
-	sender, guess := n.senders.at(a.source), a.network.Hidden()
-	flow := sender.Flow()
-	if e != nil {
-		flow = &e.ids
-	}
-	word := guess ^ difference
-	if !sender.Admit(word, guess, flow, len(packet)) {
-		return false
-	}
-	if difference != 0 {
-		a.network.SetHidden(word)
+	if id != a.network.ID() {
+		a.network.Stamp(len(packet), id)
+		a.network.SetChecksums()
 		if a.inTrain {
-			a.train.Renumber(a.index, word.ID())
+			a.train.Renumber(a.index, id)
 		}
 	}
-	return true
+	sender := n.senders.at(a.source)
+	if e == nil {
+		return sender.Admit(id, sender.Flow())
+	}
+	return sender.Admit(id, &e.ids)
 }

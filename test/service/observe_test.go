@@ -148,6 +148,6 @@ func TestDoctorTellsTheDaemonFromAStranger(t *testing.T) {
 
 	testenv.NeedTools(t, "setpriv")
 	nobody := n.B.Start("setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups", testbed.Roced(t), "doctor", testbed.Interface)
-	equal(t, "the exit status without privileges", nobody.Wait(), 1)
-	contains(t, nobody.Stdout(), "lacks CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF, CAP_IPC_LOCK", "fix: sudo ")
+	equal(t, "the exit status without privileges", nobody.Wait(), 0)
+	contains(t, nobody.Stdout(), "lacks CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF, CAP_IPC_LOCK", "auto takes udp", "fix: sudo ")
 }

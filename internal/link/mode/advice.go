@@ -69,7 +69,7 @@ func Advise(iface Interface) []Advice {
 		advice = append(advice, Advice{MTU, mtu, "larger packets are faster, if the peer and the switches take them too"})
 	}
 	// Only a packet socket sends through the qdisc.
-	if iface.best() == Packet && iface.FlowLimit != 0 && iface.FlowLimit < packetsInFlight {
+	if !iface.best().XDP() && iface.FlowLimit != 0 && iface.FlowLimit < packetsInFlight {
 		advice = append(advice, Advice{FlowLimit, packetsInFlight, "it drops the rest of a burst, which must be sent again (the fix replaces the root qdisc, and any shaping with it)"})
 	}
 	return advice

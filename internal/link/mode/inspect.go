@@ -44,6 +44,8 @@ type Interface struct {
 	// RoCE lists the engines of the interface and of those under it.
 	RoCE   []RoCEEngine
 	Kernel Kernel
+	// Unprivileged says that this thread lacks CAP_NET_RAW or CAP_NET_ADMIN. A container often has only the first.
+	Unprivileged bool
 }
 
 // Inspect reads an interface of the calling thread's network namespace. It changes nothing, and needs no privilege.
@@ -64,12 +66,19 @@ func Inspect(name string) (Interface, error) {
 		Name: attrs.Name, Index: attrs.Index, Kind: found.Type(), MTU: attrs.MTU, MaxMTU: maxMTU(attrs.Index),
 		Queues: max(attrs.NumRxQueues, 1), SendQueues: max(attrs.NumTxQueues, 1),
 		NotEthernet: attrs.EncapType != "ether" && attrs.EncapType != "loopback",
-		FlowLimit:   flowLimit(found), RoCE: roceEngines(tool, found), Kernel: InspectKernel(),
+		FlowLimit:   flowLimit(found), RoCE: roceEngines(tool, found), Kernel: InspectKernel(), Unprivileged: unprivileged(),
 	}
 	i.readDriver(tool)
 	i.MaxQueues = max(attrs.NumRxQueues, i.Queues)
 	i.readFeatures()
 	return i, nil
+}
+
+func unprivileged() bool {
+	const needed = 1<<unix.CAP_NET_RAW | 1<<unix.CAP_NET_ADMIN
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&needed != needed
 }
 
 // CountQueues returns Interface.Queues as it is now, at a small part of Inspect's cost.

@@ -71,7 +71,7 @@ func TestInspectReadsAVeth(t *testing.T) {
 	if !i.Kernel.Before(6, 6) && (!i.FeaturesKnown || !i.Features.Has(native|Fragments) || i.Kernel.NoMultiBuffer) {
 		t.Errorf("got %+v", i)
 	}
-	for backend, want := range map[string][]Mode{"auto": {Packet, Generic}, "xdp": {Copy, Generic}, "packet": {Packet}, "dpdk": nil} {
+	for backend, want := range map[string][]Mode{"auto": {Packet, Generic, UDP}, "xdp": {Copy, Generic}, "packet": {Packet}, "dpdk": nil} {
 		if got := Choose(i, backend).Modes; !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", backend, got, want)
 		}

@@ -133,6 +133,9 @@ func (i Interface) obstacle(m Mode, auto bool) string {
 	switch {
 	case i.NotEthernet && m != UDP:
 		return "it needs Ethernet, and only udp does not"
+	case auto && i.Unprivileged && m != UDP:
+		// A packet socket opens with the first alone, but roced could then not ask for neighbours.
+		return "it needs CAP_NET_RAW and CAP_NET_ADMIN"
 	case !m.XDP():
 		return ""
 	case i.Kernel.NoXDPSockets:

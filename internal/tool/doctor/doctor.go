@@ -83,6 +83,10 @@ func Run(ctx context.Context, iface string, peer netip.Addr, socket string, asJS
 		return err
 	}
 	facts.Daemon = findDaemon(ctx, iface, socket)
+	if facts.Daemon != nil {
+		// The advice is for the daemon, whose capabilities need not be this user's.
+		facts.iface.Unprivileged = facts.iface.Unprivileged && facts.Daemon.Mode == mode.UDP
+	}
 	findings := facts.Examine()
 	if asJSON {
 		err = json.NewEncoder(os.Stdout).Encode(findings)

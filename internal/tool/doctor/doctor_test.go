@@ -45,6 +45,7 @@ func TestEachFlawOfARealCardHasItsCommand(t *testing.T) {
 		fix     string
 	}{
 		{func(f *Facts) { f.capabilities = 1<<unix.CAP_NET_RAW | 1<<unix.CAP_NET_ADMIN }, "privileges", Warn, "sudo roced serve --interface eth1"},
+		{func(f *Facts) { f.capabilities = 0 }, "privileges", Warn, "sudo roced serve --interface eth1"},
 		{func(f *Facts) { f.kernel.Release = "6.1.0" }, "kernel", Warn, ""},
 		{func(f *Facts) { f.kernel.NoXDPSockets = true }, "kernel", Warn, ""},
 		{func(f *Facts) { f.kernel.ProbeErr = unix.EPERM }, "kernel", Unknown, ""},
@@ -95,6 +96,8 @@ func TestFindingsSayWhatTheUserMustKnow(t *testing.T) {
 		{func(f *Facts) { f.iface.Driver, f.iface.MTU, f.iface.FeaturesKnown = "igc", 1500, false }, "mtu", "; MTU 1500 keeps xdp zero-copy, and 4200 would carry 4096 on packet"},
 		{func(f *Facts) { f.iface.Driver = "novel" }, "mtu", "may cost xdp zero-copy, whose limit on novel is not known"},
 		{func(f *Facts) { f.iface.LRO, f.iface.Features = true, 0 }, "xdp", "(not xdp copy: mlx5_core refuses XDP while LRO is on)"},
+		{func(f *Facts) { f.iface.Unprivileged = true }, "xdp", "auto takes udp on mlx5_core (not packet: it needs CAP_NET_RAW and CAP_NET_ADMIN)"},
+		{func(f *Facts) { f.iface.NotEthernet = true }, "xdp", "auto takes udp on mlx5_core (not packet: it needs Ethernet"},
 		{func(f *Facts) { f.iface.Driver = "ice" }, "xdp", "interrupts the link"},
 		{func(f *Facts) { f.iface.Driver = "virtio_net" }, "xdp", "without receive offloads"},
 		{func(f *Facts) { f.iface.MTU, f.Daemon = 1500, &Daemon{Mode: mode.ZeroCopy} }, "mtu", "stop the daemon first"},

@@ -55,17 +55,25 @@ type Facts struct {
 
 	peer netip.Addr
 	hop  probed[route.Hop]
+	// forSocket says that the hop is udp's, which has no neighbour.
+	forSocket bool
 }
 
 // Gather reads an interface of the calling thread's network namespace, and changes nothing. With a valid
 // peer it has the kernel look for the next hop, which may send ARP or neighbour discovery.
 func Gather(ctx context.Context, name string, peer netip.Addr) (*Facts, error) {
-	routes, err := route.Open(name)
+	openRoutes := route.Open
+	iface, err := mode.Inspect(name)
+	forSocket := err == nil && mode.Choose(iface, "auto").Modes[0] == mode.UDP
+	if forSocket {
+		openRoutes = route.OpenForSocket
+	}
+	routes, err := openRoutes(name)
 	if err != nil {
 		return nil, err
 	}
 	defer routes.Close()
-	f := &Facts{port: routes.Port(), peer: peer, kernel: mode.InspectKernel(), unitLoadsXDP: probe(unitLoadsXDP())}
+	f := &Facts{port: routes.Port(), peer: peer, forSocket: forSocket, kernel: mode.InspectKernel(), unitLoadsXDP: probe(unitLoadsXDP())}
 	sets, err := capabilities()
 	f.capabilities = uint64(sets[1].Effective)<<32 | uint64(sets[0].Effective)
 	if err := errors.Join(err, f.readLink(), f.readDriver()); err != nil {

@@ -26,12 +26,14 @@ func (f *Facts) checkPrivileges() Finding {
 	switch {
 	case missing == nil:
 		return finding(OK, "this user has all four capabilities")
+	case f.iface.NotEthernet, f.Daemon != nil && f.Daemon.Mode == mode.UDP:
+		return finding(OK, "this user lacks %s, which the udp backend does not need", lacks)
 	case f.Daemon != nil:
 		return finding(OK, "this user lacks %s, which only the running daemon needs", lacks)
 	case f.has(unix.CAP_NET_RAW) && f.has(unix.CAP_NET_ADMIN):
 		return finding(Warn, "without %s the xdp backend may not start", lacks).fix(serve...)
 	}
-	return finding(Fail, "this user lacks %s: run the daemon as root, or through its systemd unit", lacks).fix(serve...)
+	return finding(Warn, "this user lacks %s, so auto takes udp; for xdp or packet, run the daemon as root or through its systemd unit", lacks).fix(serve...)
 }
 
 func (f *Facts) has(capability int) bool { return f.capabilities&(1<<capability) != 0 }
@@ -39,7 +41,7 @@ func (f *Facts) has(capability int) bool { return f.capabilities&(1<<capability)
 func (f *Facts) checkKernel() Finding {
 	k := f.kernel
 	if k.NoXDPSockets {
-		return finding(Warn, "Linux %s gives no AF_XDP (CONFIG_XDP_SOCKETS), so only the packet backend works", k.Release)
+		return finding(Warn, "Linux %s gives no AF_XDP (CONFIG_XDP_SOCKETS), so only the packet and udp backends work", k.Release)
 	}
 	var lacks []string
 	if f.unitLoadsXDP.err == nil && !f.unitLoadsXDP.value {
@@ -64,7 +66,7 @@ func (f *Facts) checkKernel() Finding {
 }
 
 // daemonMayHaveXDP gives a daemon that does not tell its mode the benefit of the doubt.
-func (f *Facts) daemonMayHaveXDP() bool { return f.Daemon != nil && f.Daemon.Mode != mode.Packet }
+func (f *Facts) daemonMayHaveXDP() bool { return f.Daemon != nil && f.Daemon.Mode.XDP() }
 
 func (f *Facts) checkPort() Finding {
 	switch {
@@ -105,6 +107,6 @@ func (f *Facts) checkProgram() Finding {
 	case f.daemonMayHaveXDP():
 		return finding(OK, "XDP program %d is the running daemon's", f.xdpProgram)
 	}
-	return finding(Warn, "XDP program %d is attached, so only the packet backend works; if the fix is refused, stop the program's owner", f.xdpProgram).
+	return finding(Warn, "XDP program %d is attached, so the xdp backend cannot start; if the fix is refused, stop the program's owner", f.xdpProgram).
 		fix("ip", "link", "set", "dev", f.port.Name, f.xdpMode, "off")
 }

@@ -13,6 +13,8 @@ func (f *Facts) checkLink() Finding {
 		return finding(Fail, "it is down").fix("ip", "link", "set", "dev", f.port.Name, "up")
 	case !f.port.Up:
 		return finding(Fail, "it has no carrier: check the cable and the far end").fix("ethtool", f.port.Name)
+	case f.iface.NotEthernet:
+		return finding(OK, "up; it is not Ethernet, so only the udp backend serves it")
 	}
 	return finding(OK, "Ethernet, up")
 }
@@ -60,6 +62,8 @@ func (f *Facts) checkNeighbour() Finding {
 			fix("ip", "neighbour", "replace", f.peer.String(), "lladdr", "MAC", "dev", f.port.Name)
 	case err != nil:
 		return finding(Unknown, "there is no next hop to look for")
+	case f.forSocket:
+		return finding(Unknown, "on udp the kernel looks for the next hop; ping %v to see whether it answers", f.peer)
 	}
 	return finding(OK, "the next hop is %v", f.hop.value.NextMAC)
 }

@@ -25,7 +25,7 @@ func (f *Facts) checkXDP() Finding {
 	}
 	// The mode just above says most: what rules out copy rules out zero-copy too.
 	for _, skip := range slices.Backward(plan.Skipped) {
-		if skip.Mode.Beats(best) {
+		if skip.Mode.Beats(best) && (best != mode.UDP || skip.Mode == mode.Packet) {
 			found.Detail += fmt.Sprintf(" (not %v)", skip)
 			break
 		}
