@@ -26,6 +26,19 @@ static inline int query_port_state(struct ibv_context *context, struct roced_por
 	return roced_call(context, ROCED_CALL_PORT, NULL, 0, port, sizeof(*port), NULL);
 }
 
+/* A program that is out of descriptors must not leave the daemon with the other end. */
+static inline int open_channel(struct ibv_context *context, struct roced_object *name, int *fd)
+{
+	*name = (struct roced_object){ 0 };
+	int error = roced_call(context, ROCED_CALL_OPEN_CHANNEL, NULL, 0, name, sizeof(*name), fd);
+
+	if (error && name->number) {
+		roced_call(context, ROCED_CALL_CLOSE, name, sizeof(*name), NULL, 0, NULL);
+		errno = error;
+	}
+	return error;
+}
+
 /* Turns an errno, or zero, into a result of -1 or zero. */
 static inline int result(int error)
 {

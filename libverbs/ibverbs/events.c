@@ -192,7 +192,7 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 	struct channel *channel = calloc(1, sizeof(*channel));
 	struct roced_object name;
 
-	if (!channel || roced_call(context, ROCED_CALL_OPEN_CHANNEL, NULL, 0, &name, sizeof(name), &channel->inbox.fd))
+	if (!channel || open_channel(context, &name, &channel->inbox.fd))
 		return abandon(channel, errno);
 	channel->verbs = (struct ibv_comp_channel){ .context = context, .fd = channel->inbox.fd };
 	channel->number = name.number;

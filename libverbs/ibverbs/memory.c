@@ -30,7 +30,7 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 static int register_region(struct ibv_pd *pd, void *address, size_t length, uint64_t start, unsigned access, struct region *region)
 {
 	struct roced_register request = {
-		.domain = pd->handle, .source = ROCED_SOURCE_PROCESS, .access = access & ~IBV_ACCESS_OPTIONAL_RANGE,
+		.domain = pd->handle, .source = ROCED_SOURCE_PROCESS, .access = access & ~(IBV_ACCESS_OPTIONAL_RANGE | IBV_ACCESS_HUGETLB),
 		.address = (uintptr_t)address, .length = length, .start = start,
 	};
 	struct roced_region reply;

@@ -23,10 +23,13 @@ struct payloads {
 	LIST_HEAD(, cq) cqs;
 };
 
+enum { RING_WINDOW = 2 << 20, RING_WINDOWS = 512 };
+
 struct context {
 	struct roced_welcome welcome;
 	pthread_mutex_t calling;
 	int ring_fd;
+	char *_Atomic windows[RING_WINDOWS];
 	struct doorbell *doorbell;
 	int distrusted_user; /* the daemon's, or -1 if it may have our memory */
 	bool memory_granted;    /* under verbs.context.mutex */
@@ -58,6 +61,19 @@ struct channel {
 	struct inbox inbox;
 };
 
+/* How many of a work queue's completions have been polled. */
+struct tally {
+	uint32_t key; /* zero until it is in a table */
+	_Atomic uint32_t count;
+	struct tally *next;
+};
+
+/* A hash table of a completion queue's tallies, under its ring's lock. */
+struct tallies {
+	struct tally **buckets;
+	uint32_t size, count;
+};
+
 struct cq {
 	union {
 		struct ibv_cq verbs;
@@ -65,6 +81,7 @@ struct cq {
 	};
 	struct subject subject;
 	struct ring ring;
+	struct tallies tallies;
 	LIST_ENTRY(cq) siblings;
 	struct ibv_wc current; /* of an extended poll */
 	uint32_t taken;	       /* by that poll so far */
@@ -83,11 +100,13 @@ struct qp {
 	};
 	struct subject subject;
 	struct ring sends, receives;
+	struct tally polled_sends, polled_receives;
+	uint32_t oldest_held, freed_signalled; /* of the send queue's slots */
 	uint32_t slot;
 	uint32_t after_reads; /* the index after the latest READ or atomic */
 	struct ibv_qp_cap cap;
 	bool signal_all, is_extended;
-	uint8_t service_level;
+	uint8_t service_level, static_rate;
 	uint32_t rate_limit;
 
 	/* Between ibv_wr_start and its end. */
@@ -138,8 +157,19 @@ int call_towards(struct ibv_context *context, const struct roced_address *addres
 bool session_ended(struct context *context);
 int close_object(struct ibv_context *context, uint32_t kind, uint32_t number);
 int close_and_free(struct ibv_context *context, uint32_t kind, uint32_t number, void *object);
+
+/* ring.c */
+void *map_ring_memory(struct context *context, uint64_t offset, size_t size);
+void unmap_windows(struct context *context);
 int ring_map(struct ibv_context *context, struct ring *ring, struct roced_ring place);
 void ring_unmap(struct ring *ring);
+
+/* slots.c */
+int watch_slots(struct qp *qp);
+void unwatch_slots(struct qp *qp);
+void count_polled(struct cq *cq, const struct completion_entry *entry);
+void free_send_slots(struct qp *qp);
+void free_all_slots(struct qp *qp);
 
 /* payloads.c */
 void add_unshared_region(const struct ibv_mr *mr, uint64_t start);

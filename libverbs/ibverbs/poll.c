@@ -31,6 +31,7 @@ static int take(struct ring *ring, int most, struct ibv_wc *wc)
 	for (; count < most && (uint32_t)count < held; count++) {
 		const struct completion_entry *entry = ring_entry(ring, first + count);
 
+		count_polled(OUTER(ring, struct cq, ring), entry);
 		if (has_payload(entry))
 			deliver_payload(OUTER(ring, struct cq, ring), first + count, true);
 		wc[count] = (struct ibv_wc){

@@ -37,8 +37,11 @@ int begin_send(struct qp *qp, uint32_t index, enum ibv_wr_opcode op, uint64_t id
 		return EIO;
 	if (state_of(qp) < IBV_QPS_RTS || !(FLAG_OF(op) & operations_of(qp->verbs.qp_type)))
 		return EINVAL;
-	if (!(*entry = ring_vacancy(&qp->sends, index)))
+	if (index - qp->oldest_held >= qp->sends.depth)
+		free_send_slots(qp);
+	if (index - qp->oldest_held >= qp->sends.depth)
 		return ENOMEM;
+	*entry = ring_entry(&qp->sends, index);
 	if (op >= IBV_WR_RDMA_READ && op <= IBV_WR_ATOMIC_FETCH_AND_ADD)
 		qp->after_reads = index + 1;
 	**entry = (struct send_entry){ .id = id, .op = op, .flags = flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED) };
@@ -173,13 +176,14 @@ int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 	return error;
 }
 
-static int add_receive(struct ring *ring, uint32_t index, const struct ibv_recv_wr *wr)
+/* A shared queue has no tally. */
+static int add_receive(struct ring *ring, const struct tally *polled, uint32_t index, const struct ibv_recv_wr *wr)
 {
 	struct receive_entry *entry = ring_vacancy(ring, index);
 
 	if ((size_t)wr->num_sge > (ring->stride - sizeof(*entry)) / sizeof(*wr->sg_list))
 		return EINVAL;
-	if (!entry)
+	if (!entry || (polled && (int32_t)(index - polled->count) >= (int32_t)ring->depth))
 		return ENOMEM;
 	*entry = (struct receive_entry){ .id = wr->wr_id, .count = wr->num_sge };
 	for (int i = 0; i < wr->num_sge; i++)
@@ -187,14 +191,15 @@ static int add_receive(struct ring *ring, uint32_t index, const struct ibv_recv_
 	return 0;
 }
 
-static int post_receives(struct ibv_context *context, struct ring *ring, int error, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+static int post_receives(struct ibv_context *context, struct ring *ring, const struct tally *polled, int error,
+			 struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	if (context_of(context)->gone)
 		error = EIO;
 	if (!error) {
 		pthread_mutex_lock(&ring->lock);
 		uint32_t index = ring_produced(ring);
-		for (; wr && !(error = add_receive(ring, index, wr)); wr = wr->next)
+		for (; wr && !(error = add_receive(ring, polled, index, wr)); wr = wr->next)
 			index++;
 		ring_publish(ring, index);
 		pthread_mutex_unlock(&ring->lock);
@@ -207,7 +212,8 @@ static int post_receives(struct ibv_context *context, struct ring *ring, int err
 int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct qp *qp = (struct qp *)verbs;
-	int error = post_receives(verbs->context, &qp->receives, verbs->srq || state_of(qp) == IBV_QPS_RESET ? EINVAL : 0, wr, bad);
+	int error = post_receives(verbs->context, &qp->receives, &qp->polled_receives,
+				  verbs->srq || state_of(qp) == IBV_QPS_RESET ? EINVAL : 0, wr, bad);
 
 	if (error != EIO && state_of(qp) == IBV_QPS_ERR) /* only a flush needs the engine's attention */
 		ring_doorbell(qp);
@@ -216,5 +222,5 @@ int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr *
 
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	return post_receives(srq->context, &((struct srq *)srq)->ring, 0, wr, bad);
+	return post_receives(srq->context, &((struct srq *)srq)->ring, NULL, 0, wr, bad);
 }

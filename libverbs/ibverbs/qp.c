@@ -3,6 +3,9 @@
 
 #include "objects.h"
 
+/* A ConnectX has room for about this much unasked, and programs have come to rely on it. */
+#define LEAST_INLINE 64
+
 static int check(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 {
 	const uint32_t known = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
@@ -27,7 +30,7 @@ static struct roced_create_qp request_for(const struct ibv_qp_init_attr_ex *attr
 		.send_depth = attr->cap.max_send_wr,
 		.receive_depth = attr->srq ? 0 : attr->cap.max_recv_wr,
 		.segments = MAX(attr->cap.max_send_sge, attr->srq ? 0 : attr->cap.max_recv_sge),
-		.inline_bytes = attr->cap.max_inline_data,
+		.inline_bytes = MAX(attr->cap.max_inline_data, LEAST_INLINE),
 		.transport = transport_of(attr->qp_type),
 		.signal_all = attr->sq_sig_all != 0,
 	};
@@ -62,7 +65,7 @@ struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr
 		.srq = attr->srq, .handle = reply.number, .qp_num = reply.number, .state = IBV_QPS_RESET, .qp_type = attr->qp_type,
 	};
 	if ((error = ring_map(context, &qp->sends, reply.sends)) || (!attr->srq && (error = ring_map(context, &qp->receives, reply.receives))) ||
-	    (error = subject_add(context, &qp->subject, ROCED_KIND_QP, reply.number))) {
+	    (error = subject_add(context, &qp->subject, ROCED_KIND_QP, reply.number)) || (error = watch_slots(qp))) {
 		ibv_destroy_qp(&qp->verbs);
 		return fail_null(error);
 	}
@@ -100,6 +103,7 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 	if (close_object(verbs->context, ROCED_KIND_QP, verbs->handle))
 		return errno;
 	discard_completions(verbs);
+	unwatch_slots(qp);
 	subject_remove(verbs->context, &qp->subject, NULL);
 	await_acks(&verbs->mutex, &verbs->cond, &verbs->events_completed, qp->subject.async_events);
 	ring_unmap(&qp->sends);

@@ -22,19 +22,22 @@ static int check(const struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	return 0;
 }
 
-static int set_rate_limit(struct qp *qp, uint32_t kbit)
+/* The lower of the two binds: the limit in kbit/s, and the address's static rate. Zero is none. */
+static int set_rates(struct qp *qp, uint32_t kbit, uint8_t static_rate)
 {
-	struct roced_setting request = { .number = qp->verbs.handle, .value = kbit * UINT64_C(1000) };
+	uint64_t limit = kbit * UINT64_C(1000), fixed = static_rate ? ibv_rate_to_mbps(static_rate) * UINT64_C(1000000) : 0;
+	struct roced_setting request = { .number = qp->verbs.handle, .value = limit && fixed ? MIN(limit, fixed) : limit ?: fixed };
 
 	if (TELL(qp->verbs.context, ROCED_CALL_SET_RATE_LIMIT, &request))
 		return errno;
 	qp->rate_limit = kbit;
+	qp->static_rate = static_rate;
 	return 0;
 }
 
 int modify_qp_rate_limit(struct ibv_qp *qp, struct ibv_qp_rate_limit_attr *attr)
 {
-	return attr->comp_mask ? fail(EINVAL) : set_rate_limit((struct qp *)qp, attr->rate_limit);
+	return attr->comp_mask ? fail(EINVAL) : set_rates((struct qp *)qp, attr->rate_limit, ((struct qp *)qp)->static_rate);
 }
 
 int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
@@ -66,11 +69,19 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 		return errno;
 	if (mask & IBV_QP_STATE)
 		verbs->state = attr->qp_state;
-	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
 		discard_completions(verbs);
-	if (mask & IBV_QP_AV)
+		free_all_slots(qp);
+	}
+	uint8_t static_rate = qp->static_rate;
+
+	if (mask & IBV_QP_AV) {
 		qp->service_level = attr->ah_attr.sl;
-	return mask & IBV_QP_RATE_LIMIT ? set_rate_limit(qp, attr->rate_limit) : 0;
+		static_rate = ibv_rate_to_mbps(attr->ah_attr.static_rate) > 0 ? attr->ah_attr.static_rate : IBV_RATE_MAX;
+	}
+	if (mask & IBV_QP_RATE_LIMIT)
+		return set_rates(qp, attr->rate_limit, static_rate);
+	return static_rate == qp->static_rate ? 0 : set_rates(qp, qp->rate_limit, static_rate);
 }
 
 int ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, UNUSED int mask, struct ibv_qp_init_attr *init)
@@ -108,5 +119,6 @@ int ibv_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, UNUSED int mask
 	if (reply.address.hop_limit && address_to(verbs->context, &reply.address, &attr->ah_attr))
 		return errno;
 	attr->ah_attr.sl = qp->service_level;
+	attr->ah_attr.static_rate = qp->static_rate;
 	return 0;
 }

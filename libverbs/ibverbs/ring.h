@@ -11,6 +11,7 @@
 struct ring {
 	struct ring_control *control; /* NULL if there is no ring */
 	uint32_t depth, stride, payloads;
+	bool in_window; /* or else it has a mapping of its own */
 	pthread_mutex_t lock;
 };
 

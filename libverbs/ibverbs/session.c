@@ -247,34 +247,6 @@ bool session_ended(struct context *context)
 	return context->gone;
 }
 
-static void *map_shared(struct context *context, uint64_t offset, size_t size)
-{
-	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, context->ring_fd, offset);
-
-	return memory == MAP_FAILED ? NULL : memory;
-}
-
-static size_t ring_size(const struct ring *ring)
-{
-	return sizeof(*ring->control) + (size_t)ring->depth * ring->stride + ring->payloads * sizeof(struct payload);
-}
-
-int ring_map(struct ibv_context *context, struct ring *ring, struct roced_ring place)
-{
-	ring->depth = place.depth;
-	ring->stride = place.stride;
-	ring->payloads = place.payloads;
-	ring->control = map_shared(context_of(context), place.offset, ring_size(ring));
-	return ring->control ? 0 : errno;
-}
-
-void ring_unmap(struct ring *ring)
-{
-	if (ring->control)
-		munmap(ring->control, ring_size(ring));
-	ring->control = NULL;
-}
-
 static LIST_HEAD(, context) contexts;
 static pthread_mutex_t contexts_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -333,7 +305,7 @@ static int greet(struct context *context)
 		return error;
 	context->ring_fd = x.files[0];
 	context->verbs.context.async_fd = context->events.fd = x.files[1];
-	context->doorbell = map_shared(context, context->welcome.doorbell, sizeof(*context->doorbell));
+	context->doorbell = map_ring_memory(context, context->welcome.doorbell, sizeof(*context->doorbell));
 	return context->doorbell ? 0 : errno;
 }
 
@@ -367,5 +339,6 @@ void session_close(struct context *context)
 	free_payloads(context);
 	close_descriptors(context);
 	unlock_contexts();
+	unmap_windows(context);
 	munmap(context->doorbell, sizeof(*context->doorbell));
 }

@@ -1,5 +1,7 @@
 /* Binding and resolving, and the addresses that an ID shows. */
 #include <endian.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 
 #include "objects.h"
 
@@ -33,6 +35,42 @@ int port_from(const struct sockaddr *address, struct roced_cm_port *port)
 	}
 }
 
+/* Returns the index of the host's interface that has an address, or zero. */
+static unsigned interface_with(const uint8_t *gid)
+{
+	struct ifaddrs *all;
+	struct roced_cm_port port;
+	unsigned index = 0;
+
+	if (getifaddrs(&all))
+		return 0;
+	for (struct ifaddrs *a = all; a && !index; a = a->ifa_next)
+		if (!port_from(a->ifa_addr, &port) && !memcmp(port.address, gid, sizeof(port.address)))
+			index = if_nametoindex(a->ifa_name);
+	freeifaddrs(all);
+	return index;
+}
+
+/* Linux tells an address that the host lacks from one that is on an interface without RDMA, and UCX goes by that. */
+static int explain_source(struct id *id, const uint8_t *source, int error)
+{
+	struct roced_port port;
+
+	if (error != EADDRNOTAVAIL || !interface_with(source) || query_port_state(id->device->context, &port))
+		return error;
+	for (int i = 0; i < ROCED_MAX_GIDS; i++)
+		if (!memcmp(port.gids[i], source, sizeof(port.gids[i])))
+			return error;
+	return ENODEV;
+}
+
+/* A socket takes a link-local address only with its interface. */
+static void add_scope(struct sockaddr_in6 *address, const uint8_t *local)
+{
+	if (address->sin6_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr))
+		address->sin6_scope_id = interface_with(local);
+}
+
 static void port_to(const struct roced_cm_port *port, struct sockaddr_storage *address)
 {
 	struct sockaddr_in ipv4 = { .sin_family = AF_INET, .sin_port = htobe16(port->port) };
@@ -54,6 +92,7 @@ void adopt_description(struct id *id, const struct roced_cm_description *descrip
 	struct rdma_addr *ends = &public->route.addr;
 
 	port_to(&description->local, &ends->src_storage);
+	add_scope(&ends->src_sin6, description->local.address);
 	if (is_unspecified(description->attributes.address.source))
 		return;
 	public->verbs = id->device->context;
@@ -65,6 +104,7 @@ void adopt_description(struct id *id, const struct roced_cm_description *descrip
 	if (is_unspecified(description->remote.address))
 		return;
 	port_to(&description->remote, &ends->dst_storage);
+	add_scope(&ends->dst_sin6, description->local.address);
 	memcpy(&ends->addr.ibaddr.dgid, description->remote.address, sizeof(union ibv_gid));
 }
 
@@ -117,8 +157,9 @@ int rdma_bind_addr(struct rdma_cm_id *public, struct sockaddr *address)
 {
 	struct id *id = id_of(public);
 	struct roced_cm_addresses request = { .number = id->name.number };
+	int error = port_from(address, &request.source) ?: TELL(id->device, ROCED_CALL_CM_BIND, &request) ?: refresh(id);
 
-	return result(port_from(address, &request.source) ?: TELL(id->device, ROCED_CALL_CM_BIND, &request) ?: refresh(id));
+	return result(explain_source(id, request.source.address, error));
 }
 
 int rdma_listen(struct rdma_cm_id *public, int backlog)
@@ -141,7 +182,8 @@ int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *source, struct
 	if (error)
 		return result(error);
 	port_to(&request.destination, &public->route.addr.dst_storage);
-	return result(call_and_await(id, ROCED_CALL_CM_RESOLVE, &request, sizeof(request)));
+	error = call_and_await(id, ROCED_CALL_CM_RESOLVE, &request, sizeof(request));
+	return result(explain_source(id, request.source.address, error));
 }
 
 int rdma_resolve_route(struct rdma_cm_id *public, UNUSED int timeout)

@@ -12,8 +12,7 @@ struct rdma_event_channel *rdma_create_event_channel(void)
 	struct channel *channel = calloc(1, sizeof(*channel));
 	struct roced_object name;
 
-	if (!channel || !(channel->device = current_device()) ||
-	    roced_call(channel->device->context, ROCED_CALL_OPEN_CHANNEL, NULL, 0, &name, sizeof(name), &channel->public.fd)) {
+	if (!channel || !(channel->device = current_device()) || open_channel(channel->device->context, &name, &channel->public.fd)) {
 		free(channel);
 		return NULL;
 	}

@@ -146,8 +146,10 @@ int rdma_set_option(struct rdma_cm_id *public, int level, int name, void *value,
 	bool is_flag = name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY;
 	int flag = 0;
 
-	if (level != RDMA_OPTION_ID || name < RDMA_OPTION_ID_TOS || name > RDMA_OPTION_ID_ACK_TIMEOUT)
+	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
 		return result(EOPNOTSUPP);
+	if (level != RDMA_OPTION_ID || name < RDMA_OPTION_ID_TOS || name > RDMA_OPTION_ID_ACK_TIMEOUT)
+		return result(ENOSYS);
 	if (!value || size != (is_flag ? sizeof(int) : sizeof(uint8_t)))
 		return result(EINVAL);
 	if (is_flag)

@@ -34,7 +34,7 @@ struct ibv_qp *new_qp(struct rig *rig, enum ibv_qp_type type, struct ibv_cq *cq,
 	return qp;
 }
 
-static void connect_to(struct ibv_qp *qp, struct ibv_qp *peer)
+void connect_to(struct ibv_qp *qp, struct ibv_qp *peer)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .dest_qp_num = peer->qp_num, .ah_attr = { .is_global = 1, .port_num = 1 },
@@ -102,7 +102,7 @@ static const struct {
 	bool alone; /* needs nothing from the test that runs it */
 } scenarios[] = {
 	ALONE(any_memory), ALONE(bad_memory), ALONE(lost_memory), ALONE(guarded_memory),
-	ALONE(windows), ALONE(extended_posts), ALONE(refused_posts),
+	ALONE(windows), ALONE(extended_posts), ALONE(refused_posts), ALONE(full_queues), ALONE(many_queues), ALONE(card_habits),
 	ALONE(datagrams), ALONE(threads), ALONE(completion_events), ALONE(stale_events), ALONE(async_events), ALONE(forks),
 	ALONE(protected_memory), ALONE(main_thread_exits), ALONE(unpolled_payloads), ALONE(copied_requests),
 	DIRECTED(small_sends), DIRECTED(larger_sends), DIRECTED(unanswered_faults), DIRECTED(late_fault),

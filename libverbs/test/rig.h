@@ -28,6 +28,7 @@ struct rig {
 void open_rig(struct rig *rig);
 void close_rig(struct rig *rig);
 struct ibv_qp *new_qp(struct rig *rig, enum ibv_qp_type type, struct ibv_cq *cq, struct ibv_srq *srq);
+void connect_to(struct ibv_qp *qp, struct ibv_qp *peer);
 void connect_qps(struct ibv_qp *a, struct ibv_qp *b);
 void move_to(struct ibv_qp *qp, enum ibv_qp_state state);
 struct ibv_wc expect(struct ibv_cq *cq, enum ibv_wc_status status);
@@ -38,6 +39,7 @@ bool readable(int fd);
 
 void any_memory(struct rig *), bad_memory(struct rig *), lost_memory(struct rig *), windows(struct rig *);
 void extended_posts(struct rig *), refused_posts(struct rig *), datagrams(struct rig *), threads(struct rig *), traced(struct rig *);
+void full_queues(struct rig *), many_queues(struct rig *), card_habits(struct rig *);
 void completion_events(struct rig *), stale_events(struct rig *), async_events(struct rig *), forks(struct rig *), outliving(struct rig *);
 void guarded_memory(struct rig *), protected_memory(struct rig *), main_thread_exits(struct rig *);
 void unanswered_faults(struct rig *), late_fault(struct rig *);

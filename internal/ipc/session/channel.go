@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -14,19 +15,24 @@ import (
 	"github.com/roced/roced/internal/rdma"
 )
 
-// The messages that wait in the daemon once a channel's socket is full.
+// The messages that wait in the daemon once a channel's socket is full, besides one for each of its completion queues.
 const (
 	eventBacklog   = 1 << 10 // many programs never read their events
-	channelBacklog = 1 << 14 // one for each completion queue
+	channelBacklog = 1 << 14
+	spareBacklog   = 1 << 4
 )
+
+// ownChannels are those that a session may open whatever the others hold. A connection from rdma_create_ep has three.
+const ownChannels = 256
 
 // Channel carries messages to a descriptor that the client can poll. The client reads the end of the file
 // once the channel, the session or the daemon has gone.
 type Channel struct {
-	conn  *net.UnixConn
-	raw   syscall.RawConn
-	limit int
-	users int // completion queues; the session's
+	conn   *net.UnixConn
+	raw    syscall.RawConn
+	limit  int
+	users  atomic.Int32  // completion queues
+	spares *atomic.Int64 // the count that it is part of, if it is a spare one
 
 	mutex   sync.Mutex
 	backlog [][]byte
@@ -54,12 +60,31 @@ func (s *Session) newChannel(limit int) (*Channel, error) {
 	return &Channel{conn: ours, raw: raw, limit: limit}, nil
 }
 
+func (s *Session) newSpareChannel() (c *Channel, err error) {
+	spares := &s.service.spareChannels
+	if limit := s.service.Limits.SpareChannels; spares.Add(1) > int64(limit) {
+		err = Refuse(unix.ENOMEM, "the daemon has descriptors for only %d channels: close some, or raise its limit of open files", limit)
+	} else {
+		c, err = s.newChannel(spareBacklog)
+	}
+	if err != nil {
+		spares.Add(-1)
+		return nil, err
+	}
+	c.spares = spares
+	return c, nil
+}
+
 // openChannel attaches the client's end of a new channel to the reply.
 func (s *Session) openChannel(None) (reply protocol.Object, err error) {
 	if err := s.roomFor(protocol.KindChannel); err != nil {
 		return reply, err
 	}
-	c, err := s.newChannel(channelBacklog)
+	open := s.newSpareChannel
+	if len(s.byKind[protocol.KindChannel]) < ownChannels {
+		open = func() (*Channel, error) { return s.newChannel(channelBacklog) }
+	}
+	c, err := open()
 	if err != nil {
 		return reply, err
 	}
@@ -80,7 +105,7 @@ func (c *Channel) Send(message []byte) bool {
 		}
 		go c.drain()
 	}
-	if len(c.backlog) >= c.limit {
+	if len(c.backlog) >= c.limit+int(c.users.Load()) {
 		return false
 	}
 	c.backlog = append(c.backlog, slices.Clone(message))
@@ -106,9 +131,11 @@ func (c *Channel) drain() {
 
 // Close ends a channel that no completion queue uses.
 func (c *Channel) Close() error {
-	if c.users > 0 {
+	if c.users.Load() > 0 {
 		return rdma.ErrInUse
 	}
-	_ = c.conn.Close()
+	if c.conn.Close() == nil && c.spares != nil {
+		c.spares.Add(-1)
+	}
 	return nil
 }

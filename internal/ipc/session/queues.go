@@ -19,7 +19,7 @@ type completionQueue struct {
 func (cq *completionQueue) Close() error {
 	err := cq.CQ.Close()
 	if !errors.Is(err, rdma.ErrInUse) && cq.channel != nil {
-		cq.channel.users--
+		cq.channel.users.Add(-1)
 	}
 	return err
 }
@@ -57,7 +57,7 @@ func (s *Session) createCQ(r protocol.CreateCQ) (reply protocol.Queue, err error
 		return reply, err
 	}
 	if cq.channel != nil {
-		cq.channel.users++
+		cq.channel.users.Add(1)
 	}
 	s.keep(protocol.KindCQ, cq.Number(), cq)
 	return protocol.Queue{Number: cq.Number(), Ring: s.rings.describe(cq.Place())}, nil

@@ -37,6 +37,8 @@ type Service struct {
 	owners   sync.Map     // the admin.Peer of each QPN
 	extents  atomic.Int64 // of pools, that are mapped
 
+	spareChannels atomic.Int64
+
 	openSpace func([]*os.File) (addressSpace, error)
 
 	mutex  sync.Mutex

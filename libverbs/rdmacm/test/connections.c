@@ -302,7 +302,8 @@ void bad_calls(void)
 	FAILS(rsocket(AF_INET, SOCK_STREAM, 0), EOPNOTSUPP);
 
 	CHECK(!rdma_create_id(rig.dialling, &id, NULL, RDMA_PS_TCP));
-	FAILS(rdma_set_local_ece(id, &ece), EOPNOTSUPP);
+	FAILS(rdma_set_local_ece(id, &ece), EINVAL);
+	FAILS(rdma_set_option(id, RDMA_OPTION_ID, 99, &one, sizeof(one)), ENOSYS);
 	FAILS(rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &one, sizeof(one)), EOPNOTSUPP);
 	FAILS(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &one, sizeof(one)), EINVAL);
 	FAILS(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &(uint8_t){ 32 }, 1), EINVAL);
