@@ -40,9 +40,10 @@ const char *ibv_get_device_name(struct ibv_device *verbs)
 	return verbs->name;
 }
 
+/* The kernel has no index for it, and given one UCX would ask RDMA netlink about another device. */
 int ibv_get_device_index(UNUSED struct ibv_device *verbs)
 {
-	return 0;
+	return -1;
 }
 
 __be64 ibv_get_device_guid(struct ibv_device *verbs)
@@ -71,6 +72,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *verbs)
 		.create_cq_ex = create_cq_ex,
 		.modify_cq = modify_cq,
 		.create_qp_ex = create_qp_ex,
+		.open_xrcd = open_xrcd,
 		.modify_qp_rate_limit = modify_qp_rate_limit,
 		.context = {
 			.device = verbs,

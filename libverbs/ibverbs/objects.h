@@ -190,6 +190,10 @@ bool write_own_memory(uint64_t address, void *bytes, size_t length);
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 int connect_to_daemon(int *distrusted_user);
 
+/* unsupported.c */
+void *refuse_xrc(void);
+struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr);
+
 /* port.c */
 int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size);
 int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,

@@ -51,6 +51,8 @@ static struct ibv_qp_cap capacity(const struct qp *qp)
 
 struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
+	if (attr->qp_type == IBV_QPT_XRC_SEND || attr->qp_type == IBV_QPT_XRC_RECV)
+		return refuse_xrc();
 	int error = check(context, attr);
 
 	if (error)

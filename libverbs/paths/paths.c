@@ -16,6 +16,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "other_library.h"
+
 /* Small, since this runs on every caller's stack. */
 #define MAX_MOVED 512
 
@@ -31,6 +33,8 @@ static const char *moved(const char *volatile path, char buffer[MAX_MOVED])
 {
 	if (!path || !(is_under(path, "/sys/class/infiniband") || is_under(path, "/sys/class/infiniband_verbs") || is_under(path, "/dev/infiniband")))
 		return path;
+	if (is_under(path, "/sys/class/infiniband_verbs")) /* where the stock library looks for devices */
+		report_other_library();
 	const char *tree = secure_getenv("ROCED_TREE");
 	if (!tree || strlen(tree) + strlen(path) >= MAX_MOVED)
 		return path;
@@ -99,3 +103,11 @@ WRAP(int, __openat_2, (int at, const char *path, int flags), (at, path, flags))
 WRAP(int, __openat64_2, (int at, const char *path, int flags), (at, path, flags))
 WRAP(char *, __realpath_chk, (const char *path, char *into, size_t room), (path, into, room))
 WRAP(ssize_t, __readlink_chk, (const char *path, char *into, size_t size, size_t room), (path, into, size, room))
+
+/* A program built for glibc before 2.33 calls these. On 64-bit Linux the structure has only one version. */
+int __xstat(int, const char *path, struct stat *into) { return stat(path, into); }
+int __xstat64(int, const char *path, struct stat64 *into) { return stat64(path, into); }
+int __lxstat(int, const char *path, struct stat *into) { return lstat(path, into); }
+int __lxstat64(int, const char *path, struct stat64 *into) { return lstat64(path, into); }
+int __fxstatat(int, int at, const char *path, struct stat *into, int flags) { return fstatat(at, path, into, flags); }
+int __fxstatat64(int, int at, const char *path, struct stat64 *into, int flags) { return fstatat64(at, path, into, flags); }

@@ -1,4 +1,5 @@
 /* IDs: making, moving, setting and ending them. */
+#include "compat.h"
 #include "objects.h"
 
 /* The caller holds the lock. */
@@ -29,6 +30,8 @@ int id_create(struct rdma_event_channel *given, struct rdma_cm_id **made, void *
 	struct id *id = NULL;
 	int error;
 
+	if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV)
+		SAY_ONCE(NO_XRC);
 	if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD)
 		return EOPNOTSUPP;
 	struct channel *channel = (struct channel *)(given ? given : rdma_create_event_channel());

@@ -1,5 +1,5 @@
-libraries += librdmacm.so.1
+libraries += librdmacm.so.1 librdmacm.so
 
-$(OUT)/librdmacm.so.1: $(wildcard rdmacm/*.[ch] *.h) $(WORK)/librdmacm.map $(OUT)/libibverbs.so.1
+$(OUT)/librdmacm.so.1: $(wildcard rdmacm/*.[ch] *.h) rdmacm/exports.map $(OUT)/libibverbs.so.1
 	$(compile) $(filter %.c,$^) $(OUT)/libibverbs.so.1 -fno-semantic-interposition \
-		-Wl,--version-script=$(WORK)/librdmacm.map,-rpath,'$$ORIGIN'
+		-Wl,--version-script=rdmacm/exports.map,-rpath,'$$ORIGIN'

@@ -1,13 +1,26 @@
 /* What roced leaves out: rsockets. */
 #include <rdma/rsocket.h>
 
+#include "compat.h"
 #include "objects.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 #define UNSUPPORTED(declaration) declaration { return result(EOPNOTSUPP); }
 
-UNSUPPORTED(int rsocket(int domain, int type, int protocol))
+UNSUPPORTED(NEWER(int, rdma_resolve_addrinfo, (struct rdma_cm_id *id, const char *node, const char *service, const struct rdma_addrinfo *hints)))
+UNSUPPORTED(NEWER(int, rdma_query_addrinfo, (struct rdma_cm_id *id, struct rdma_addrinfo **info)))
+UNSUPPORTED(NEWER(int, rdma_write_cm_event, (struct rdma_cm_id *id, enum rdma_cm_event_type event, int status, uint64_t argument)))
+
+int rsocket(int domain, int type, int protocol)
+{
+	SAY_ONCE("rsockets are not supported: use ordinary sockets, or verbs with rdma_connect");
+	return result(EOPNOTSUPP);
+}
+
+UNSUPPORTED(NEWER(int, repoll_create, (int flags)))
+UNSUPPORTED(NEWER(int, repoll_ctl, (int set, int operation, int fd, void *event)))
+UNSUPPORTED(NEWER(int, repoll_wait, (int set, void *events, int count, int timeout)))
 UNSUPPORTED(int rbind(int fd, const struct sockaddr *address, socklen_t size))
 UNSUPPORTED(int rlisten(int fd, int backlog))
 UNSUPPORTED(int raccept(int fd, struct sockaddr *address, socklen_t *size))

@@ -22,7 +22,7 @@ func libraryBuilder(name, sanitize string) func() (string, error) {
 	return sync.OnceValues(func() (string, error) {
 		out := filepath.Join(binaryDirectory, "lib", name)
 		build := exec.Command("make", "-j2", "-C", filepath.Join(testenv.ModuleRoot(), "libverbs"),
-			"OUT="+out, "WORK="+filepath.Join(binaryDirectory, "work", name), "SANITIZE="+sanitize)
+			"OUT="+out, "SANITIZE="+sanitize)
 		if output, err := build.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("build the libraries: %w\n%s", err, output)
 		}

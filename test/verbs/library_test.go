@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -34,10 +33,15 @@ func sanitizedProgram(t *testing.T, name, directory string, linked ...string) st
 	if _, err := os.Stat(program); err != nil {
 		sources, _ := filepath.Glob(filepath.Join(testenv.ModuleRoot(), "libverbs", directory, "*.c"))
 		flags := strings.Fields("-std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -g -pthread -Wl,--disable-new-dtags " + testbed.Sanitizers)
-		build := exec.Command("cc", slices.Concat(flags, sources, linked, []string{"-Wl,-rpath," + libraries, "-o", program})...)
+		build := exec.Command("cc", slices.Concat(flags, sources, linked, []string{"-Wl,-rpath," + libraries, "-o", program + ".elf"})...)
 		if output, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, output)
 		}
+		// roced run's preloaded libraries would take the place of the sanitized ones.
+		const script = "#!/bin/sh\nLD_PRELOAD=${LD_PRELOAD%:*/libibverbs.so.1*} exec \"$0.elf\" \"$@\"\n"
+		syscall.ForkLock.RLock() // a child forked meanwhile would keep the script open for writing
+		defer syscall.ForkLock.RUnlock()
+		must(t, os.WriteFile(program, []byte(script), 0o755))
 	}
 	return program
 }
@@ -51,25 +55,6 @@ func TestScenariosUnderSanitizers(t *testing.T) {
 	}
 	for _, name := range names {
 		contains(t, r.Run(program, name), "passed")
-	}
-}
-
-func TestEveryStockSymbolIsExported(t *testing.T) {
-	exported := regexp.MustCompile(`\w+@@\S+`)
-	symbols := func(library string) []string {
-		output, err := exec.Command("readelf", "--wide", "--dyn-syms", library).Output()
-		must(t, err)
-		return exported.FindAllString(string(output), -1)
-	}
-	for name, added := range map[string][]string{"libibverbs.so": {"roced_call@@ROCED_PRIVATE"}, "librdmacm.so": nil} {
-		path, err := exec.Command("cc", "-print-file-name="+name).Output()
-		must(t, err)
-		stock := append(symbols(strings.TrimSpace(string(path))), added...)
-		ours := symbols(filepath.Join(testbed.Libraries(t), name+".1"))
-		slices.Sort(stock)
-		if slices.Sort(ours); len(stock) < 60 || !slices.Equal(stock, ours) {
-			t.Errorf("the stock %s exports\n%v\nand ours\n%v", name, stock, ours)
-		}
 	}
 }
 

@@ -11,7 +11,8 @@ import (
 	"syscall"
 )
 
-const pathsLibrary = "libroced-paths.so"
+// preloaded are the libraries. A search path alone would lose to a program's DT_RPATH.
+var preloaded = []string{"libroced-paths.so", "libibverbs.so.1", "librdmacm.so.1", "libibverbs.so", "librdmacm.so"}
 
 // Libraries returns the directory of the drop-in libraries, which is lib/roced beside the executable's own.
 func Libraries() (string, error) {
@@ -20,7 +21,7 @@ func Libraries() (string, error) {
 		return "", err
 	}
 	directory := filepath.Join(filepath.Dir(executable), "..", "lib", "roced")
-	for _, name := range []string{"libibverbs.so.1", pathsLibrary} {
+	for _, name := range preloaded {
 		if _, err := os.Stat(filepath.Join(directory, name)); err != nil {
 			return "", fmt.Errorf("the drop-in libraries are not installed (%w): install roced's package, "+
 				"or run make build in its source, which needs gcc, libibverbs-dev and librdmacm-dev", err)
@@ -34,15 +35,18 @@ func Libraries() (string, error) {
 
 // SetEnvironment makes this process's programs load the libraries and use the daemon at a socket.
 func SetEnvironment(libraries, socket, tree string) error {
-	preload := filepath.Join(libraries, pathsLibrary)
-	if strings.Contains(preload, " ") { // which would split the list
-		preload = pathsLibrary
+	preload := os.Getenv("LD_PRELOAD")
+	for _, name := range preloaded {
+		if !strings.Contains(libraries, " ") { // which would split the list
+			name = filepath.Join(libraries, name)
+		}
+		preload += ":" + name
 	}
 	settings := map[string]string{
 		"ROCED_SOCKET":    socket,
 		"ROCED_TREE":      tree,
 		"LD_LIBRARY_PATH": strings.TrimSuffix(libraries+":"+os.Getenv("LD_LIBRARY_PATH"), ":"),
-		"LD_PRELOAD":      strings.TrimPrefix(os.Getenv("LD_PRELOAD")+":"+preload, ":"),
+		"LD_PRELOAD":      strings.TrimPrefix(preload, ":"),
 		// Or a sanitized program refuses any preloaded library.
 		"ASAN_OPTIONS": strings.TrimSuffix("verify_asan_link_order=0:"+os.Getenv("ASAN_OPTIONS"), ":"),
 	}

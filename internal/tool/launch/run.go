@@ -62,6 +62,7 @@ func Run(ctx context.Context, command []string, o Options) error {
 	if err := prepare(ctx, libraries, socket); err != nil {
 		return err
 	}
+	warnOfNewerNeeds(os.Stderr, program)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
