@@ -120,7 +120,7 @@ func libraries(t *testing.T) string {
 		testenv.Lacks(t, "librdmacm-dev")
 	}
 	folder := filepath.Join(built, "lib", "roced")
-	run(t, "make", "-C", "libverbs", "CFLAGS=-O0", "OUT="+folder, "WORK="+filepath.Join(built, "work"))
+	run(t, "make", "-C", "libverbs", "CFLAGS=-O0", "OUT="+folder)
 	return folder
 }
 
