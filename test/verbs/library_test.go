@@ -3,6 +3,7 @@
 package verbs
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -84,7 +85,7 @@ func systemCalls(t *testing.T, environment ...string) map[string]int {
 	text, err := os.ReadFile(trace)
 	must(t, err)
 	counts, counting := map[string]int{}, false
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(string(text[bytes.LastIndex(text, []byte("execve(")):])) { // after the script
 		if name, _, _ := strings.Cut(line, "("); name == "getppid" { // the program's mark
 			counting = !counting
 			counts["marks"]++
