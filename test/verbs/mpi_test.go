@@ -19,12 +19,16 @@ const (
 )
 
 // runMPI runs testdata/mpicheck.c with a rank on each of two daemons, whose counters must show its largest messages.
-// Both ranks run on the first host, so that the launcher needs no remote shell.
+// Both ranks run on the first host, so that the launcher needs no remote shell. libfabric wants the device to have
+// an address of the host, so there they share the first daemon.
 func runMPI(t *testing.T, launcher string, environment []string, compiler string, flags ...string) {
 	t.Helper()
 	words := strings.Fields(launcher)
 	testenv.NeedTools(t, words[0], compiler)
 	a, n, daemons := betweenDaemons(t, testbed.Options{MTU: 4200, Offloads: true})
+	if strings.Contains(launcher, openMPIOnOFI) {
+		daemons[1] = daemons[0]
+	}
 	program := compile(t, compiler, a.server.Directory, "mpicheck", "mpicheck.c", flags...)
 	rank := func(d *testbed.Daemon) []string {
 		return []string{"-n", "1", testbed.Roced(t), "run", "--socket", d.Socket, "--", program}
