@@ -70,6 +70,6 @@ func TestCondaOpenMPI(t *testing.T) {
 		runMPI(t, mpirun+openMPIOnUCX, []string{ucxOnVerbs, "UCX_FENCE_MODE=weak"}, "cc", flags...)
 	})
 	t.Run("on libfabric", func(t *testing.T) {
-		runMPI(t, mpirun+openMPIOnOFI+" --mca osc rdma --mca btl tcp,self", nil, "cc", flags...)
+		runMPI(t, mpirun+openMPIOnOFI, nil, "cc", append(flags, noOneSided)...)
 	})
 }

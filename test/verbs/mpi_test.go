@@ -15,6 +15,7 @@ const (
 	openMPIAnywhere = " --allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
 	openMPIOnUCX    = " --mca pml ucx --mca osc ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
 	openMPIOnOFI    = " --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs;ofi_rxm"
+	noOneSided      = "-DONE_SIDED=0"
 	ucxOnVerbs      = "UCX_TLS=rc_verbs,ud_verbs,self"
 )
 
@@ -34,8 +35,11 @@ func runMPI(t *testing.T, launcher string, environment []string, compiler string
 		return []string{"-n", "1", testbed.Roced(t), "run", "--socket", d.Socket, "--", program}
 	}
 	job := n.A.Start("env", slices.Concat(environment, []string{"TMPDIR=" + a.server.Directory}, words, rank(daemons[0]), []string{":"}, rank(daemons[1]))...)
-	contains(t, job.Succeed(), "two-sided passed on 2 ranks", "collectives passed on 2 ranks", "one-sided passed on 2 ranks")
-	const leastPackets = 4 << 20 / 4096 // Sendrecv, Alltoall, Put and Get each bring a rank 1 MiB
+	contains(t, job.Succeed(), "two-sided passed on 2 ranks", "collectives passed on 2 ranks")
+	if !slices.Contains(flags, noOneSided) {
+		contains(t, job.Stdout(), "one-sided passed on 2 ranks")
+	}
+	const leastPackets = 4 << 20 / 4096 // each of the largest messages is 1 MiB
 	for _, d := range daemons {
 		if c := d.Status().Counters; c.RxPackets < leastPackets || c.ICRCErrors != 0 {
 			t.Errorf("the counters are %+v", c)

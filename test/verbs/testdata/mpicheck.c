@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifndef ONE_SIDED
+#define ONE_SIDED 1
+#endif
+
 enum { LARGEST = 1 << 20, ADDS = 20 };
 
 static const int sizes[] = { 1, 100, 4097, 70001, LARGEST };
@@ -117,6 +121,7 @@ int main(int count, char **arguments)
 	require(out && in, "calloc");
 	run(two_sided, "two-sided");
 	run(collectives, "collectives");
-	run(one_sided, "one-sided");
+	if (ONE_SIDED)
+		run(one_sided, "one-sided");
 	return MPI_Finalize();
 }
