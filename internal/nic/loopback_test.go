@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
@@ -60,4 +61,23 @@ func TestDamageInAWrappedLoopbackIsCaught(t *testing.T) {
 	expect(t, "completions", b.finish(t), 8)
 	expect(t, "the data has arrived", bytes.Equal(b.a.memory, destination), true)
 	expect(t, "some ICRC errors", b.a.Counters().ICRCErrors > 0, true)
+}
+
+// impatient is a LoopWrapper that always has something due.
+type impatient struct{ link.Link }
+
+func (impatient) Deadline() clock.Instant { return 1 }
+
+func TestALoopWrapperSetsTheDeadlineAndGetsSoundPackets(t *testing.T) {
+	b := newBench(t)
+	destination := b.loop(queue.OpWrite)
+	b.a.Transmit(0) // fills the ring while ICRCs are still omitted
+	expect(t, "packets are in the ring", b.a.Counters().TxPackets > 0, true)
+	b.a.WrapLoopback(impatient{b.a.Loopback()})
+	expect(t, "the deadline", b.a.Deadline(), 1)
+	b.a.Receive(0)
+	b.a.WrapLoopback(nil)
+	expect(t, "completions", b.finish(t), 1)
+	expect(t, "the data has arrived", bytes.Equal(b.a.memory, destination), true)
+	expect(t, "ICRC errors", b.a.Counters().ICRCErrors, 0)
 }

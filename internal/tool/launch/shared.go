@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -102,11 +103,15 @@ func (s Home) hold(start *exec.Cmd) error {
 	defer users.Close()
 	if !s.listens() {
 		// Of two that start together one fails, and finds the other's.
-		if output, err := start.CombinedOutput(); !s.listens() {
+		output, err := start.CombinedOutput()
+		if !s.listens() {
 			if err != nil {
 				output = append(output, err.Error()...)
 			}
 			return notStarted(output)
+		}
+		if !bytes.Contains(output, []byte(admin.ErrTaken.Error())) {
+			os.Stderr.Write(output) // which backend it took, and any warning about the interface
 		}
 	}
 	if _, err = unix.FcntlInt(users.Fd(), unix.F_DUPFD, heldAt); err != nil {

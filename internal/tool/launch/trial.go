@@ -117,10 +117,12 @@ func (o *Options) startOwnDaemon() (socket api.Socket, stop func() error, err er
 		}
 		return nil
 	}
-	if output, _ := io.ReadAll(messages); !home.listens() {
+	output, _ := io.ReadAll(messages)
+	if !home.listens() {
 		_ = stop() // the output says why
 		return "", nil, notStarted(output)
 	}
+	os.Stderr.Write(output)
 	return api.Socket(home.Socket()), stop, nil
 }
 
