@@ -42,5 +42,12 @@ func (p Private) Serve(ctx context.Context, socket string, wait func(*session.Se
 		return err
 	}
 	defer d.cm.Close()
+	if p.Interface != "" {
+		s, err := d.device.Summary()
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(os.Stderr, "roced: on %s with the %s backend (%s)\n", s.Interface, s.Backend, s.Reason)
+	}
 	return d.serveCalls(ctx, wait)
 }

@@ -34,7 +34,7 @@ func TestAStatusLetsTheLoopStepBetweenPages(t *testing.T) {
 	}()
 	<-driving.Done()
 	s, err := d.status(d.nic.Bells, func(s *rdma.Status, e *nic.Endpoint) {
-		list(s, e)
+		d.list(s, e)
 		inStep++
 		most = max(most, inStep)
 	})

@@ -23,6 +23,7 @@ func onInterface(t *testing.T, h *testbed.Host) (*testbed.Runner, *testbed.Proce
 	r.Flags = []string{"--interface", testbed.Interface}
 	keeper := r.Start("sh", "-c", "echo ready; exec sleep 600")
 	keeper.AwaitOutput("ready")
+	keeper.AwaitOutput("on wire with the udp backend")
 	s := statusUnder(t, r)
 	if s.Backend != "udp" || s.Control.Port != 0 {
 		t.Fatalf("the daemon has backend %q and control port %d", s.Backend, s.Control.Port)
