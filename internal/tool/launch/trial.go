@@ -43,6 +43,7 @@ func (o *Options) runTrial(ctx context.Context, libraries string, program *exec.
 		if err := errors.Join(prepare(ctx, libraries, string(socket)), context.Cause(ctx)); err != nil {
 			return 0, err
 		}
+		warnOfNewerNeeds(os.Stderr, program.Path)
 		return runChild(program)
 	})
 	if stopErr := stop(); stopErr != nil {
