@@ -78,12 +78,13 @@
 #define ROCED_MEMORY_UNSHARED 2
 #define ROCED_NO_CHANNEL 0
 #define ROCED_SOURCE_FAST 3
+#define ROCED_SOURCE_ON_DEMAND 6
 #define ROCED_SOURCE_PROCESS 0
 #define ROCED_SOURCE_SHARED 1
 #define ROCED_SOURCE_STREAM 2
 #define ROCED_SOURCE_WINDOW1 4
 #define ROCED_SOURCE_WINDOW2 5
-#define ROCED_VERSION 2
+#define ROCED_VERSION 3
 #define ROCED_MAX_DEPTH 65536
 #define ROCED_MAX_COMPLETIONS 4194304
 #define ROCED_MAX_SEGMENTS 32
@@ -180,8 +181,10 @@ _Static_assert(sizeof(struct roced_memory_access) == 16, "layout");
 struct roced_create_cq {
 	uint32_t depth;
 	uint32_t channel;
+	uint8_t timestamps;
+	uint8_t padding[3];
 };
-_Static_assert(sizeof(struct roced_create_cq) == 8, "layout");
+_Static_assert(sizeof(struct roced_create_cq) == 12, "layout");
 
 struct roced_queue {
 	uint32_t number;

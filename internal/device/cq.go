@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
@@ -40,8 +42,24 @@ func (d *Device) CreateCQ(depth int) (rdma.CQ, error) {
 // CreateCQ makes a completion queue. A notify that is not nil takes the place of Notified: it runs on the
 // loop, and must not block.
 func (t *Tenant) CreateCQ(depth int, notify func(number uint32)) (*CQ, error) {
+	return t.createCQ(depth, false, notify)
+}
+
+// CreateTimestampedCQ is CreateCQ for a queue whose completions say when they were made.
+func (t *Tenant) CreateTimestampedCQ(depth int, notify func(number uint32)) (*CQ, error) {
+	return t.createCQ(depth, true, notify)
+}
+
+// timestamp reads the clocks that a client reads too. Package time hides the monotonic one's value.
+func timestamp() queue.Timestamp {
+	var monotonic unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &monotonic) // every kernel has this clock
+	return queue.Timestamp{Monotonic: uint64(monotonic.Nano()), WallClock: uint64(time.Now().UnixNano())}
+}
+
+func (t *Tenant) createCQ(depth int, timestamps bool, notify func(number uint32)) (*CQ, error) {
 	d := t.device
-	ring, err := t.completionQueue(depth, t.Payloads)
+	ring, err := t.completionQueue(depth, t.Payloads, timestamps)
 	if err != nil {
 		return nil, err
 	}
@@ -54,15 +72,18 @@ func (t *Tenant) CreateCQ(depth int, notify func(number uint32)) (*CQ, error) {
 		cq.number = t.nameQueue()
 		cq.cq = d.nic.Engine.NewCQ(cq.number, ring, signal)
 		cq.cq.Pushed = t.endNaps
+		if timestamps {
+			cq.cq.Clock = timestamp
+		}
 		return nil
 	})
 }
 
-func (t *Tenant) completionQueue(depth int, payloads bool) (*queue.CompletionQueue, error) {
+func (t *Tenant) completionQueue(depth int, payloads, timestamps bool) (*queue.CompletionQueue, error) {
 	if err := inRange("the completion queue's depth", depth, 1, queue.MaxCompletions); err != nil {
 		return nil, err
 	}
-	place, err := t.rings.Take(queue.CompletionShape(depth).WithPayloads(payloads))
+	place, err := t.rings.Take(queue.CompletionShape(depth).WithPayloads(payloads).WithTimestamps(timestamps))
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +101,7 @@ func (cq *CQ) Moderate(count int, period time.Duration) error {
 
 // Resize changes the depth and keeps the completions. Nobody may poll meanwhile.
 func (cq *CQ) Resize(depth int) error {
-	spare, err := cq.tenant.completionQueue(depth, cq.Ring.HasPayloads())
+	spare, err := cq.tenant.completionQueue(depth, cq.Ring.HasPayloads(), cq.Ring.HasTimestamps())
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,9 @@ type Backing interface {
 // An RC responder sends an RNR NAK, so that the packet comes again.
 var ErrNotReady = errors.New("the backing is not ready")
 
+// ErrPageFault is an on-demand region's failure. A peer is told of it as of a range outside the region.
+var ErrPageFault = errors.New("the on-demand region has no page there, or its protection forbids the access")
+
 // ProcessBacking is a Backing in a program's own memory.
 type ProcessBacking interface {
 	Backing
@@ -30,6 +33,8 @@ type ProcessBacking interface {
 	Update(offset uint64, change func(old uint64) uint64) (uint64, error)
 	// Address returns the program's pointer to an offset.
 	Address(offset uint64) uint64
+	// OnDemand reports whether its pages may be missing, so that the program must not be left to copy to them.
+	OnDemand() bool
 }
 
 // Landing is the error of a write whose bytes the backing has taken, and is still placing. The backing's owner fills

@@ -13,6 +13,8 @@ type CQ struct {
 	Queue *queue.CompletionQueue
 	// Pushed, if set, is called after each completion.
 	Pushed func()
+	// Clock stamps each completion. It is set only if the queue has timestamps.
+	Clock func() queue.Timestamp
 
 	engine     *Engine
 	number     uint32
@@ -69,7 +71,7 @@ func (cq *CQ) push(c *queue.Completion, solicited bool) bool {
 		cq.held = append(cq.held, heldCompletion{*c, solicited})
 		return true
 	}
-	if holds || !cq.Queue.Push(c) {
+	if holds || !cq.publish(c) {
 		cq.overflowed = true
 		cq.engine.Counters.CQOverflow++
 		cq.engine.Report(rdma.Event{Kind: rdma.CQError, Number: cq.number, Err: rdma.ErrCQOverflow})
@@ -90,6 +92,13 @@ func (cq *CQ) push(c *queue.Completion, solicited bool) bool {
 		}
 	}
 	return true
+}
+
+func (cq *CQ) publish(c *queue.Completion) bool {
+	if cq.Clock != nil {
+		return cq.Queue.PushAt(c, cq.Clock())
+	}
+	return cq.Queue.Push(c)
 }
 
 func (cq *CQ) tick(now clock.Instant) {

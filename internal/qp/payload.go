@@ -17,7 +17,7 @@ func (q *QP) attach(grh, data []byte) bool {
 		return false
 	}
 	process, ok := spans[0].Backing.(mr.ProcessBacking)
-	if !ok {
+	if !ok || process.OnDemand() {
 		return false
 	}
 	q.engine.Keys.Flush()

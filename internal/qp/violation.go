@@ -42,6 +42,9 @@ var (
 func invalid(text string) *violation { return &violation{text: text, nak: bth.NakInvalidRequest} }
 
 func (v violation) because(cause error) *violation {
+	if v == *backingFailed && errors.Is(cause, mr.ErrPageFault) {
+		v = *denied
+	}
 	v.cause = cause
 	return &v
 }

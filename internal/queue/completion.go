@@ -123,7 +123,11 @@ func (q *CompletionQueue) CopyTo(other *CompletionQueue, most int) bool {
 		if payload := other.NextPayload(); payload != nil && q.HasPayloads() {
 			*payload = *q.payload(index)
 		}
-		other.Push(q.at(index))
+		if q.HasTimestamps() {
+			other.PushAt(q.at(index), *q.timestamp(index))
+		} else {
+			other.Push(q.at(index))
+		}
 	}
 	other.Arm(q.Armed())
 	return true

@@ -1,9 +1,14 @@
 /* Making, changing and destroying completion queues. */
 #include "objects.h"
 
-struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_context, struct ibv_comp_channel *channel, int vector)
+#define TIMESTAMPS (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
+static struct cq *create_cq(struct ibv_context *context, int depth, void *cq_context, struct ibv_comp_channel *channel, int vector,
+			    bool timestamps)
 {
-	struct roced_create_cq request = { depth, channel ? ((struct channel *)channel)->number : ROCED_NO_CHANNEL };
+	struct roced_create_cq request = {
+		.depth = depth, .channel = channel ? ((struct channel *)channel)->number : ROCED_NO_CHANNEL, .timestamps = timestamps,
+	};
 	struct roced_queue reply;
 	int error;
 
@@ -22,15 +27,20 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_co
 		return fail_null(error);
 	}
 	watch_payloads(cq);
-	return &cq->verbs;
+	return cq;
+}
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *cq_context, struct ibv_comp_channel *channel, int vector)
+{
+	return (struct ibv_cq *)create_cq(context, depth, cq_context, channel, vector, false);
 }
 
 struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
-	if (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS || attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS ||
+	if (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMPS) || attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS ||
 	    (attr->comp_mask && attr->flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED))
 		return fail_null(EOPNOTSUPP);
-	struct cq *cq = (struct cq *)ibv_create_cq(context, attr->cqe, attr->cq_context, attr->channel, attr->comp_vector);
+	struct cq *cq = create_cq(context, attr->cqe, attr->cq_context, attr->channel, attr->comp_vector, attr->wc_flags & TIMESTAMPS);
 	if (!cq)
 		return NULL;
 	offer_extended_polls(&cq->extended);

@@ -69,6 +69,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *verbs)
 		.sz = sizeof(struct verbs_context),
 		.query_port = query_port,
 		.query_device_ex = query_device_ex,
+		.query_rt_values = query_rt_values,
+		.advise_mr = advise_mr,
 		.create_cq_ex = create_cq_ex,
 		.modify_cq = modify_cq,
 		.create_qp_ex = create_qp_ex,

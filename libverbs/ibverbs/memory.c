@@ -36,8 +36,15 @@ static int register_region(struct ibv_pd *pd, void *address, size_t length, uint
 	struct roced_region reply;
 	struct placement *placement;
 
-	if (access & IBV_ACCESS_ON_DEMAND)
-		return EOPNOTSUPP;
+	if (access & IBV_ACCESS_ON_DEMAND) {
+		request.source = ROCED_SOURCE_ON_DEMAND;
+		request.access &= ~(IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB);
+		if (!address && length == SIZE_MAX) { /* an implicit region */
+			if (start || access & IBV_ACCESS_HUGETLB)
+				return EINVAL;
+			request.length = INT64_MAX; /* no program has an address above that */
+		}
+	}
 	if (length > UINTPTR_MAX - (uintptr_t)address)
 		return EINVAL;
 	int error = place_region(context_of(pd->context), &request, &reply, &placement);
@@ -51,7 +58,7 @@ static int register_region(struct ibv_pd *pd, void *address, size_t length, uint
 static void offer_payloads(const struct region *region)
 {
 	if (!is_shared(region->placement))
-		add_unshared_region(&region->verbs, region->access & IBV_ACCESS_ZERO_BASED ? 0 : region->start);
+		add_unshared_region(&region->verbs, region->access & IBV_ACCESS_ZERO_BASED ? 0 : region->start, region->access);
 }
 
 /* Follows the daemon's closing of the region. */
@@ -123,6 +130,29 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	if (!error)
 		release_region(&region);
 	return error;
+}
+
+/* The daemon keeps no translations, so to prefetch is to bring the pages into the program. */
+int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *segments, uint32_t count)
+{
+	bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, faults = writes || advice == IBV_ADVISE_MR_ADVICE_PREFETCH;
+
+	if (!faults && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		return fail(EOPNOTSUPP);
+	if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH || !count)
+		return fail(EINVAL);
+	if (context_of(pd->context)->inherited)
+		return fail(EIO);
+	for (const struct ibv_sge *segment = segments; segment < segments + count; segment++) {
+		const char *address = NULL;
+		int error = locate_on_demand(pd, segment, writes ? IBV_ACCESS_LOCAL_WRITE : 0, &address);
+
+		if (error)
+			return fail(error);
+		if (faults && !prefetch(address, segment->length, writes) && flags & IBV_ADVISE_MR_FLAG_FLUSH)
+			return fail(EFAULT);
+	}
+	return 0;
 }
 
 struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)

@@ -85,6 +85,7 @@ struct cq {
 	LIST_ENTRY(cq) siblings;
 	struct ibv_wc current; /* of an extended poll */
 	uint32_t taken;	       /* by that poll so far */
+	struct completion_time time; /* of the latest completion taken, if the ring has timestamps */
 };
 
 struct srq {
@@ -172,7 +173,8 @@ void free_send_slots(struct qp *qp);
 void free_all_slots(struct qp *qp);
 
 /* payloads.c */
-void add_unshared_region(const struct ibv_mr *mr, uint64_t start);
+void add_unshared_region(const struct ibv_mr *mr, uint64_t start, unsigned access);
+int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *segment, unsigned need, const char **address);
 void forget_region(struct context *context, uint32_t key);
 void copy_payloads(struct qp *qp, uint32_t end);
 void deliver_payload(struct cq *cq, uint32_t index, bool polling);
@@ -198,6 +200,7 @@ struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_att
 int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size);
 int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
 		    struct ibv_device_attr_ex *attr, size_t size);
+int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values);
 
 /* events.c */
 int subject_add(struct ibv_context *context, struct subject *subject, uint32_t kind, uint32_t number);
@@ -217,10 +220,12 @@ int address_to(struct ibv_context *context, const struct roced_address *address,
 /* memory.c */
 struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
 int dealloc_mw(struct ibv_mw *mw);
+int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags, struct ibv_sge *segments, uint32_t count);
 
 /* ways.c */
 struct placement;
 int place_region(struct context *context, const struct roced_register *request, struct roced_region *reply, struct placement **made);
+bool prefetch(const char *address, size_t length, bool writable);
 bool is_shared(const struct placement *place);
 void release_placement(struct placement *place);
 void release_placements(const struct context *context);

@@ -8,6 +8,7 @@
 
 struct unshared {
 	uint32_t key;
+	unsigned access;
 	struct ibv_pd *pd;
 	uint64_t start, length;
 	const char *address;
@@ -65,14 +66,14 @@ void deliver_payload(struct cq *cq, uint32_t index, bool polling)
 }
 
 /* Without memory for the record, the daemon reads the region's small messages as it does large ones. */
-void add_unshared_region(const struct ibv_mr *mr, uint64_t start)
+void add_unshared_region(const struct ibv_mr *mr, uint64_t start, unsigned access)
 {
 	struct payloads *payloads = &context_of(mr->context)->payloads;
 	struct unshared *region = malloc(sizeof(*region));
 
 	if (!region)
 		return;
-	*region = (struct unshared){ mr->lkey, mr->pd, start, mr->length, mr->addr };
+	*region = (struct unshared){ mr->lkey, access, mr->pd, start, mr->length, mr->addr };
 	pthread_mutex_lock(&payloads->lock);
 	struct unshared **node = tsearch(region, &payloads->regions, by_key);
 
@@ -138,16 +139,47 @@ void free_payloads(struct context *context)
 		tdestroy(context->payloads.regions, free);
 }
 
-/* Returns where a segment's bytes are, if it is valid and in an unshared region. */
+static bool covers(const struct unshared *region, const struct ibv_sge *segment)
+{
+	uint64_t offset = segment->addr - region->start;
+
+	return segment->addr >= region->start && offset <= region->length && segment->length <= region->length - offset;
+}
+
+static const char *address_of(const struct unshared *region, const struct ibv_sge *segment)
+{
+	return (const char *)((uintptr_t)region->address + (segment->addr - region->start));
+}
+
+/* Finds a segment in an on-demand region that has the access rights, or fails as ibv_advise_mr does. */
+int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *segment, unsigned need, const char **address)
+{
+	struct payloads *payloads = &context_of(pd->context)->payloads;
+	int error = 0;
+
+	pthread_mutex_lock(&payloads->lock);
+	const struct unshared *region = find(payloads, segment->lkey);
+
+	if (!region || !(region->access & IBV_ACCESS_ON_DEMAND))
+		error = ENOENT;
+	else if (region->pd != pd || need & ~region->access)
+		error = EPERM;
+	else if (!covers(region, segment))
+		error = EFAULT;
+	else
+		*address = address_of(region, segment);
+	pthread_mutex_unlock(&payloads->lock);
+	return error;
+}
+
+/* Returns where a segment's bytes are, if it is valid and in an unshared region whose pages should all be there. */
 static const char *locate(struct qp *qp, const struct ibv_sge *segment)
 {
 	const struct unshared *region = find(&context_of(qp->verbs.context)->payloads, segment->lkey);
 
-	if (!region || region->pd != qp->verbs.pd || segment->addr < region->start)
+	if (!region || region->pd != qp->verbs.pd || region->access & IBV_ACCESS_ON_DEMAND || !covers(region, segment))
 		return NULL;
-	uint64_t offset = segment->addr - region->start;
-
-	return offset <= region->length && segment->length <= region->length - offset ? region->address + offset : NULL;
+	return address_of(region, segment);
 }
 
 static bool copy_request(struct qp *qp, const struct send_entry *entry, struct payload *payload)

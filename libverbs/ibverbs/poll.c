@@ -34,6 +34,8 @@ static int take(struct ring *ring, int most, struct ibv_wc *wc)
 		count_polled(OUTER(ring, struct cq, ring), entry);
 		if (has_payload(entry))
 			deliver_payload(OUTER(ring, struct cq, ring), first + count, true);
+		if (ring->stride > sizeof(*entry))
+			OUTER(ring, struct cq, ring)->time = *(const struct completion_time *)(entry + 1);
 		wc[count] = (struct ibv_wc){
 			.wr_id = entry->id, .status = entry->status, .opcode = entry->kind, .byte_len = entry->length,
 			.imm_data = entry->flags & IBV_WC_WITH_IMM ? htobe32(entry->immediate) : entry->immediate,
@@ -77,7 +79,7 @@ static void discard_from(struct ibv_cq *verbs, uint32_t qpn)
 			continue;
 		if (has_payload(entry)) /* which does not move with it */
 			deliver_payload(cq, index, false);
-		memcpy(ring_entry(&cq->ring, kept), entry, sizeof(*entry));
+		memcpy(ring_entry(&cq->ring, kept), entry, cq->ring.stride);
 	}
 	atomic_store(&cq->ring.control->consumed, kept);
 	pthread_mutex_unlock(&cq->ring.lock);
@@ -154,6 +156,9 @@ READER(uint32_t, slid)
 READER(uint8_t, sl)
 READER(uint8_t, dlid_path_bits)
 
+static uint64_t read_completion_ts(struct ibv_cq_ex *extended) { return ((struct cq *)extended)->time.monotonic; }
+static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *extended) { return ((struct cq *)extended)->time.wall_clock; }
+
 void offer_extended_polls(struct ibv_cq_ex *cq)
 {
 	cq->start_poll = start_poll;
@@ -169,4 +174,6 @@ void offer_extended_polls(struct ibv_cq_ex *cq)
 	cq->read_slid = read_slid;
 	cq->read_sl = read_sl;
 	cq->read_dlid_path_bits = read_dlid_path_bits;
+	cq->read_completion_ts = read_completion_ts;
+	cq->read_completion_wallclock_ns = read_completion_wallclock_ns;
 }

@@ -2,6 +2,7 @@
 #include <net/if.h>
 #include <stdio.h>
 #include <sys/param.h>
+#include <time.h>
 
 #include "objects.h"
 
@@ -15,6 +16,10 @@ enum {
 	PHYSICALLY_DISABLED = 3,
 	PHYSICALLY_UP = 5,
 	SYSFS_ROCE_V2 = 1,
+	CLOCK_KHZ = 1000000, /* the device's clock is CLOCK_MONOTONIC, in nanoseconds */
+	ODP_UD = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
+	ODP_UC = ODP_UD | IBV_ODP_SUPPORT_WRITE,
+	ODP_RC = ODP_UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
 };
 
 static const union ibv_gid no_gid;
@@ -76,6 +81,9 @@ int query_device_ex(struct ibv_context *context, UNUSED const struct ibv_query_d
 		    struct ibv_device_attr_ex *attr, size_t size)
 {
 	struct ibv_device_attr_ex ours = {
+		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, { ODP_RC, ODP_UC, ODP_UD } },
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = CLOCK_KHZ,
 		.cq_mod_caps = { UINT16_MAX, UINT16_MAX },
 		.packet_pacing_caps = { 1, UINT32_MAX, 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD },
 		.phys_port_cnt_ex = 1,
@@ -85,6 +93,20 @@ int query_device_ex(struct ibv_context *context, UNUSED const struct ibv_query_d
 		return errno;
 	ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
 	copy_sized(attr, size, &ours, sizeof(ours));
+	return 0;
+}
+
+/* As on a ConnectX, all the ticks are in tv_nsec, so a program may read that field alone. */
+int query_rt_values(UNUSED struct ibv_context *context, struct ibv_values_ex *values)
+{
+	struct timespec now;
+
+	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
+		return fail(EINVAL);
+	if (values->comp_mask) {
+		clock_gettime(CLOCK_MONOTONIC, &now);
+		values->raw_clock = (struct timespec){ .tv_nsec = now.tv_sec * 1000000000 + now.tv_nsec };
+	}
 	return 0;
 }
 

@@ -85,6 +85,14 @@ _Static_assert(offsetof(struct completion_entry, qpn) == 20, "layout");
 _Static_assert(offsetof(struct completion_entry, source_qpn) == 24, "layout");
 _Static_assert(offsetof(struct completion_entry, has_payload) == 28, "layout");
 
+struct completion_time {
+	uint64_t monotonic;
+	uint64_t wall_clock;
+};
+_Static_assert(sizeof(struct completion_time) == 16, "layout");
+_Static_assert(offsetof(struct completion_time, monotonic) == 0, "layout");
+_Static_assert(offsetof(struct completion_time, wall_clock) == 8, "layout");
+
 struct payload {
 	uint64_t address;
 	uint32_t length;

@@ -87,14 +87,31 @@ static bool populate(struct range pages, bool writable)
 	return madvise(first, 0, advice) && !msync(first, length_of(pages), MS_ASYNC);
 }
 
+static struct range pages_of(uint64_t address, uint64_t length)
+{
+	uint64_t mask = getpagesize() - 1;
+
+	return (struct range){ address & ~mask, length ? (address + length + mask) & ~mask : 0 };
+}
+
+bool prefetch(const char *address, size_t length, bool writable)
+{
+	return (uintptr_t)address <= INT64_MAX && populate(pages_of((uintptr_t)address, length), writable);
+}
+
 static int register_either_way(struct placement *place, const struct roced_register *request, struct roced_region *reply)
 {
-	obstacle why = request->length ? register_shared(place, request, reply) : "it is empty";
+	bool on_demand = request->source == ROCED_SOURCE_ON_DEMAND;
+	obstacle why = on_demand ? "it is paged on demand" : "it is empty";
 
+	if (on_demand)
+		pool_hold(&place->holds, place->pages, PROT_NONE, why);
+	else if (request->length)
+		why = register_shared(place, request, reply);
 	place->shared = !why;
 	if (!why)
 		return 0;
-	if (!populate(place->pages, request->access & IBV_ACCESS_LOCAL_WRITE))
+	if (!on_demand && !populate(place->pages, request->access & IBV_ACCESS_LOCAL_WRITE))
 		return EFAULT;
 	int error = server_run(place->context->server);
 
@@ -109,10 +126,10 @@ static int register_either_way(struct placement *place, const struct roced_regis
 int place_region(struct context *context, const struct roced_register *request, struct roced_region *reply, struct placement **made)
 {
 	uint64_t mask = getpagesize() - 1, end = request->address + request->length;
-	struct range pages = { request->address & ~mask, request->length ? (end + mask) & ~mask : 0 };
+	struct range pages = pages_of(request->address, request->length);
 
 	/* Now, because a fault may need another thread, which the move stops. */
-	if (end > UINT64_MAX - mask || !populate(pages, false))
+	if (end > UINT64_MAX - mask || (request->source != ROCED_SOURCE_ON_DEMAND && !populate(pages, false)))
 		return EFAULT;
 	/* Shared regions need the grant as well: a fork may put them on the slower way. */
 	int error = session_grant_memory(context);

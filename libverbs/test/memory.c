@@ -51,7 +51,6 @@ void bad_memory(struct rig *rig)
 	CHECK(!ibv_reg_mr(rig->pd, pages, 3 * page, 0) && errno == EFAULT);
 	CHECK(!ibv_reg_mr(rig->pd, pages, SIZE_MAX, 0) && errno == EINVAL);
 	CHECK(!ibv_reg_mr(rig->pd, rig->bytes, 1, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
-	CHECK(!ibv_reg_mr(rig->pd, rig->bytes, 1, IBV_ACCESS_ON_DEMAND) && errno == EOPNOTSUPP);
 	CHECK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_ACCESS) == IBV_REREG_MR_ERR_CMD);
 	CHECK(ibv_dealloc_pd(rig->pd) == EBUSY && ibv_destroy_cq(rig->cq) == EBUSY && ibv_destroy_comp_channel(rig->channel) == EBUSY);
 	CHECK(!post(rig->a, IBV_WR_RDMA_WRITE, rig->bytes, 1, rig->mr->lkey, pages, mr->rkey));

@@ -105,6 +105,8 @@ static const struct {
 	ALONE(windows), ALONE(extended_posts), ALONE(refused_posts), ALONE(full_queues), ALONE(many_queues), ALONE(card_habits),
 	ALONE(datagrams), ALONE(threads), ALONE(completion_events), ALONE(stale_events), ALONE(async_events), ALONE(forks),
 	ALONE(protected_memory), ALONE(main_thread_exits), ALONE(unpolled_payloads), ALONE(copied_requests),
+	ALONE(on_demand_remapped), ALONE(on_demand_guarded), ALONE(on_demand_sparse), ALONE(on_demand_implicit),
+	ALONE(on_demand_beside_shared_pages), ALONE(on_demand_advice), ALONE(on_demand_unreliable), ALONE(timestamps),
 	DIRECTED(small_sends), DIRECTED(larger_sends), DIRECTED(unanswered_faults), DIRECTED(late_fault),
 	DIRECTED(traced), DIRECTED(outliving), DIRECTED(silent_neighbour),
 	ALONE(shared_while_threads_write), ALONE(shared_while_threads_wait), ALONE(shared_under_signals), ALONE(shared_stacks_of_threads),

@@ -44,6 +44,9 @@ void completion_events(struct rig *), stale_events(struct rig *), async_events(s
 void guarded_memory(struct rig *), protected_memory(struct rig *), main_thread_exits(struct rig *);
 void unanswered_faults(struct rig *), late_fault(struct rig *);
 void small_sends(struct rig *), larger_sends(struct rig *), unpolled_payloads(struct rig *), copied_requests(struct rig *);
+void on_demand_remapped(struct rig *), on_demand_guarded(struct rig *), on_demand_sparse(struct rig *), on_demand_implicit(struct rig *);
+void on_demand_beside_shared_pages(struct rig *), on_demand_advice(struct rig *), on_demand_unreliable(struct rig *);
+void timestamps(struct rig *);
 void silent_neighbour(struct rig *);
 void shared_while_threads_write(struct rig *), shared_while_threads_wait(struct rig *), shared_under_signals(struct rig *);
 void shared_stacks_of_threads(struct rig *), unstoppable_threads(struct rig *), unstoppable_fork(struct rig *);

@@ -28,7 +28,7 @@ func TestUCX(t *testing.T) {
 		}
 		server := startLine(t, a.server, "io_demo -q -d 1:300000", a.address)
 		server.Await("a listener", a.listens)
-		report := startLine(t, a.client, "io_demo -q -d 1:300000 -o read,write -i 100 -w 4 HOST", a.address).Succeed()
+		report := startLine(t, a.client, "io_demo -q -d 1:300000 -o read,write -i 100 -w 4 -P 1000 HOST", a.address).Succeed()
 		contains(t, report, "total min:100 max:100", "Client exit with status 'OK'")
 		server.Kill()
 	})

@@ -110,6 +110,7 @@ const (
 	SourceFast
 	SourceWindow1
 	SourceWindow2
+	SourceOnDemand // as SourceProcess, but any page may be missing at any time
 )
 
 // MemoryAccess is a message from the daemon to a client that serves its own memory. A write's bytes follow it. The reply
@@ -159,8 +160,10 @@ const (
 
 // CreateCQ asks for a completion queue.
 type CreateCQ struct {
-	Depth   uint32
-	Channel uint32
+	Depth      uint32
+	Channel    uint32
+	Timestamps bool
+	_          [3]uint8
 }
 
 // Queue is a completion queue or a shared receive queue.

@@ -93,15 +93,18 @@ func (s *Session) register(r protocol.Register) (reply protocol.Region, err erro
 		return reply, err
 	}
 	number, made := s.unusedNumber(kind), &region{release: func() {}}
+	inProcess := r.Source == protocol.SourceProcess || r.Source == protocol.SourceOnDemand
 	switch {
 	case isView:
 		made.Region, err = pd.Allocate(viewKind)
 	case r.Length > math.MaxInt64 || r.Address > math.MaxInt64-r.Length:
 		err = Refuse(unix.EINVAL, "%d bytes from %#x pass the end of the address space", r.Length, r.Address)
-	case r.Source == protocol.SourceProcess && s.process == nil:
+	case inProcess && s.process == nil:
 		err = Refuse(unix.EINVAL, "the session has not granted its memory")
-	case r.Source == protocol.SourceProcess:
-		made.Region, err = pd.RegisterBacking(s.process.rangeAt(r.Address, r.Length), r.Start, r.Length, mr.Access(r.Access))
+	case inProcess:
+		backing := s.process.rangeAt(r.Address, r.Length)
+		backing.onDemand = r.Source == protocol.SourceOnDemand
+		made.Region, err = pd.RegisterBacking(backing, r.Start, r.Length, mr.Access(r.Access))
 		if err == nil {
 			s.countUnshared(made)
 		}

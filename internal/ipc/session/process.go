@@ -76,7 +76,7 @@ func (s *staged) find(of mr.MessageName, address uint64, length int) []byte {
 
 type lateRead struct {
 	staged
-	failed     bool // it ended at a hole
+	err        error // if it ended at a hole
 	generation uint32
 	at         clock.Instant
 }
@@ -88,6 +88,8 @@ type access struct {
 	lastWord   int                 // bytes of a write that land after the others
 	change     func(uint64) uint64 // makes the write an atomic
 	generation uint32
+	onDemand   bool
+	needed     int // bytes of a read that are not read ahead
 
 	moved   int
 	old     uint64
@@ -102,11 +104,34 @@ func newProcess(space addressSpace, loop engineLoop) *process {
 	return p
 }
 
+// pageError is the failure of an access that met no usable page.
+func pageError(onDemand bool) error {
+	if onDemand {
+		return mr.ErrPageFault
+	}
+	return errUnmapped
+}
+
+// readable returns the part of the bytes to read. An on-demand region may span reserved addresses and guard pages,
+// which the memory file would read through.
+func (a *access) readable(space addressSpace) []byte {
+	file, forces := space.(*procMemory)
+	switch {
+	case !a.onDemand || !forces || file.allows(readRight, a.address, a.end()):
+		return a.bytes
+	case file.allows(readRight, a.address, a.address+uint64(a.needed)):
+		return a.bytes[:a.needed]
+	}
+	return nil
+}
+
 func (a *access) perform(space addressSpace) {
 	if !a.writes || a.change != nil {
-		a.moved, _ = space.ReadAt(a.bytes, int64(a.address))
+		if bytes := a.readable(space); len(bytes) > 0 {
+			a.moved, _ = space.ReadAt(bytes, int64(a.address))
+		}
 		if a.moved < len(a.bytes) {
-			a.err = errUnmapped
+			a.err = pageError(a.onDemand)
 		}
 	}
 	if !a.writes || a.err != nil {
@@ -121,7 +146,7 @@ func (a *access) perform(space addressSpace) {
 		binary.NativeEndian.PutUint64(a.bytes, changed)
 	}
 	if space.Write(a.bytes, a.address, a.lastWord) != nil {
-		a.err = errUnmapped
+		a.err = pageError(a.onDemand)
 	}
 }
 
@@ -150,7 +175,7 @@ func (p *process) endLateCall() {
 	if a.writes {
 		a.landing.Ended, a.landing.Old, a.landing.Err = true, a.old, a.err
 	} else {
-		read := lateRead{staged{a.address, slices.Clone(a.bytes[:a.moved]), a.of}, a.err != nil, a.generation, p.now()}
+		read := lateRead{staged{a.address, slices.Clone(a.bytes[:a.moved]), a.of}, a.err, a.generation, p.now()}
 		p.lateReads = append(p.lateReads[max(0, len(p.lateReads)+1-maxLateReads):], read)
 	}
 	close(*p.underWay.Swap(nil))
@@ -184,16 +209,19 @@ func (p *process) write(a access) error {
 type processRange struct {
 	*process
 	start, end uint64
+	onDemand   bool
 }
 
-func (p *process) rangeAt(address, length uint64) mr.Backing {
+func (p *process) rangeAt(address, length uint64) *processRange {
 	if p.gathered.bytes == nil {
 		p.gathered.bytes, p.ahead.bytes = make([]byte, 0, stageSize+maxPacket), make([]byte, 0, stageSize)
 	}
-	return &processRange{p, address, address + length}
+	return &processRange{process: p, start: address, end: address + length}
 }
 
 func (r *processRange) Address(offset uint64) uint64 { return r.start + offset }
+
+func (r *processRange) OnDemand() bool { return r.onDemand }
 
 func (r *processRange) Read(scratch []byte, offset uint64, of mr.Message) ([]byte, error) {
 	address, ahead := r.start+offset, &r.ahead
@@ -208,11 +236,12 @@ func (r *processRange) Read(scratch []byte, offset uint64, of mr.Message) ([]byt
 	}
 	size := max(min(uint64(of.Length-of.Offset), r.end-address, stageSize), uint64(len(scratch)))
 	*ahead = staged{address, ahead.bytes[:0], of.Name}
-	if !r.call(access{staged: staged{address, ahead.bytes[:size], of.Name}, generation: r.generation.Load()}) {
+	read := access{staged: staged{address, ahead.bytes[:size], of.Name}, generation: r.generation.Load(), onDemand: r.onDemand, needed: len(scratch)}
+	if !r.call(read) {
 		return nil, mr.ErrNotReady
 	}
 	if r.access.moved < len(scratch) {
-		return nil, errUnmapped
+		return nil, pageError(r.onDemand)
 	}
 	ahead.bytes = ahead.bytes[:r.access.moved]
 	return ahead.bytes[:len(scratch)], nil
@@ -228,8 +257,8 @@ func (p *process) readLate(of mr.MessageName, address uint64, length int) ([]byt
 		if found := read.find(of, address, length); found != nil {
 			return found, nil
 		}
-		if read.failed && read.of == of && read.address == address {
-			return nil, errUnmapped
+		if read.err != nil && read.of == of && read.address == address {
+			return nil, read.err
 		}
 	}
 	return nil, nil
@@ -253,25 +282,26 @@ func (r *processRange) Write(src []byte, offset uint64, endsMessage bool) error 
 	return nil
 }
 
-func (p *process) Flush() error { return p.flush(0) }
+func (r *processRange) Flush() error { return r.flush(0) }
 
-func (p *process) flush(lastWord int) error {
-	gathered := p.gathered
-	p.gathered.bytes = gathered.bytes[:0]
+func (r *processRange) flush(lastWord int) error {
+	gathered := r.gathered
+	r.gathered.bytes = gathered.bytes[:0]
 	switch {
 	case len(gathered.bytes) == 0:
 		return nil
-	case p.busy():
+	case r.busy():
 		return mr.ErrNotReady
 	}
-	return p.write(access{staged: gathered, lastWord: lastWord})
+	return r.write(access{staged: gathered, lastWord: lastWord, onDemand: r.onDemand})
 }
 
 func (r *processRange) Update(offset uint64, change func(uint64) uint64) (uint64, error) {
 	if r.busy() {
 		return 0, mr.ErrNotReady
 	}
-	if err := r.write(access{staged: staged{address: r.start + offset, bytes: r.gathered.bytes[:8]}, change: change}); err != nil {
+	word := staged{address: r.start + offset, bytes: r.gathered.bytes[:8]}
+	if err := r.write(access{staged: word, change: change, onDemand: r.onDemand}); err != nil {
 		return 0, err
 	}
 	return r.access.old, nil

@@ -28,13 +28,18 @@ type procmapQuery struct {
 	start, end           uint64
 }
 
-const (
-	procmapQueryIoctl = 0xc0686611
-	procmapWritable   = 2
-)
+const procmapQueryIoctl = 0xc0686611
+
+// right is a mapping's permission, as the query's flag and as a letter in the maps file.
+type right struct {
+	flag   uint64
+	letter rune
+}
+
+var readRight, writeRight = right{1, 'r'}, right{2, 'w'}
 
 func (m *procMemory) Write(src []byte, address uint64, lastWord int) error {
-	if !m.writable(address, address+uint64(len(src))) {
+	if !m.allows(writeRight, address, address+uint64(len(src))) {
 		return errUnmapped
 	}
 	return writeInOrder(m, src, address, lastWord)
@@ -49,9 +54,9 @@ func writeInOrder(m io.WriterAt, src []byte, address uint64, lastWord int) error
 	return err
 }
 
-func (m *procMemory) writable(start, end uint64) bool {
+func (m *procMemory) allows(need right, start, end uint64) bool {
 	for start < end && !m.noQuery {
-		query := procmapQuery{size: uint64(unsafe.Sizeof(procmapQuery{})), flags: procmapWritable, address: start}
+		query := procmapQuery{size: uint64(unsafe.Sizeof(procmapQuery{})), flags: need.flag, address: start}
 		_, _, errno := unix.Syscall(unix.SYS_IOCTL, m.maps.Fd(), procmapQueryIoctl, uintptr(unsafe.Pointer(&query)))
 		switch errno {
 		case 0:
@@ -62,21 +67,22 @@ func (m *procMemory) writable(start, end uint64) bool {
 			return false
 		}
 	}
-	return start >= end || listedWritable(io.NewSectionReader(m.maps, 0, math.MaxInt64), start, end)
+	return start >= end || listedWith(need, io.NewSectionReader(m.maps, 0, math.MaxInt64), start, end)
 }
 
-// listedWritable reports whether the text of a maps file covers a range with writable mappings.
-func listedWritable(maps io.Reader, start, end uint64) bool {
+// listedWith reports whether the text of a maps file covers a range with mappings that have a right.
+func listedWith(need right, maps io.Reader, start, end uint64) bool {
 	for lines := bufio.NewScanner(maps); start < end && lines.Scan(); {
 		first, rest, _ := strings.Cut(lines.Text(), "-")
-		last, rights, _ := strings.Cut(rest, " ")
+		last, rest, _ := strings.Cut(rest, " ")
+		rights, _, _ := strings.Cut(rest, " ")
 		from, errFrom := strconv.ParseUint(first, 16, 64)
 		to, errTo := strconv.ParseUint(last, 16, 64)
 		switch {
 		case errFrom != nil, errTo != nil, from > start:
 			return false
 		case to <= start:
-		case len(rights) < 2 || rights[1] != 'w':
+		case !strings.ContainsRune(rights, need.letter):
 			return false
 		default:
 			start = to

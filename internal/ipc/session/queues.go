@@ -53,7 +53,11 @@ func (s *Session) createCQ(r protocol.CreateCQ) (reply protocol.Queue, err error
 		}
 	}
 	s.offerPayloads()
-	if cq.CQ, err = s.tenant.CreateCQ(int(r.Depth), notify); err != nil {
+	create := s.tenant.CreateCQ
+	if r.Timestamps {
+		create = s.tenant.CreateTimestampedCQ
+	}
+	if cq.CQ, err = create(int(r.Depth), notify); err != nil {
 		return reply, err
 	}
 	if cq.channel != nil {

@@ -9,6 +9,8 @@ from pathlib import Path
 from args_parser import parser
 
 VENDORS = ("test_mlx5", "test_efa", "test_cuda")
+# The timestamp tests are filed under mlx5. The others there need libmlx5's own clock, or raw packet QPs.
+NEUTRAL = ["tests.test_mlx5_timestamp.TimeStampTest.test_timestamp_real_time_rc_traffic"]
 
 
 def cases(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -41,7 +43,7 @@ def outcome(case: unittest.TestCase) -> str:
 def main() -> None:
     parser.parse_args()
     modules = [f"tests.{path.stem}" for path in sorted(Path("tests").glob("test_*.py")) if not path.stem.startswith(VENDORS)]
-    suite = unittest.defaultTestLoader.loadTestsFromNames(modules)
+    suite = unittest.defaultTestLoader.loadTestsFromNames(modules + NEUTRAL)
     lines = [f"{outcome(case)} {case.id().removeprefix('tests.')}\n" for case in cases(suite)]
     Path("outcomes.txt").write_text("".join(lines))
 

@@ -43,6 +43,7 @@ var ringStructures = []struct {
 	{"send_entry", "struct ibv_sge segments[]", reflect.TypeFor[queue.Send]()},
 	{"receive_entry", "struct ibv_sge segments[]", reflect.TypeFor[queue.Receive]()},
 	{"completion_entry", "", reflect.TypeFor[queue.Completion]()},
+	{"completion_time", "", reflect.TypeFor[queue.Timestamp]()},
 	{"payload", "", reflect.TypeFor[queue.Payload]()},
 	{"doorbell", "", reflect.TypeFor[queue.Doorbell]()},
 }
