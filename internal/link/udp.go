@@ -64,6 +64,9 @@ func setUDPOptions(fd int, iface mode.Interface, dualStack bool) (err error) {
 	// On a socket that is not connected, this gives DF and IDs that count from zero in each message.
 	set(unix.IPPROTO_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_PROBE)
 	set(unix.IPPROTO_IP, unix.IP_MULTICAST_LOOP, 0) // the engine serves its own members
+	set(unix.IPPROTO_IP, unix.IP_TOS, usualClass)
+	set(unix.IPPROTO_IP, unix.IP_TTL, usualHops)
+	set(unix.IPPROTO_IP, unix.IP_MULTICAST_TTL, usualHops)
 	set(unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
 	set(unix.IPPROTO_IP, unix.IP_RECVTOS, 1)
 	set(unix.IPPROTO_IP, unix.IP_RECVTTL, 1)
@@ -72,6 +75,9 @@ func setUDPOptions(fd int, iface mode.Interface, dualStack bool) (err error) {
 		set(unix.IPPROTO_IPV6, unix.IPV6_MTU_DISCOVER, unix.IPV6_PMTUDISC_PROBE)
 		set(unix.IPPROTO_IPV6, unix.IPV6_DONTFRAG, 1)
 		set(unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_LOOP, 0)
+		set(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, usualClass)
+		set(unix.IPPROTO_IPV6, unix.IPV6_UNICAST_HOPS, usualHops)
+		set(unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, usualHops)
 		// Unlike its successor, this says nothing about an IPv4 packet, which saves time.
 		set(unix.IPPROTO_IPV6, unix.IPV6_2292PKTINFO, 1)
 		set(unix.IPPROTO_IPV6, unix.IPV6_RECVHOPLIMIT, 1)

@@ -14,6 +14,9 @@ import (
 // mostSegments is how many packets every kernel takes in one UDP message.
 const mostSegments = 64
 
+// The socket has the engine's default marks. With no control messages for them, the rest fits on the kernel's stack.
+const usualClass, usualHops = frame.ECT0, 64
+
 // envelope is the address and the control messages of one datagram.
 type envelope struct {
 	name    [unix.SizeofSockaddrInet6]byte
@@ -99,10 +102,14 @@ func appendMarks(control []byte, network frame.Network) []byte {
 		control, info = appendControl(control, level, unix.IPV6_PKTINFO, unix.SizeofInet6Pktinfo)
 		copy(info[:16], network[frame.IPv6SourceAt:])
 	}
-	control, info = appendControl(control, level, class, 4)
-	binary.NativeEndian.PutUint32(info, uint32(network.TrafficClass()))
-	control, info = appendControl(control, level, hops, 4)
-	binary.NativeEndian.PutUint32(info, uint32(network.HopLimit()))
+	if value := network.TrafficClass(); value != usualClass {
+		control, info = appendControl(control, level, class, 4)
+		binary.NativeEndian.PutUint32(info, uint32(value))
+	}
+	if value := network.HopLimit(); value != usualHops {
+		control, info = appendControl(control, level, hops, 4)
+		binary.NativeEndian.PutUint32(info, uint32(value))
+	}
 	return control
 }
 

@@ -85,7 +85,7 @@ func (g *target) write(length int) connmgr.Transfer {
 }
 
 func TestADatagramWritesIntoSoftRoCE(t *testing.T) {
-	for _, backend := range backends {
+	for _, backend := range withUDP {
 		for mtu, linkMTU := range linkMTUs {
 			for _, loss := range []float64{0, 1} {
 				t.Run(fmt.Sprintf("%s MTU %d loss %v%%", backend, mtu, loss), func(t *testing.T) {
@@ -112,7 +112,7 @@ func TestADatagramWritesIntoSoftRoCE(t *testing.T) {
 }
 
 func TestACorruptedPacketRaisesTheICRCCounterOfEachSide(t *testing.T) {
-	for _, backend := range backends {
+	for _, backend := range withUDP {
 		t.Run(backend, func(t *testing.T) {
 			g := newTarget(t, testbed.Options{}, 1024, "--backend", backend)
 			g.B.CorruptOne(testbed.Arriving, 7)

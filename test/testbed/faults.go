@@ -8,8 +8,8 @@ import (
 	"github.com/roced/roced/internal/testenv"
 )
 
-// Direction picks RoCE packets by their way through a host's kernel. roced's own packets go past
-// nftables, so faults are set on the host that runs rxepeer, or on the router.
+// Direction picks RoCE packets by their way through a host's kernel. Except on udp, roced's own packets
+// go past nftables, so faults are set on the host that runs rxepeer, or on the router.
 type Direction string
 
 // The directions.
