@@ -26,5 +26,5 @@ $(OUT)/libibverbs.so.1: $(wildcard ibverbs/* *.h) | $(OUT)
 $(OUT)/%.so: $(OUT)/%.so.1
 	$(compile) -Wl,--no-as-needed,-rpath,'$$ORIGIN' $<
 
-$(OUT)/libroced-paths.so: $(wildcard paths/*) | $(OUT)
+$(OUT)/libroced-paths.so: $(wildcard paths/* *.h) | $(OUT)
 	$(compile) -U_FORTIFY_SOURCE $(filter %.c,$^)

@@ -19,6 +19,11 @@ func (d *Device) Summary() (rdma.Status, error) {
 	return d.status(d.nic.Bells, func(s *rdma.Status, e *nic.Endpoint) { s.ByState[e.State()]++ })
 }
 
+// Overview is Status without the queue pairs.
+func (d *Device) Overview() (rdma.Status, error) {
+	return d.status(func() []*nic.Bell { return nil }, nil)
+}
+
 // Status is the device's, with only the tenant's queue pairs.
 func (t *Tenant) Status() (rdma.Status, error) {
 	return t.device.status(func() []*nic.Bell { return []*nic.Bell{&t.bell} }, t.device.list)

@@ -240,6 +240,17 @@ func (id *ID) Close() error {
 	return id.do(func(now clock.Instant) error { id.abandon(mad.ByConsumer, now); return nil })
 }
 
+// CloseIfRead is Close, unless that would take events out of the channel.
+func (id *ID) CloseIfRead() error {
+	return id.do(func(now clock.Instant) error {
+		if len(id.unread) > 0 || id.waiting > 0 {
+			return refuse(syscall.EBUSY, "the ID has unread events")
+		}
+		id.abandon(mad.ByConsumer, now)
+		return nil
+	})
+}
+
 func (id *ID) abandon(reason mad.Reason, now clock.Instant) {
 	if id.channel == nil {
 		return

@@ -16,6 +16,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "live.h"
 #include "other_library.h"
 
 /* Small, since this runs on every caller's stack. */
@@ -42,16 +43,20 @@ static const char *moved(const char *volatile path, char buffer[MAX_MOVED])
 	return buffer;
 }
 
-#define FORWARD(name, arguments)                                            \
+/* A third argument names a macro that the result goes through. */
+#define FORWARD(name, arguments, ...)                                       \
 	static __typeof__(name) *_Atomic next;                              \
 	char buffer[MAX_MOVED];                                             \
 	if (!next)                                                          \
 		next = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);         \
 	path = moved(path, buffer);                                         \
-	return next arguments
+	return __VA_ARGS__(next arguments)
 
-#define WRAP(type, name, parameters, arguments) \
-	type name parameters { FORWARD(name, arguments); }
+#define LIVE(fd) enliven(path, fd)
+#define LIVE_STREAM(stream) enliven_stream(path, stream)
+
+#define WRAP(type, name, parameters, arguments, ...) \
+	type name parameters { FORWARD(name, arguments, __VA_ARGS__); }
 
 #define WRAP_OPEN(name, parameters, arguments)                              \
 	int name parameters                                                 \
@@ -60,15 +65,15 @@ static const char *moved(const char *volatile path, char buffer[MAX_MOVED])
 		va_start(rest, flags);                                      \
 		mode_t mode = __OPEN_NEEDS_MODE(flags) ? va_arg(rest, mode_t) : 0; \
 		va_end(rest);                                               \
-		FORWARD(name, arguments);                                   \
+		FORWARD(name, arguments, LIVE);                             \
 	}
 
 WRAP_OPEN(open, (const char *path, int flags, ...), (path, flags, mode))
 WRAP_OPEN(open64, (const char *path, int flags, ...), (path, flags, mode))
 WRAP_OPEN(openat, (int at, const char *path, int flags, ...), (at, path, flags, mode))
 WRAP_OPEN(openat64, (int at, const char *path, int flags, ...), (at, path, flags, mode))
-WRAP(FILE *, fopen, (const char *path, const char *mode), (path, mode))
-WRAP(FILE *, fopen64, (const char *path, const char *mode), (path, mode))
+WRAP(FILE *, fopen, (const char *path, const char *mode), (path, mode), LIVE_STREAM)
+WRAP(FILE *, fopen64, (const char *path, const char *mode), (path, mode), LIVE_STREAM)
 WRAP(DIR *, opendir, (const char *path), (path))
 WRAP(int, scandir,
      (const char *path, struct dirent ***list, int (*keep)(const struct dirent *), int (*order)(const struct dirent **, const struct dirent **)),
@@ -97,10 +102,10 @@ WRAP(ssize_t, getxattr, (const char *path, const char *name, void *into, size_t 
 WRAP(ssize_t, lgetxattr, (const char *path, const char *name, void *into, size_t size), (path, name, into, size))
 
 /* What _FORTIFY_SOURCE makes of some of those. */
-WRAP(int, __open_2, (const char *path, int flags), (path, flags))
-WRAP(int, __open64_2, (const char *path, int flags), (path, flags))
-WRAP(int, __openat_2, (int at, const char *path, int flags), (at, path, flags))
-WRAP(int, __openat64_2, (int at, const char *path, int flags), (at, path, flags))
+WRAP(int, __open_2, (const char *path, int flags), (path, flags), LIVE)
+WRAP(int, __open64_2, (const char *path, int flags), (path, flags), LIVE)
+WRAP(int, __openat_2, (int at, const char *path, int flags), (at, path, flags), LIVE)
+WRAP(int, __openat64_2, (int at, const char *path, int flags), (at, path, flags), LIVE)
 WRAP(char *, __realpath_chk, (const char *path, char *into, size_t room), (path, into, room))
 WRAP(ssize_t, __readlink_chk, (const char *path, char *into, size_t size, size_t room), (path, into, size, room))
 

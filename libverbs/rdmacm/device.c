@@ -26,6 +26,12 @@ void await_change(void)
 	pthread_cond_wait(&changed, &mutex);
 }
 
+/* Returns false once the monotonic clock has passed the deadline. */
+bool await_change_until(const struct timespec *deadline)
+{
+	return !pthread_cond_clockwait(&changed, &mutex, CLOCK_MONOTONIC, deadline);
+}
+
 void announce_change(void)
 {
 	pthread_cond_broadcast(&changed);

@@ -117,6 +117,8 @@ static int take(struct channel *channel, struct event *event)
 	} else if (!(id = report_removal(channel, event))) {
 		return ENODEV;
 	}
+	channel->reader = gettid();
+	announce_change();
 	event->public.id = &id->public;
 	event->holder->unacknowledged++;
 	return 0;

@@ -1,6 +1,12 @@
 /* IDs: making, moving, setting and ending them. */
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
 #include "compat.h"
 #include "objects.h"
+
+enum { NANOSECONDS = 1000000000, READER_PATIENCE = NANOSECONDS / 10 };
 
 /* The caller holds the lock. */
 struct id *id_new(struct channel *channel, uint32_t number, enum rdma_port_space space, enum ibv_qp_type type, void *context)
@@ -64,18 +70,45 @@ void drop_held_event(struct rdma_cm_id *id)
 	id->event = NULL;
 }
 
+static bool has_blocking_reader(const struct id *id)
+{
+	const struct channel *channel = id->channel;
+
+	return !id->synchronous && channel->reader && channel->reader != gettid() && !tgkill(getpid(), channel->reader, 0) &&
+	       !(fcntl(channel->public.fd, F_GETFL) & O_NONBLOCK);
+}
+
+/*
+ * Closing takes the ID's unread events away. A thread that has just polled the channel would then block in its read
+ * for ever, as rping's does at exit, so it gets a moment to take them. The caller holds the lock.
+ */
+static void close_id(struct id *id)
+{
+	struct roced_cm_settled settled = { 0 };
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_MONOTONIC, &deadline);
+	deadline.tv_nsec += READER_PATIENCE;
+	deadline.tv_sec += deadline.tv_nsec / NANOSECONDS;
+	deadline.tv_nsec %= NANOSECONDS;
+	while (id->channel) {
+		uint16_t call = has_blocking_reader(id) ? ROCED_CALL_CM_CLOSE_IF_READ : ROCED_CALL_CM_CLOSE;
+
+		if (ASK(id->device, call, &id->name, &settled) != EBUSY)
+			channel_remove(id, settled);
+		else if (!await_change_until(&deadline) && id->channel)
+			id->channel->reader = 0;
+	}
+}
+
 /* An ID whose daemon has gone counts as closed, so that a program can clean up. */
 int rdma_destroy_id(struct rdma_cm_id *public)
 {
 	struct id *id = id_of(public);
-	struct roced_cm_settled settled = { 0 };
 
 	drop_held_event(public);
 	lock();
-	if (id->channel) {
-		ASK(id->device, ROCED_CALL_CM_CLOSE, &id->name, &settled);
-		channel_remove(id, settled);
-	}
+	close_id(id);
 	while (id->unacknowledged)
 		await_change();
 	unlock();

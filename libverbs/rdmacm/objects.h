@@ -27,6 +27,7 @@ struct channel {
 	struct roced_cm_number queue;
 	void *ids; /* a search tree, by number */
 	unsigned holders;
+	pid_t reader; /* the thread that took the latest event, or zero */
 	bool destroyed;
 };
 
@@ -70,6 +71,7 @@ static inline struct id *id_of(struct rdma_cm_id *id)
 void lock(void);
 void unlock(void);
 void await_change(void);
+bool await_change_until(const struct timespec *deadline);
 void announce_change(void);
 struct device *current_device(void);
 

@@ -39,6 +39,7 @@ const (
 	CallGrantPool                      // nothing, with the caller's pool; nothing
 	CallRegisterPooled                 // RegisterPooled; Region
 	CallSetMemoryState                 // Setting; nothing
+	CallPortFile                       // the path of one of PortFiles; its text. It may stand in place of the hello, and is then the only call
 )
 
 // Kind is a kind of object. A session that ends closes its objects in this order.

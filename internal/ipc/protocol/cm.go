@@ -10,25 +10,26 @@ import (
 // The connection manager's calls, each with its request and its reply. A queue holds the events of some IDs.
 // While it has any, one message with its CMNumber stands on its channel.
 const (
-	CallCMOpenQueue  Call = 0x100 + iota // CMNumber of a channel; CMNumber
-	CallCMCloseQueue                     // CMNumber; nothing. Its IDs go too
-	CallCMTake                           // CMNumber of a queue; CMEvent
-	CallCMCreate                         // CMCreate; CMNumber
-	CallCMClose                          // CMNumber; CMSettled
-	CallCMMigrate                        // CMMigrate; CMSettled, of the former queue
-	CallCMConfigure                      // CMSettings; nothing
-	CallCMDescribe                       // CMNumber; CMDescription
-	CallCMBind                           // CMAddresses, without a destination; nothing
-	CallCMListen                         // CMListen; nothing
-	CallCMResolve                        // CMAddresses; nothing
-	CallCMRoute                          // CMNumber; nothing
-	CallCMJoin                           // Membership; nothing
-	CallCMConnect                        // CMOffer; nothing
-	CallCMAccept                         // CMOffer; nothing
-	CallCMReject                         // CMOffer, with only private data; nothing
-	CallCMEstablish                      // CMNumber; nothing
-	CallCMNotify                         // CMNumber; nothing
-	CallCMDisconnect                     // CMNumber; nothing
+	CallCMOpenQueue   Call = 0x100 + iota // CMNumber of a channel; CMNumber
+	CallCMCloseQueue                      // CMNumber; nothing. Its IDs go too
+	CallCMTake                            // CMNumber of a queue; CMEvent
+	CallCMCreate                          // CMCreate; CMNumber
+	CallCMClose                           // CMNumber; CMSettled
+	CallCMMigrate                         // CMMigrate; CMSettled, of the former queue
+	CallCMConfigure                       // CMSettings; nothing
+	CallCMDescribe                        // CMNumber; CMDescription
+	CallCMBind                            // CMAddresses, without a destination; nothing
+	CallCMListen                          // CMListen; nothing
+	CallCMResolve                         // CMAddresses; nothing
+	CallCMRoute                           // CMNumber; nothing
+	CallCMJoin                            // Membership; nothing
+	CallCMConnect                         // CMOffer; nothing
+	CallCMAccept                          // CMOffer; nothing
+	CallCMReject                          // CMOffer, with only private data; nothing
+	CallCMEstablish                       // CMNumber; nothing
+	CallCMNotify                          // CMNumber; nothing
+	CallCMDisconnect                      // CMNumber; nothing
+	CallCMCloseIfRead                     // as CallCMClose, but EBUSY while the ID has unread events
 )
 
 // CMNumber names one of the caller's IDs, queues or channels.

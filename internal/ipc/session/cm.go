@@ -46,6 +46,7 @@ func (v *Service) ServeCM(m *ibcm.Manager) {
 	handleCM(v, protocol.CallCMTake, (*connections).take)
 	handleCM(v, protocol.CallCMCreate, (*connections).create)
 	handleCM(v, protocol.CallCMClose, (*connections).closeID)
+	handleCM(v, protocol.CallCMCloseIfRead, (*connections).closeIfRead)
 	handleCM(v, protocol.CallCMMigrate, (*connections).migrate)
 	handleCM(v, protocol.CallCMDescribe, (*connections).describe)
 	handleCM(v, protocol.CallCMResolve, (*connections).resolve)
@@ -178,10 +179,14 @@ func (c *connections) keep(id *ibcm.ID, q *cmQueue) uint32 {
 	return number
 }
 
-func (c *connections) drop(id *cmID) error {
+func (c *connections) forget(id *cmID) {
 	id.stop()
 	delete(c.ids, uint32(id.Tag))
 	delete(id.queue.ids, id)
+}
+
+func (c *connections) drop(id *cmID) error {
+	c.forget(id)
 	return id.Close()
 }
 
@@ -204,6 +209,18 @@ func (c *connections) closeID(r protocol.CMNumber) (reply protocol.CMSettled, er
 		reply.Settled = id.queue.Settle()
 	}
 	return reply, err
+}
+
+func (c *connections) closeIfRead(r protocol.CMNumber) (reply protocol.CMSettled, err error) {
+	id, err := c.id(r.Number)
+	if err != nil {
+		return reply, err
+	}
+	if err := id.CloseIfRead(); err != nil {
+		return reply, err
+	}
+	c.forget(id)
+	return protocol.CMSettled{Settled: id.queue.Settle()}, nil
 }
 
 func (c *connections) migrate(r protocol.CMMigrate) (reply protocol.CMSettled, err error) {

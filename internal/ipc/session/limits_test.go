@@ -57,6 +57,24 @@ func TestOneObjectPastEachLimit(t *testing.T) {
 	check(greedy.makers()[protocol.KindQP]())
 }
 
+func TestSpareChannelsAreSharedAndComeBack(t *testing.T) {
+	v := newService(t)
+	v.Limits.SpareChannels = 3
+	greedy, modest := newUser(t, v, stranger), newUser(t, v, stranger)
+	fill := func(u *user, channels int) {
+		open := u.makers()[protocol.KindChannel]
+		for range channels {
+			check(open())
+		}
+		wantErrno(t, "one channel too many", open(), unix.ENOMEM)
+	}
+	fill(greedy, ownChannels+3)
+	fill(modest, ownChannels)
+	check(greedy.Close())
+	testenv.Eventually(t, "the session to end", func() bool { return v.Sessions() == 1 })
+	fill(modest, 3)
+}
+
 func TestMemoryAndGroupLimits(t *testing.T) {
 	v := newService(t)
 	v.Limits.SharedBytes = 10000

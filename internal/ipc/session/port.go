@@ -57,6 +57,18 @@ func (v *Service) Port() protocol.Port {
 
 func (s *Session) port(None) (protocol.Port, error) { return s.service.Port(), nil }
 
+func (v *Service) portFile(path string) ([]byte, error) {
+	s, err := v.device.Overview()
+	if err != nil {
+		return nil, err
+	}
+	text, ok := protocol.PortFiles(s.Up, &s.Counters)[path]
+	if !ok {
+		return nil, Refuse(unix.ENOENT, "the port has no file %q", path)
+	}
+	return []byte(text + "\n"), nil
+}
+
 // resolve answers at once with a socket, on which the lookup's own reply follows. No other call
 // waits for a neighbour: it fails with EINPROGRESS, and the client comes here.
 func (s *Session) resolve(r protocol.Address) (None, error) {

@@ -71,6 +71,8 @@ func (s *Session) dispatch() ([]byte, error) {
 	case s.request.Version != protocol.Version:
 		return nil, Refuse(unix.EPROTONOSUPPORT,
 			"the client speaks session version %d and the daemon version %d: use the same roced for both", s.request.Version, protocol.Version)
+	case call == protocol.CallPortFile:
+		return s.service.portFile(string(s.request.Body))
 	case (call == protocol.CallHello) != (s.tenant == nil):
 		return nil, Refuse(unix.EPROTO, "a session starts with one hello")
 	case call == protocol.CallHello:

@@ -15,9 +15,13 @@ import (
 
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ipc/protocol"
+	"github.com/roced/roced/internal/rdma"
 )
 
 const devicePath = "sys/class/infiniband/roced0/"
+
+// live is the text of a placeholder, for which the preloaded library asks the daemon. It knows one by the sticky bit.
+const live = "N/A"
 
 // inFours writes bytes as sysfs writes GUIDs and GIDs.
 func inFours(b []byte) string {
@@ -32,10 +36,6 @@ func inFours(b []byte) string {
 func describe(port *protocol.Port) map[string]string {
 	name := unix.ByteSliceToString(port.Name[:])
 	guid := inFours(binary.BigEndian.AppendUint64(nil, ibcm.GUID(port.MAC)))
-	state, physical := "4: ACTIVE", "5: LinkUp"
-	if !port.Up {
-		state, physical = "1: DOWN", "3: Disabled"
-	}
 	files := map[string]string{
 		"sys/class/infiniband_verbs/abi_version":         "6",
 		"sys/class/infiniband_verbs/uverbs0/abi_version": "1",
@@ -45,10 +45,14 @@ func describe(port *protocol.Port) map[string]string {
 		"node_type": "1: CA", "node_desc": "roced", "board_id": "roced", "hca_type": "roced",
 		"node_guid": guid, "sys_image_guid": guid, "fw_ver": fmt.Sprintf("%d.0.0", protocol.Version),
 		"device/numa_node": "-1", "device/net/" + name + "/dev_port": "0",
-		"ports/1/state": state, "ports/1/phys_state": physical, "ports/1/link_layer": "Ethernet",
+		"hw_rev": "0x0", "ports/1/link_layer": "Ethernet", "ports/1/cap_mask": "0x04010000",
+		"ports/1/lid_mask_count": "0", "ports/1/sm_lid": "0x0", "ports/1/sm_sl": "0",
 		"ports/1/rate": "25 Gb/sec (1X EDR)", "ports/1/lid": "0x0", "ports/1/pkeys/0": "0xffff",
 	} {
 		files[devicePath+path] = text
+	}
+	for path := range protocol.PortFiles(port.Up, &rdma.Counters{}) {
+		files[devicePath+"ports/1/"+path] = live
 	}
 	for i, gid := range port.GIDs {
 		if gid.Addr().IsValid() {
@@ -71,7 +75,7 @@ func WriteTree(port *protocol.Port) (string, error) {
 	sum := sha256.Sum256(fmt.Append(nil, files))
 	root := filepath.Join(directory, fmt.Sprintf("tree-%x", sum[:8]))
 	for path, text := range files {
-		if err := overwrite(filepath.Join(root, path), text+"\n"); err != nil {
+		if err := overwrite(filepath.Join(root, path), text); err != nil {
 			return "", err
 		}
 	}
@@ -92,10 +96,14 @@ func overwrite(path, text string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	mode := fs.FileMode(0o644)
+	if text == live {
+		mode |= fs.ModeSticky
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, mode)
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(text)
+	_, err = file.WriteString(text + "\n")
 	return errors.Join(err, file.Close())
 }

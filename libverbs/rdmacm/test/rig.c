@@ -125,6 +125,7 @@ static const struct {
 } scenarios[] = {
 	ALONE(offers), ALONE(refusals), ALONE(endpoints), ALONE(own_qps), ALONE(datagrams), ALONE(groups), ALONE(shared_receives),
 	ALONE(bad_calls), ALONE(descriptors), ALONE(migration), ALONE(waiters), ALONE(forks),
+	ALONE(vendor_options), ALONE(destroy_after_a_poll), DIRECTED(many_endpoints), DIRECTED(other_interfaces),
 	DIRECTED(cycles), DIRECTED(serving), DIRECTED(dialling),
 };
 
