@@ -140,5 +140,17 @@ void card_habits(struct rig *rig)
 	connect_to(qp, qp);
 	CHECK(!ibv_post_send(qp, &wr, &bad));
 	expect(rig->cq, IBV_WC_SUCCESS);
-	CHECK(!memcmp(rig->bytes, text, sizeof(text)) && !ibv_destroy_qp(qp) && !ibv_dereg_mr(mr));
+	CHECK(!memcmp(rig->bytes, text, sizeof(text)) && !ibv_dereg_mr(mr));
+
+	struct ibv_qp_attr attr;
+	struct ibv_qp_init_attr init;
+
+	CHECK(!ibv_query_qp(qp, &attr, IBV_QP_AV, &init) && attr.ah_attr.static_rate == IBV_RATE_MAX);
+	move_to(qp, IBV_QPS_RESET);
+	initialise(qp);
+	attr.qp_state = IBV_QPS_RTR;
+	attr.ah_attr.static_rate = IBV_RATE_10_GBPS;
+	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+					IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+	CHECK(!ibv_query_qp(qp, &attr, IBV_QP_AV, &init) && attr.ah_attr.static_rate == IBV_RATE_10_GBPS && !ibv_destroy_qp(qp));
 }
