@@ -47,7 +47,7 @@ func TestPythonSuite(t *testing.T) {
 	runtime, err := exec.Command("cc", "-print-file-name=libasan.so").Output()
 	must(t, err)
 	r.Env = []string{"PYTHONPATH=tests", "ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1"}
-	suite := r.Start("sh", "-c", `LD_LIBRARY_PATH=$1 LD_PRELOAD=$2:${LD_PRELOAD%:*/libibverbs.so.1*} exec /usr/bin/python3 outcomes.py --dev roced0`,
+	suite := r.Start("sh", "-c", `LD_LIBRARY_PATH=$1 LD_PRELOAD=$2:${LD_PRELOAD%:*/libibverbs.so.1*}:$1/libibverbs.so.1 exec /usr/bin/python3 outcomes.py --dev roced0`,
 		"sh", testbed.SanitizedLibraries(t), strings.TrimSpace(string(runtime)))
 	suite.Deadline = 5 * time.Minute
 	suite.Succeed()
