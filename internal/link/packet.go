@@ -27,7 +27,7 @@ func openPacket(iface mode.Interface, lock *portLock, receiveBuffer int) (*packe
 		return nil, err
 	}
 	if err := b.packetReceiver.open(iface.Index, lock, receiveBuffer); err != nil {
-		unix.Close(b.packetSender.fd)
+		unix.Close(b.sendFD)
 		return nil, err
 	}
 	return b, nil
@@ -70,17 +70,17 @@ func (b *packetBackend) prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, 
 	b.release()
 	b.recycler.sweep()
 	b.affinity.releaseIfDrained()
-	return append(watched, unix.PollFd{Fd: int32(b.packetReceiver.fd), Events: unix.POLLIN}), true
+	return append(watched, unix.PollFd{Fd: int32(b.receiveFD), Events: unix.POLLIN}), true
 }
 
 func (b *packetBackend) drops() drop.Link {
 	// Reading resets the kernel's count.
-	if stats, err := unix.GetsockoptTpacketStats(b.packetReceiver.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
+	if stats, err := unix.GetsockoptTpacketStats(b.receiveFD, unix.SOL_PACKET, unix.PACKET_STATISTICS); err == nil {
 		b.overflow.Add(uint64(stats.Drops))
 	}
 	return drop.Link{RxOverflow: b.overflow.Load(), RxOversize: b.oversize.Load(), TxRefused: b.refused.Load()}
 }
 
 func (b *packetBackend) close() error {
-	return errors.Join(unix.Close(b.packetSender.fd), unix.Munmap(b.ring), unix.Close(b.packetReceiver.fd))
+	return errors.Join(unix.Close(b.sendFD), unix.Munmap(b.ring), unix.Close(b.receiveFD))
 }

@@ -29,7 +29,7 @@ const (
 // train is too long for a slot: the kernel marks its place in the ring and leaves it in the socket
 // buffer, and we copy it from there on our own core.
 type packetReceiver struct {
-	fd                 int
+	receiveFD          int
 	ring               []byte
 	slots              [][]byte
 	next, lent         int // the lent slots are those just before next
@@ -40,7 +40,7 @@ type packetReceiver struct {
 
 func (r *packetReceiver) open(index int, lock *portLock, buffer int) (err error) {
 	r.trains = make([]byte, recordLead+trainsPerBatch*trainRoom)[recordLead:]
-	r.fd, err = openPacketSocket(func(fd int) error {
+	r.receiveFD, err = openPacketSocket(func(fd int) error {
 		err := errors.Join(
 			attachFilter(fd, roceFilter()),
 			growBuffer(fd, unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, buffer),
@@ -152,7 +152,7 @@ func (r *packetReceiver) Backlog() (waiting, capacity int) {
 // readQueued takes the oldest frame from the socket buffer.
 func (r *packetReceiver) readQueued(room []byte) []byte {
 	for {
-		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(r.fd), uintptr(unsafe.Pointer(&room[0])),
+		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(r.receiveFD), uintptr(unsafe.Pointer(&room[0])),
 			uintptr(len(room)), unix.MSG_DONTWAIT, 0, 0)
 		if errno == 0 {
 			r.recycler.noteRead(room[offloadHeaderSize:])

@@ -21,7 +21,7 @@ func (s *packetSender) open(iface mode.Interface, longest int) error {
 		return unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: iface.Index})
 	})
 	s.sendQueue.open(fd, longest)
-	s.affinity = sendAffinity{socket: s.fd, needed: mayPickQueueByCPU(iface)}
+	s.affinity = sendAffinity{socket: s.sendFD, needed: mayPickQueueByCPU(iface)}
 	return err
 }
 

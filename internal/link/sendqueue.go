@@ -29,7 +29,7 @@ type message struct {
 // sendQueue gathers a socket's messages and sends them with one call. Each has a record in the arena: room for an
 // offload header, then the frame.
 type sendQueue struct {
-	fd           int
+	sendFD       int
 	longest      int
 	arena        []byte
 	used         int
@@ -41,7 +41,7 @@ type sendQueue struct {
 }
 
 func (s *sendQueue) open(fd, longest int) {
-	s.fd, s.longest, s.arena = fd, longest, make([]byte, sendArena)[recordLead:]
+	s.sendFD, s.longest, s.arena = fd, longest, make([]byte, sendArena)[recordLead:]
 	for i := range s.messages {
 		s.messages[i].header = unix.Msghdr{Iov: &s.vectors[i], Iovlen: 1}
 	}
@@ -68,7 +68,7 @@ func (s *sendQueue) enqueue(record, part []byte) {
 
 func (s *sendQueue) Flush() bool {
 	for s.sent < s.queued {
-		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&s.messages[s.sent])),
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(s.sendFD), uintptr(unsafe.Pointer(&s.messages[s.sent])),
 			uintptr(s.queued-s.sent), unix.MSG_DONTWAIT, 0, 0)
 		switch {
 		case errno == 0:

@@ -96,11 +96,11 @@ func (b *udpBackend) describe(info *Info) {
 }
 
 func (b *udpBackend) prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, idle bool) {
-	return append(watched, unix.PollFd{Fd: int32(b.udpReceiver.fd), Events: unix.POLLIN}), true
+	return append(watched, unix.PollFd{Fd: int32(b.receiveFD), Events: unix.POLLIN}), true
 }
 
 func (b *udpBackend) drops() drop.Link {
-	dropped := socketMemory(b.udpReceiver.fd)[unix.SK_MEMINFO_DROPS]
+	dropped := socketMemory(b.receiveFD)[unix.SK_MEMINFO_DROPS]
 	b.overflow, b.dropped = b.overflow+uint64(dropped-b.dropped), dropped
 	return drop.Link{RxOverflow: b.overflow, RxOversize: b.oversize, TxRefused: b.refused.Load()}
 }

@@ -21,7 +21,7 @@ const (
 
 // udpReceiver reads a batch with one call. Any datagram may be a train, so each has room for one.
 type udpReceiver struct {
-	fd        int
+	receiveFD int
 	rooms     []byte
 	messages  [udpReceiveBatch]message
 	vectors   [udpReceiveBatch]unix.Iovec
@@ -34,7 +34,7 @@ type udpReceiver struct {
 }
 
 func (r *udpReceiver) open(fd int) {
-	r.fd, r.rooms = fd, make([]byte, udpReceiveBatch*trainRoom)
+	r.receiveFD, r.rooms = fd, make([]byte, udpReceiveBatch*trainRoom)
 	for i := range r.messages {
 		r.vectors[i].Base = &r.rooms[i*trainRoom+headroom]
 		r.vectors[i].SetLen(trainRoom - headroom)
@@ -53,7 +53,7 @@ func (r *udpReceiver) rearm(i int) {
 
 func (r *udpReceiver) Receive(frames []Frame) (n int) {
 	batch := min(len(frames), udpReceiveBatch, max(trainsPerBatch, trainsPerBatch*trainRoom/(r.lastSize+1)))
-	count, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(r.fd), uintptr(unsafe.Pointer(&r.messages[0])),
+	count, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(r.receiveFD), uintptr(unsafe.Pointer(&r.messages[0])),
 		uintptr(batch), unix.MSG_DONTWAIT, 0, 0)
 	if errno != 0 {
 		return 0
@@ -125,7 +125,7 @@ func readControl(control []byte, fields *frame.Fields) (stride int) {
 
 // Backlog turns the socket's bytes into datagrams like the last.
 func (r *udpReceiver) Backlog() (waiting, capacity int) {
-	memory, each := socketMemory(r.fd), r.lastSize+datagramOverhead
+	memory, each := socketMemory(r.receiveFD), r.lastSize+datagramOverhead
 	capacity = max(1, int(memory[unix.SK_MEMINFO_RCVBUF])/each)
 	return min(int(memory[unix.SK_MEMINFO_RMEM_ALLOC])/each, capacity), capacity
 }
