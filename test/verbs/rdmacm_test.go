@@ -115,10 +115,6 @@ func TestTenThousandConnectionsLeaveNothingBehind(t *testing.T) {
 	_, _ = io.WriteString(input, "\n")
 	p.AwaitOutput("done")
 	after := weigh(t, h, d)
-	for tries := 0; tries < 20 && (after.goroutines > before.goroutines || after.descriptors > before.descriptors); tries++ {
-		after = weigh(t, h, d) // on a busy machine our questions linger longer
-	}
-	after.goroutines, after.descriptors = max(after.goroutines, before.goroutines), max(after.descriptors, before.descriptors)
 	_, _ = io.WriteString(input, "\n")
 	contains(t, p.Succeed(), "passed")
 
@@ -126,6 +122,10 @@ func TestTenThousandConnectionsLeaveNothingBehind(t *testing.T) {
 	const heapSwing = 4 << 10 // the collector's; internal/ipc/client's test weighs the live heap
 	if after.residentKiB <= before.residentKiB+heapSwing {
 		after.residentKiB = before.residentKiB
+	}
+	const gatherers = 4 // the metrics' own goroutines, which come and go while they count
+	if after.goroutines <= before.goroutines+gatherers {
+		after.goroutines = before.goroutines
 	}
 	if c := d.Status().CM.Counters; after != before || c.Established != 2*(cycles+cycles/10) || c.TimedOut+c.Unmatched != 0 {
 		t.Errorf("%+v", c)
