@@ -1,25 +1,29 @@
-// Package pattern makes and checks the payload that the FPGA sends. Each beat of its bus, at offset n in
-// the transfer, holds n and then its complement as little-endian 32-bit words, and 0xDEADBEEF in any
-// further words.
+// Package pattern makes and checks the payloads that the FPGA sends. In the 44-byte designs each beat of the
+// bus, at offset n in the transfer, holds n and then its complement as little-endian 32-bit words, and
+// 0xDEADBEEF in any further words. In the 64-byte design the words count up from 0.
 package pattern
 
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 )
 
-// Width is the width of the FPGA's bus. Only the two constants are valid.
+// Width names a pattern by the bits in each of its beats. Only the constants are valid.
 type Width int
 
 // The widths.
 const (
-	Bits64  Width = 64
-	Bits512 Width = 512
+	// Counting is the words 0, 1, 2 and so on, which begin again after 4 GiB.
+	Counting Width = 32
+	Bits64   Width = 64
+	Bits512  Width = 512
 )
 
 const (
-	blockSize = 64 // a whole number of beats at either width
-	filler    = 0xDEADBEEF
+	blockSize      = 64 // a whole number of beats at either width
+	filler         = 0xDEADBEEF
+	countingPeriod = 1 << 32
 )
 
 // block is a stretch of a pattern, as words.
@@ -28,14 +32,16 @@ type block [blockSize / 4]uint32
 // series describes a pattern: word for word, block i is first + i*step.
 type series struct{ first, step block }
 
-var series64, series512 = Bits64.series(), Bits512.series()
+var seriesCounting, series64, series512 = Counting.series(), Bits64.series(), Bits512.series()
 
 func (w Width) series() (s series) {
 	for i := range s.first {
-		switch beat := uint32(w / 32); uint32(i) % beat {
-		case 0:
+		switch word := i % int(w/32); {
+		case w == Counting:
+			s.first[i], s.step[i] = uint32(i), blockSize/4
+		case word == 0:
 			s.first[i], s.step[i] = uint32(i)*4, blockSize
-		case 1:
+		case word == 1:
 			s.first[i], s.step[i] = ^s.first[i-1], -s.step[i-1]
 		default:
 			s.first[i] = filler
@@ -44,12 +50,32 @@ func (w Width) series() (s series) {
 	return s
 }
 
+// Name is what people call the pattern.
+func (w Width) Name() string {
+	if w == Counting {
+		return "counting-words"
+	}
+	return fmt.Sprintf("%d-bit", w)
+}
+
 // Fill writes the pattern, from an offset on, to dst.
 func (w Width) Fill(dst []byte, offset uint64) {
-	s := &series64
-	if w == Bits512 {
-		s = &series512
+	switch w {
+	case Counting:
+		for len(dst) > 0 {
+			offset %= countingPeriod
+			n := min(uint64(len(dst)), countingPeriod-offset)
+			seriesCounting.fill(dst[:n], offset)
+			dst, offset = dst[n:], offset+n
+		}
+	case Bits512:
+		series512.fill(dst, offset)
+	default:
+		series64.fill(dst, offset)
 	}
+}
+
+func (s *series) fill(dst []byte, offset uint64) {
 	var edge [blockSize]byte
 	index := uint32(offset / blockSize)
 	if skip := offset % blockSize; skip != 0 {
