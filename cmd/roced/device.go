@@ -29,6 +29,7 @@ type deviceFlags struct {
 }
 
 // open opens the device. The path MTU and the check before attaching are only for a NIC of our own.
+// Afterwards f.TimeScale is the device's.
 func (f *deviceFlags) open(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (rdma.Device, error) {
 	if f.Interface != "" {
 		d, err := f.Open(mtu, warnings(), beforeAttach)
@@ -48,7 +49,28 @@ func (f *deviceFlags) open(ctx context.Context, mtu bth.MTU, beforeAttach func(r
 	if err != nil {
 		return nil, err
 	}
+	if err := f.followTimeScale(d); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
 	return d, nil
+}
+
+// followTimeScale takes the daemon's scale for the command's own waits, since the transport's timers are the daemon's.
+func (f *deviceFlags) followTimeScale(d rdma.Device) error {
+	status, err := d.Status()
+	if err != nil {
+		return err
+	}
+	scale := max(status.TimeScale, 1)
+	if f.TimeScale > 1 && f.TimeScale != scale {
+		return fmt.Errorf("--time-scale is %d, but the daemon runs the timers, and its scale is %d: restart it with --time-scale %[1]d, or leave the flag out",
+			f.TimeScale, scale)
+	}
+	if scale > 1 {
+		fmt.Fprintf(os.Stderr, "roced: the daemon's timers run %d times slower (--time-scale), and so do this command's\n", scale)
+	}
+	f.TimeScale = scale
+	return nil
 }
 
 // warnings is the log of a NIC of our own.

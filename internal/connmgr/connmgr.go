@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/connmgr/policy"
 	"github.com/roced/roced/internal/connmgr/source"
 	"github.com/roced/roced/internal/device"
@@ -76,7 +75,7 @@ type Manager struct {
 
 // New makes a manager, for a checked configuration. Close it before the device.
 func New(d *device.Device, config Config, log *zap.Logger) *Manager {
-	m := &Manager{config: config, device: d, journal: newJournal(log), stallLimit: StallLimit, workers: map[bth.QPN]*worker{}}
+	m := &Manager{config: config, device: d, journal: newJournal(log), stallLimit: d.TimeScale().Stretch(StallLimit), workers: map[bth.QPN]*worker{}}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.table = policy.New(config.Rules, m.closeWorker)
 	return m
@@ -100,13 +99,13 @@ func (m *Manager) Deliver(from, to netip.Addr, payload []byte) {
 	if m.ctx.Err() != nil {
 		return
 	}
-	start, refusal := m.table.Admit(clock.Now(), m.device.Port(), policy.Arrival{From: from, To: to, Payload: payload})
+	start, refusal := m.table.Admit(m.device.TimeScale().Now(), m.device.Port(), policy.Arrival{From: from, To: to, Payload: payload})
 	var w *worker
 	if start != nil {
 		w = m.workerFor(start.QP.LocalQPN)
 		refusal = w.reserve()
 		if refusal != "" {
-			m.table.Finish(clock.Now(), start.QP.LocalQPN)
+			m.table.Finish(m.device.TimeScale().Now(), start.QP.LocalQPN)
 			start = nil
 		}
 	}
@@ -128,7 +127,7 @@ func (m *Manager) workerFor(qpn bth.QPN) *worker {
 		for t := range w.starts {
 			outcome := w.transfer(m.ctx, t)
 			m.mutex.Lock()
-			m.table.Finish(clock.Now(), qpn)
+			m.table.Finish(m.device.TimeScale().Now(), qpn)
 			m.journal.end(t, outcome)
 			m.mutex.Unlock()
 		}

@@ -42,7 +42,7 @@ func (w *writer) write(ctx context.Context) error {
 	limit := w.worker.manager.stallLimit
 	for movedAt := time.Now(); w.completed < w.length; {
 		acked := w.acked
-		turn, cancel := context.WithTimeout(ctx, limit/checksPerStall)
+		turn, cancel := context.WithTimeout(ctx, min(limit, StallLimit)/checksPerStall)
 		err := w.pump(turn)
 		cancel()
 		if err != nil && !errors.Is(err, context.DeadlineExceeded) {

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/rdma"
@@ -23,6 +24,7 @@ type NICSettings struct {
 	QPRate    float64     `group:"NIC" placeholder:"GBIT" help:"Limit each queue pair to this many Gbit/s."`
 	CPU       config.CPUs `group:"NIC" placeholder:"LIST" help:"Pin the engine's loop to these CPUs: 2, 0-1 or 0,2-3."`
 	BusyPoll  bool        `group:"NIC" help:"On xdp, run the driver's receive work on the loop's core."`
+	TimeScale clock.Scale `group:"NIC" default:"1" placeholder:"N" help:"Run every timer N times slower, for a simulated peer. A command that uses a daemon follows the daemon's."`
 }
 
 func (f *NICSettings) check() error {
@@ -44,7 +46,7 @@ func (f *NICSettings) Open(mtu bth.MTU, log *zap.Logger, beforeAttach func(route
 	d, err := device.Open(device.Config{
 		Interface: f.Interface, Backend: f.Backend, Offload: rdma.Offload(f.Offload), MTU: mtu,
 		NoECN: !f.ECN, GoBackN: f.Recovery == "go-back-n",
-		RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, Log: log, BeforeAttach: beforeAttach,
+		RateLimit: f.QPRate * 1e9, CPUs: f.CPU, BusyPoll: f.BusyPoll, TimeScale: f.TimeScale, Log: log, BeforeAttach: beforeAttach,
 	})
 	if setting, ok := errors.AsType[device.SettingError](err); ok {
 		return nil, configError{config.Blame(setting.Setting, err)}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/roced/roced/internal/blocking"
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/nic"
 	"github.com/roced/roced/internal/queue"
@@ -40,6 +41,8 @@ type Config struct {
 	GoBackN bool
 	// RateLimit caps each queue pair that sets no limit of its own, in bits a second. Zero is none.
 	RateLimit float64
+	// TimeScale slows the timers of a device that runs its own loop.
+	TimeScale clock.Scale
 	// CPUs are where the loop may run. Empty is anywhere.
 	CPUs []int
 	// Seed makes numbers and keys repeat from run to run. Zero, for all but tests, makes them unguessable.
@@ -178,6 +181,9 @@ func (d *Device) Port() route.Port { return d.routes.Port() }
 
 // MTU returns the largest path MTU that a queue pair may use now.
 func (d *Device) MTU() bth.MTU { return d.mtuWithin(d.Port().MTU) }
+
+// TimeScale returns how much the timers are slowed. Whoever times the peer stretches their waits by it.
+func (d *Device) TimeScale() clock.Scale { return max(d.config.TimeScale, 1) }
 
 // RandomPSN returns a first PSN that nobody can guess.
 func (d *Device) RandomPSN() (psn bth.PSN) {

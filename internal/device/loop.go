@@ -49,7 +49,8 @@ func (d *Device) loop(started chan<- error) {
 			waiting = len(d.calls)
 		}
 		now := clock.Now()
-		busy := now >= listenAt && d.nic.Receive(now)
+		slowed := d.config.TimeScale.Slow(now) // the engine's time; the loop and its drivers keep the real one
+		busy := now >= listenAt && d.nic.Receive(slowed)
 		if busy {
 			listenAt = now.Add(d.nic.Gather())
 			if idle.received(now) {
@@ -60,7 +61,7 @@ func (d *Device) loop(started chan<- error) {
 		if len(d.drivers) > 0 {
 			d.drive(now)
 		}
-		busy = d.nic.Transmit(now) || busy
+		busy = d.nic.Transmit(slowed) || busy
 		if waiting > 0 {
 			if !d.runCalls(waiting) {
 				return
@@ -85,7 +86,7 @@ func (d *Device) loop(started chan<- error) {
 }
 
 func (d *Device) sleep(now clock.Instant) {
-	deadline := d.nic.Deadline()
+	deadline := d.config.TimeScale.Real(d.nic.Deadline())
 	if len(d.drivers) > 0 {
 		deadline = min(deadline, now.Add(driverNap))
 	}

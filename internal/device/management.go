@@ -36,7 +36,7 @@ func (m Management) Do(f func(now clock.Instant) error) error {
 		if m.stepped {
 			return f(m.nic.Now())
 		}
-		return f(clock.Now())
+		return f(m.config.TimeScale.Now())
 	})
 }
 

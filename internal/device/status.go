@@ -45,7 +45,7 @@ func (d *Device) status(choose func() []*nic.Bell, add func(*rdma.Status, *nic.E
 			Interface: d.port.Name, Up: d.port.Up, Addresses: d.port.Addresses, MTU: d.mtu,
 			Backend: info.Backend, Mode: info.Mode, Reason: info.Reason, Queues: info.Queues, Offload: d.config.Offload,
 			ICRCKernel: icrc.Kernel(), Regions: d.nic.Engine.Keys.Len(), Unshared: int(d.unshared.Load()), LostEvents: d.lostEvents,
-			Counters: d.nic.Counters(), QPs: []rdma.QPStatus{},
+			Counters: d.nic.Counters(), QPs: []rdma.QPStatus{}, TimeScale: d.TimeScale(),
 		}
 		if info.MaxTrain == 0 {
 			s.Offload = rdma.OffloadOff

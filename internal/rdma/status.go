@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/queue"
 )
 
@@ -19,6 +20,7 @@ type Status struct {
 	Offload    Offload        `json:"offload"` // "off" also on a link that has no trains
 	MTU        bth.MTU        `json:"path_mtu"`
 	ICRCKernel string         `json:"icrc_kernel"`
+	TimeScale  clock.Scale    `json:"time_scale"`
 	Regions    int            `json:"regions"`
 	Unshared   int            `json:"unshared_regions"` // of C programs, on the slower way
 	LostEvents uint64         `json:"lost_events"`
