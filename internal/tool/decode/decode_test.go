@@ -67,7 +67,7 @@ func TestOneFrame(t *testing.T) {
 		{"loopback", 0, slices.Concat([]byte{2, 0, 0, 0}, write[14:]), object{"icrc": "ok"}, "icrc=ok"},
 		{"idle datagram", 1, control, object{"start_transfer": "false"}, "neither valid bit"},
 		{"snapped datagram", 1, control[:80], object{"protocol": "control", "start_transfer": ""}, "registers may be stale"},
-		{"newer datagram snapped to 44", 1, newer[:len(control)], nil, "ignored: 64 bytes, not 44 (the newer, unsupported format)"},
+		{"newer datagram snapped to 44", 1, newer[:len(control)], object{"protocol": "control", "datagram64": ""}, "truncated within the 64-byte"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			file := pcap(little, c.link, c.frame)

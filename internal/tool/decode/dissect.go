@@ -89,6 +89,8 @@ func (d *dissector) dissect(number int, f frame) record {
 		e.Protocol = "rocev2"
 		network := d.addressIP(&e)
 		return d.transport(e, parser, d.udp.Payload, d.udpPayloadLength(parser), network, &d.udp.UDP)
+	case d.isControl64(d.udpPayloadLength(parser)):
+		return d.control64(e)
 	case d.udp.DstPort == d.controlPort && d.controlPort != 0:
 		e.Protocol = "control"
 		d.addressIP(&e)

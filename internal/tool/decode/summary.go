@@ -58,7 +58,7 @@ func Summarize(out io.Writer, in io.Reader, options Options) error {
 
 func (s *summary) add(r record) {
 	switch r := r.(type) {
-	case *control:
+	case *control, *control64:
 		s.ControlDatagrams++
 	case *rejected:
 		s.Packets++

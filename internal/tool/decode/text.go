@@ -96,8 +96,7 @@ func (r *rejected) String() string {
 
 func (i *ignoredDatagram) String() string {
 	l := i.line()
-	l.add("ignored: %d bytes, not %d", i.length, datagram.Size)
-	l.flag(i.length == datagram.NewerSize, "(the newer, unsupported format)")
+	l.add("ignored: %d bytes, not %d or %d", i.length, datagram.Size, datagram.Size64)
 	return string(l)
 }
 
