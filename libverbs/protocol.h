@@ -86,7 +86,7 @@
 #define ROCED_SOURCE_STREAM 2
 #define ROCED_SOURCE_WINDOW1 4
 #define ROCED_SOURCE_WINDOW2 5
-#define ROCED_VERSION 3
+#define ROCED_VERSION 4
 #define ROCED_MAX_DEPTH 65536
 #define ROCED_MAX_COMPLETIONS 4194304
 #define ROCED_MAX_SEGMENTS 32
@@ -219,12 +219,15 @@ struct roced_create_qp {
 	uint32_t receive_depth;
 	uint32_t segments;
 	uint32_t inline_bytes;
+	uint32_t intake_key;
+	uint32_t intake_peer_key;
+	uint32_t intake_length;
 	uint8_t transport;
 	uint8_t signal_all;
 	uint8_t adopt_mtu;
 	uint8_t go_back_n;
 };
-_Static_assert(sizeof(struct roced_create_qp) == 40, "layout");
+_Static_assert(sizeof(struct roced_create_qp) == 52, "layout");
 
 struct roced_qp {
 	uint32_t number;

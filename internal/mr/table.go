@@ -126,6 +126,15 @@ type User struct {
 	QPN    uint32
 }
 
+// Range returns the addresses that a key covers, if it is valid in the user's domain.
+func (t *Table) Range(user User, key Key) (start, length uint64, found bool) {
+	r := t.find(user.Domain, key)
+	if r == nil || !r.valid {
+		return 0, 0, false
+	}
+	return r.start, r.span.Length, true
+}
+
 // Resolve checks a key, the rights and the bounds, and gives the span.
 func (t *Table) Resolve(user User, key Key, addr, length uint64, need Access, into *Span) error {
 	r := t.find(user.Domain, key)

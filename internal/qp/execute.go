@@ -79,10 +79,18 @@ func (q *QP) executeWrite(a *Arrival, starts, ends bool) *violation {
 
 // reach checks a peer's key, and returns the range as one span. It lasts until the next call.
 func (q *QP) reach(key mr.Key, addr uint64, length uint32, need mr.Access) ([]mr.Span, *violation) {
-	if err := q.engine.Keys.Resolve(q.user(), key, addr, uint64(length), need, &q.engine.spans[0]); err != nil {
+	if err := q.engine.Keys.Resolve(q.user(), q.ownKey(key), addr, uint64(length), need, &q.engine.spans[0]); err != nil {
+		q.resp.refused = refusedAccess{err, bth.RETH{Addr: addr, RKey: key, Length: length}}
 		return nil, accessViolations[err]
 	}
 	return q.engine.spans[:1], nil
+}
+
+func (q *QP) ownKey(peers mr.Key) mr.Key {
+	if q.Intake.Key != 0 && peers == q.Intake.PeerKey {
+		return q.Intake.Key
+	}
+	return peers
 }
 
 func (q *QP) executeSend(a *Arrival) *violation {

@@ -16,6 +16,7 @@ type responder struct {
 	nakSent     bool // a NAK has named the expected PSN; later ones earn no other
 	fatalNakDue bool
 	toldMTU     bool
+	refused     refusedAccess
 
 	// The message in progress.
 	message bth.Traits // IsSend, IsWrite or none
@@ -115,6 +116,7 @@ func (q *QP) refuse(v *violation, traits bth.Traits, psn bth.PSN) drop.Reason {
 		r.queueAck(bth.RNRNak(q.attributes.RNRTimer), psn)
 		return v.reason()
 	}
+	v = q.detailed(v)
 	r.fatalNakDue, q.failure = true, v
 	r.queueAck(v.nak, psn)
 	switch {
@@ -122,6 +124,7 @@ func (q *QP) refuse(v *violation, traits bth.Traits, psn bth.PSN) drop.Reason {
 		q.completeReceive(&queue.Completion{Kind: queue.KindReceiveWriteImm, Status: queue.LocalAccessError}, false)
 	case r.holding && v.status != queue.Success:
 		q.completeReceive(&queue.Completion{Kind: queue.KindReceive, Status: v.status}, false)
+	case v.nak == bth.NakRemoteAccess && q.Intake.Length > 0 && q.Stats.ReceivedBytes >= uint64(q.Intake.Length):
 	default:
 		q.report(v.event(), v)
 	}

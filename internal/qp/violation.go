@@ -2,6 +2,7 @@ package qp
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/drop"
@@ -38,6 +39,9 @@ var (
 		mr.ErrRights: denied.because(mr.ErrRights),
 	}
 )
+
+// ErrReceiveTooSmall is the failure of a queue pair whose peer sent more than a receive holds.
+var ErrReceiveTooSmall error = receiveTooSmall
 
 func invalid(text string) *violation { return &violation{text: text, nak: bth.NakInvalidRequest} }
 
@@ -93,4 +97,24 @@ func (v *violation) unlessNotReady(err error) *violation {
 		return notReady
 	}
 	return v.because(err)
+}
+
+// refusedAccess is the latest range that the keys did not allow, and why.
+type refusedAccess struct {
+	err error
+	bth.RETH
+}
+
+// detailed adds to an access violation what came, and what would have been taken. It allocates, so it is only for
+// a violation that ends the queue pair. It gives away no key: logs have more readers than a region has writers.
+func (q *QP) detailed(v *violation) *violation {
+	came := q.resp.refused
+	if v != accessViolations[came.err] {
+		return v
+	}
+	text := fmt.Sprintf("%d bytes at address %#x", came.Length, came.Addr)
+	if start, length, found := q.engine.Keys.Range(q.user(), q.ownKey(came.RKey)); found {
+		return v.because(fmt.Errorf("%w: it asked for %s, and the region has %d bytes at %#x", came.err, text, length, start))
+	}
+	return v.because(fmt.Errorf("%w: it gave R_Key %#x for %s", came.err, came.RKey, text))
 }

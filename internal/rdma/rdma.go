@@ -135,6 +135,17 @@ type QPConfig struct {
 	// GoBackN recovers from loss as a card does: early packets are discarded, a gap is NAKed at once, everything
 	// is sent again from a NAK's PSN, and READs are not split. Congestion control stays on.
 	GoBackN bool
+	Intake  Intake
+}
+
+// Intake describes the one transfer that a queue pair exists to take. The zero value is none.
+type Intake struct {
+	// PeerKey is what the peer calls the region whose key is Key. It means nothing on other queue pairs, so it
+	// may be any number.
+	Key, PeerKey mr.Key
+	// Length is the transfer's. What the peer writes after it is refused as usual, but raises no event: some
+	// senders go on until a NAK stops them.
+	Length uint32
 }
 
 // QP is a queue pair.

@@ -179,7 +179,7 @@ func TestTheDemoRunsWithAnyRights(t *testing.T) {
 		demo := exec.Command(command[0], command[1:]...)
 		demo.Dir = "/"
 		output, err := demo.CombinedOutput()
-		contains(t, string(output), append(want, "verified  every byte", "Gbit/s")...)
+		contains(t, string(output), append(want, "verified  every byte", "bit/s")...)
 		must(t, err)
 	}
 }

@@ -57,7 +57,9 @@ func (f *fpga) awaitStart() {
 	for b[25]&3 != 3 {
 		n, _, err := f.control.ReadFrom(b)
 		must(f.t, err)
-		if equal(f.t, "the datagram's length", n, 44); b[0]&1 != 0 {
+		if n != 44 {
+			clear(b)
+		} else if b[0]&1 != 0 {
 			f.qpn, f.psn, f.key, f.address = be.Uint32(b)&0xFFFFFF, be.Uint32(b[6:])&0xFFFFFF, be.Uint32(b[13:]), be.Uint64(b[17:])
 		}
 	}
@@ -81,13 +83,18 @@ func (f *fpga) frame(data []byte, index int, toMAC net.HardwareAddr) []byte {
 		opcode = 8
 	}
 	header := be.AppendUint32(be.AppendUint32([]byte{opcode, 0, 0xFF, 0xFF}, f.qpn), 1<<31|(f.psn+uint32(index))&0xFFFFFF)
+	return f.enclose(slices.Concat(header, reth, rest[:min(len(rest), fpgaMTU)]), toMAC)
+}
+
+// enclose puts a packet in a frame, with its ICRC.
+func (f *fpga) enclose(packet []byte, toMAC net.HardwareAddr) []byte {
 	buffer := gopacket.NewSerializeBuffer()
 	ip := &layers.IPv4{Version: 4, TTL: 64, Flags: layers.IPv4DontFragment, Protocol: layers.IPProtocolUDP, SrcIP: f.A.IPv4.AsSlice(), DstIP: f.B.IPv4.AsSlice()}
 	udp := &layers.UDP{SrcPort: 0x2123, DstPort: 4791}
 	must(f.t, udp.SetNetworkLayerForChecksum(ip))
 	must(f.t, gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
 		&layers.Ethernet{SrcMAC: net.HardwareAddr{2, 0, 0, 0, 0, 1}, DstMAC: toMAC, EthernetType: layers.EthernetTypeIPv4}, ip, udp,
-		gopacket.Payload(slices.Concat(header, reth, rest[:min(len(rest), fpgaMTU)], make([]byte, 4)))))
+		gopacket.Payload(slices.Concat(packet, make([]byte, 4)))))
 	frame := buffer.Bytes()
 	clear(frame[40:42])
 	masked := slices.Concat(bytes.Repeat([]byte{0xFF}, 8), frame[14:len(frame)-4])
@@ -100,8 +107,6 @@ func (f *fpga) frame(data []byte, index int, toMAC net.HardwareAddr) []byte {
 
 // write sends the data at once, without the packets that lose picks.
 func (f *fpga) write(data []byte, lose func(index int) bool) {
-	ours, err := f.A.Netlink().LinkByName(testbed.Interface)
-	must(f.t, err)
 	theirs, err := f.B.Netlink().LinkByName(testbed.Interface)
 	must(f.t, err)
 	var frames [][]byte
@@ -110,6 +115,12 @@ func (f *fpga) write(data []byte, lose func(index int) bool) {
 			frames = append(frames, f.frame(data, index, theirs.Attrs().HardwareAddr))
 		}
 	}
+	f.transmit(frames)
+}
+
+func (f *fpga) transmit(frames [][]byte) {
+	ours, err := f.A.Netlink().LinkByName(testbed.Interface)
+	must(f.t, err)
 	must(f.t, f.A.Do(func() error {
 		socket, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
 		defer unix.Close(socket)
@@ -220,4 +231,28 @@ func TestAWrongByteIsNamedAndReplacesNothing(t *testing.T) {
 	equal(t, "the exit status", receive.Wait(), 1)
 	contains(t, receive.Stderr(), "first wrong offset is 1000001,")
 	f.expectFiles(map[string][]byte{"": []byte("precious"), ".partial": data})
+}
+
+func TestARepeatedWriteIsStoppedWithoutComplaint(t *testing.T) {
+	f, data := newFPGA(t), fpgaPattern(8)
+	acks := f.A.Capture()
+	receive := f.receive("--verify", "--format", "44", "--time-scale", "4")
+	f.awaitStart()
+	f.write(data, nil)
+	f.psn, f.address = f.psn+transferSize/fpgaMTU+1, f.address+transferSize
+	f.write(data, func(index int) bool { return index > 0 })
+	contains(t, receive.Succeed(), "every byte matches")
+	equal(t, "the complaint", receive.Stderr(), "")
+	frames := acks.Frames()
+	equal(t, "the last answer's syndrome", frames[len(frames)-1][54], 0x62)
+}
+
+func TestARefusedRangeIsNamed(t *testing.T) {
+	f := newFPGA(t)
+	receive := f.receive("--format", "44")
+	f.awaitStart()
+	f.address += 8
+	f.write(fpgaPattern(8), func(index int) bool { return index > 0 })
+	equal(t, "the exit status", receive.Wait(), 1)
+	contains(t, receive.Stderr(), "2097216 bytes at address 0x100000008", "has 2097216 bytes at 0x100000000")
 }

@@ -42,6 +42,7 @@ func (pd *domain) CreateQP(c rdma.QPConfig) (*rdma.QP, error) {
 	d := pd.device
 	request := protocol.CreateQP{
 		Domain: pd.name.Number, Number: uint32(c.Number), Transport: uint8(c.Transport), SignalAll: c.SignalAll, AdoptMTU: c.AdoptMTU, GoBackN: c.GoBackN,
+		IntakeKey: c.Intake.Key, IntakePeerKey: c.Intake.PeerKey, IntakeLength: c.Intake.Length,
 		SendDepth: protocol.Count(c.SendDepth), ReceiveDepth: protocol.Count(c.ReceiveDepth), Segments: protocol.Count(c.Segments), Inline: protocol.Count(c.Inline),
 	}
 	var err error

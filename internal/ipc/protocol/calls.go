@@ -190,19 +190,22 @@ type CreateSRQ struct {
 
 // CreateQP asks for a queue pair. It is an rdma.QPConfig, with numbers for the queues; zero is nil.
 type CreateQP struct {
-	Domain       uint32
-	Number       uint32 // zero, but for a privileged caller
-	SendCQ       uint32
-	ReceiveCQ    uint32
-	SRQ          uint32
-	SendDepth    uint32
-	ReceiveDepth uint32
-	Segments     uint32
-	Inline       uint32
-	Transport    uint8 // as in the BTH's opcode
-	SignalAll    bool
-	AdoptMTU     bool
-	GoBackN      bool
+	Domain        uint32
+	Number        uint32 // zero, but for a privileged caller
+	SendCQ        uint32
+	ReceiveCQ     uint32
+	SRQ           uint32
+	SendDepth     uint32
+	ReceiveDepth  uint32
+	Segments      uint32
+	Inline        uint32
+	IntakeKey     uint32
+	IntakePeerKey uint32
+	IntakeLength  uint32
+	Transport     uint8 // as in the BTH's opcode
+	SignalAll     bool
+	AdoptMTU      bool
+	GoBackN       bool
 }
 
 // Count keeps a number that is out of range so, for the daemon to refuse.

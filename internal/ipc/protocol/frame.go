@@ -20,7 +20,7 @@ const (
 	// Mark starts every frame. No JSON text starts with it, so sessions share the socket with single calls.
 	Mark = 0xCE
 	// Version changes when a call's meaning or a ring's layout does. Adding a call leaves it alone.
-	Version = 3
+	Version = 4
 	// MaxRequest is the longest body of a request, in bytes.
 	MaxRequest = 4096
 	// MaxReply is the longest body of a reply.

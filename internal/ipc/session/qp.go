@@ -33,6 +33,7 @@ func (s *Session) createQP(r protocol.CreateQP) (reply protocol.QP, err error) {
 	}
 	config := rdma.QPConfig{
 		Number: bth.QPN(r.Number), Transport: bth.Transport(r.Transport), SignalAll: r.SignalAll, AdoptMTU: r.AdoptMTU, GoBackN: r.GoBackN,
+		Intake:    rdma.Intake{Key: r.IntakeKey, PeerKey: r.IntakePeerKey, Length: r.IntakeLength},
 		SendDepth: int(r.SendDepth), ReceiveDepth: int(r.ReceiveDepth), Segments: int(r.Segments), Inline: int(r.Inline),
 	}
 	var missing [3]error

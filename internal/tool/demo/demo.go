@@ -18,7 +18,9 @@ import (
 
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/pattern"
+	"github.com/roced/roced/internal/tool/rate"
 	"github.com/roced/roced/internal/tool/receive"
+	"github.com/roced/roced/internal/tool/starter"
 )
 
 // ErrUnavailable says that the machine does not allow a way of running the demo. Nothing has been printed.
@@ -44,9 +46,10 @@ type Demo struct {
 }
 
 // transfer asks the daemon for the pattern through the socket that dial opens, and reports on it.
-func (d Demo) transfer(ctx context.Context, nic *device.Device, dial func(*receive.Receiver) (io.WriteCloser, error)) error {
+func (d Demo) transfer(ctx context.Context, nic *device.Device, dial func(*receive.Receiver) (*starter.Starter, error)) error {
 	r, err := receive.Open(ctx, nic, receive.Config{
-		Sender: daemonAddress.Addr(), Size: d.Size, Verify: pattern.Bits64, Buffer: buffer, StartTimeout: timeout, Timeout: timeout,
+		Sender: daemonAddress.Addr(), Size: d.Size, Format: starter.Format44, Verify: pattern.Bits64,
+		Buffer: buffer, StartTimeout: timeout, Timeout: timeout,
 	})
 	if err != nil {
 		return err
@@ -56,9 +59,12 @@ func (d Demo) transfer(ctx context.Context, nic *device.Device, dial func(*recei
 	if err != nil {
 		return err
 	}
-	defer control.Close()
+	defer control.Close(ctx)
+	if err := r.Connect(ctx, control); err != nil {
+		return err
+	}
 	fmt.Fprintf(d.Out, "datagram  %v asks %v for an RDMA WRITE of %d bytes\n", receiverAddress.Addr(), daemonAddress.Addr(), d.Size)
-	result, err := r.Run(ctx, control, nil)
+	result, err := r.Run(ctx, nil)
 	if err != nil {
 		return err
 	}
@@ -66,8 +72,8 @@ func (d Demo) transfer(ctx context.Context, nic *device.Device, dial func(*recei
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(d.Out, "backend   %s (%s mode), path MTU %d\nverified  every byte, from %d packets\nrate      %.2f Gbit/s (%v)\n",
-		status.Backend, status.Mode, result.MTU, status.Counters.RxPackets, result.Gbps, result.Elapsed.Round(time.Millisecond))
+	_, err = fmt.Fprintf(d.Out, "backend   %s (%s mode), path MTU %d\nverified  every byte, from %d packets\nrate      %v (%v)\n",
+		status.Backend, status.Mode, result.MTU, status.Counters.RxPackets, rate.Gbps(result.Gbps), result.Elapsed.Round(time.Millisecond))
 	return err
 }
 

@@ -3,7 +3,6 @@ package demo
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/netip"
 
 	"go.uber.org/zap"
@@ -14,6 +13,7 @@ import (
 	"github.com/roced/roced/internal/link"
 	"github.com/roced/roced/internal/route"
 	"github.com/roced/roced/internal/tool/receive"
+	"github.com/roced/roced/internal/tool/starter"
 )
 
 const memoryRing = 1 << 20
@@ -33,7 +33,10 @@ func (d Demo) InMemory(ctx context.Context, where string) error {
 	defer receiver.Close()
 	fmt.Fprintf(d.Out, "network   %s\n", where)
 	control := controlPort{connmgr.New(sender, connmgr.Config{MaxMessage: bth.MaxMessage}, zap.NewNop())}
-	return d.transfer(ctx, receiver, func(*receive.Receiver) (io.WriteCloser, error) { return control, nil })
+	defer control.manager.Close()
+	return d.transfer(ctx, receiver, func(*receive.Receiver) (*starter.Starter, error) {
+		return starter.Over44(control, receiverAddress.Addr()), nil
+	})
 }
 
 func staticRoutes(address netip.Prefix) route.Table {
@@ -48,9 +51,4 @@ type controlPort struct{ manager *connmgr.Manager }
 func (p controlPort) Write(payload []byte) (int, error) {
 	p.manager.Deliver(receiverAddress.Addr(), daemonAddress.Addr(), payload)
 	return len(payload), nil
-}
-
-func (p controlPort) Close() error {
-	p.manager.Close()
-	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/netlab"
 	"github.com/roced/roced/internal/tool/receive"
+	"github.com/roced/roced/internal/tool/starter"
 )
 
 const interfaceName = "demo"
@@ -55,7 +56,7 @@ func (d Demo) OverVeth(ctx context.Context, where string) error {
 	if err != nil {
 		return err
 	}
-	err = d.transfer(ctx, nic, func(r *receive.Receiver) (conn io.WriteCloser, err error) {
+	err = d.transfer(ctx, nic, func(r *receive.Receiver) (conn *starter.Starter, err error) {
 		err = ends[1].Host.Do(func() (err error) { conn, err = r.Dial(ctx, datagram.Port); return err })
 		return conn, err
 	})

@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/tool/starter"
 )
 
 // IncompleteError is a transfer that ended before every byte was saved.
@@ -41,12 +44,23 @@ func (r *Receiver) explain(cause error, w *writer) error {
 		return errors.Join(cause, w.err)
 	case errors.As(cause, &mismatch) && r.config.MTU != 0:
 		return fmt.Errorf("the sender uses path MTU %d, not %d: give --mtu %[1]d, or leave --mtu out", mismatch.Fits, mismatch.Ours)
-	case errors.Is(cause, mr.ErrBounds):
+	case mentions(cause, mr.ErrKey):
+		return fmt.Errorf("%w, where R_Key %#x was expected (some FPGAs always send 0: --r-key 0 suits them)", cause, r.target.RKey)
+	case mentions(cause, qp.ErrReceiveTooSmall) && r.messages.Write:
+		return fmt.Errorf("%w (a WRITE was expected: give --opcode send)", cause)
+	case mentions(cause, qp.ErrReceiveTooSmall):
+		return fmt.Errorf("%w, of %d bytes (check --message-size)", cause, r.messages.Length)
+	case mentions(cause, mr.ErrBounds):
 		return fmt.Errorf("%w (the sender's address, offset and length must stay within --offset and --size)", cause)
 	case errors.As(cause, &stalled):
 		return fmt.Errorf("%w: %s", cause, r.diagnose(stalled))
 	}
 	return cause
+}
+
+// mentions stands in for errors.Is, since only the text of a failure comes from the daemon.
+func mentions(err, target error) bool {
+	return err != nil && strings.Contains(err.Error(), target.Error())
 }
 
 // diagnose reads from the device's counters why a transfer stalled.
@@ -72,15 +86,17 @@ func (r *Receiver) diagnose(t timeout) string {
 	case c.RxOverflow > 0:
 		return fmt.Sprintf("%d packets came faster than this host takes them, %s", c.RxOverflow, notResent)
 	case c.OutOfSequence > 0 && r.spool.first.IsZero():
-		return fmt.Sprintf("the first packet is missing: it was lost, or the sender's first PSN is not %d%s", r.info.RemotePSN, r.mtuHint())
+		return fmt.Sprintf("the first packet is missing: it was lost, or the sender's first PSN is not %d%s", r.target.PSN, r.mtuHint())
 	case c.OutOfSequence > 0:
 		return "packets were lost, " + notResent
+	case !r.spool.first.IsZero() && r.format == starter.Format64 && c.DuplicateRequest > 0:
+		return fmt.Sprintf("the sender repeated %d packets and stopped, as it does when ACKs come too late (raise its ACK time-out)", c.DuplicateRequest)
 	case !r.spool.first.IsZero():
 		return "the sender stopped early, or its last packets were lost"
 	case c.DuplicateRequest > 0:
-		return fmt.Sprintf("the sender's first PSN is not %d", r.info.RemotePSN)
+		return fmt.Sprintf("the sender's first PSN is not %d", r.target.PSN)
 	case c.UnknownQP > 0:
-		return fmt.Sprintf("%d packets came for another QPN than %d", c.UnknownQP, r.info.RemoteQPN)
+		return fmt.Sprintf("%d packets came for another QPN than %d", c.UnknownQP, r.target.QPN)
 	case c.WrongPeer > 0:
 		return fmt.Sprintf("%d packets came, but not from %v to %v", c.WrongPeer, r.hop.Destination, r.hop.Source)
 	case t.requests > 0:

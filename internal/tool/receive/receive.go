@@ -1,5 +1,5 @@
 // Package receive is the host's side of a transfer that a control datagram starts: it opens a queue pair
-// and a region, asks for the WRITE, and saves and checks the data in bounded memory.
+// and a region, asks for the messages, and saves and checks the data in bounded memory.
 package receive
 
 import (
@@ -13,12 +13,13 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/pattern"
-	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/tool/starter"
 )
 
 const (
@@ -29,27 +30,36 @@ const (
 
 	// baseAddress is arbitrary: the region is not mapped, and its key is the secret.
 	baseAddress = 1 << 32
-	// receiveDepth is how many WRITEs with immediate may arrive within one pollInterval.
+	// receiveDepth is how many SENDs, or WRITEs with immediate, may arrive within one pollInterval.
 	receiveDepth = 1 << 14
 )
 
 // Config describes one transfer.
 type Config struct {
 	Sender netip.Addr
-	// SenderQPN is loc_qpn, where ACKs go. Zero draws a random one.
+	Format starter.Format
+	// SenderQPN is where ACKs go, unless the sender names its own. Zero draws a random one.
 	SenderQPN bth.QPN
-	Size      uint32
+	// PSN and RKey are what the sender is told. Nil is random, but for the key in the 64-byte format, which is 0.
+	PSN  *bth.PSN
+	RKey *uint32
+	// Send and MessageSize need the 64-byte format. A zero MessageSize makes as few messages as can be.
+	Send, Immediate bool
+	MessageSize     uint32
+	Size            uint32
 	// Offset is rem_addr_offset, at most MaxOffset. The byte there is the output's first.
 	Offset uint64
 	// MTU is the path MTU. Zero takes the sender's.
 	MTU bth.MTU
-	// Verify is the pattern that the data must match. Zero accepts anything.
+	// Verify is the pattern that the data must match, unless it is counting words. Zero accepts anything.
 	Verify pattern.Width
 	// Buffer is how many bytes may wait for the output.
 	Buffer int64
 	// StartTimeout bounds the wait for the first packet, and Timeout each later wait for progress. Zero is
 	// no bound.
 	StartTimeout, Timeout time.Duration
+	// Scale stretches those two, and every other wait for the sender.
+	Scale clock.Scale
 	// Progress, if set, is told from time to time how many bytes have arrived.
 	Progress func(bytes int64)
 }
@@ -61,24 +71,27 @@ type Result struct {
 	Gbps    float64
 	// MTU is the path MTU. It is the sender's only if a message took more than one packet.
 	MTU bth.MTU
+	// Pattern is the one that the data was checked against, or zero.
+	Pattern pattern.Width
 }
 
-// Receiver is a connected queue pair and a region, good for one Run. One goroutine uses it.
+// Receiver is a queue pair and a region, good for one Connect and one Run. One goroutine uses it.
 type Receiver struct {
 	config Config
 	device rdma.Device
 	hop    route.Hop
-	info   datagram.QPInfo
 	spool  *spool
-	region *rdma.Region // nil once closed
+	pd     rdma.Domain
 	cq     rdma.CQ
-	qp     *rdma.QP
 	undo   []func() error
-	before rdma.Counters // a daemon has counted others' packets
+	endpoint
+	control *starter.Starter // nil if someone else starts the sender
+	before  rdma.Counters    // a daemon has counted others' packets
 }
 
-// Open readies a device for the sender's WRITEs. It sends no datagram.
+// Open finds the way to the sender, and takes the memory. It sends no datagram.
 func Open(ctx context.Context, d rdma.Device, config Config) (*Receiver, error) {
+	config.StartTimeout, config.Timeout = config.Scale.Stretch(config.StartTimeout), config.Scale.Stretch(config.Timeout)
 	r := &Receiver{config: config, device: d}
 	if err := r.open(ctx); err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -119,68 +132,23 @@ func (r *Receiver) open(ctx context.Context) (err error) {
 		return err
 	}
 	r.before = before.Counters
-	pd, err := d.NewDomain()
-	if err != nil {
+	if r.pd, err = d.NewDomain(); err != nil {
 		return err
 	}
-	r.undo = append(r.undo, pd.Close, r.closeRegion)
-	if r.region, err = pd.RegisterBacking(mr.Sink{WriterAt: r.spool}, baseAddress+c.Offset, uint64(c.Size), mr.LocalWrite|mr.RemoteWrite); err != nil {
-		return err
-	}
+	r.undo = append(r.undo, r.pd.Close)
 	if r.cq, err = d.CreateCQ(receiveDepth); err != nil {
 		return err
 	}
-	r.undo = append(r.undo, r.cq.Close)
-	if r.qp, err = pd.CreateQP(rdma.QPConfig{SendCQ: r.cq, ReceiveDepth: receiveDepth, AdoptMTU: c.MTU == 0}); err != nil {
-		return err
-	}
-	r.undo = append(r.undo, r.qp.Close)
-
-	for c.SenderQPN.Reserved() {
-		c.SenderQPN = bth.QPN(d.RandomPSN())
-	}
-	r.info = datagram.QPInfo{
-		RemoteQPN: r.qp.Number(), LocalQPN: c.SenderQPN, RemotePSN: d.RandomPSN(), RKey: r.region.Key, BaseAddr: baseAddress,
-	}
-	a := rdma.Defaults()
-	a.Address = rdma.Address{Destination: r.hop.Destination, Source: r.hop.Source}
-	a.Access, a.MTU, a.RemoteQPN, a.ReceivePSN = mr.RemoteWrite, c.MTU, c.SenderQPN, r.info.RemotePSN
-	if err := r.qp.Connect(ctx, a); err != nil {
-		return err
-	}
-	return r.postReceives(receiveDepth)
-}
-
-// postReceives makes room for immediates, whose values mean nothing here.
-func (r *Receiver) postReceives(count int) error {
-	for range count {
-		if err := r.qp.PostRecv(0); err != nil {
-			return err
-		}
-	}
+	r.undo = append(r.undo, r.cq.Close, r.closeEndpoint)
 	return nil
 }
 
-func (r *Receiver) renewReceives() error {
-	var completions [256]queue.Completion
-	for {
-		n := r.cq.Poll(completions[:])
-		if n == 0 || r.qp.State() == queue.Error { // in ERR each new one would be flushed at once
-			return nil
-		}
-		if err := r.postReceives(n); err != nil {
-			return err
-		}
-	}
-}
-
-// Run takes the transfer into out, which may be nil. Each Write on control sends one datagram to the
-// sender; with a nil control someone else starts the transfer. If out has a SetWriteDeadline method, a
+// Run takes the transfer into out, which may be nil. If out has a SetWriteDeadline method, a
 // failure also ends a write that is stuck. The error wraps an *IncompleteError, a *MismatchError or both.
-func (r *Receiver) Run(ctx context.Context, control io.Writer, out io.WriterAt) (Result, error) {
-	w := &writer{out: out, pattern: r.config.Verify, done: make(chan struct{})}
+func (r *Receiver) Run(ctx context.Context, out io.WriterAt) (Result, error) {
+	w := &writer{out: out, size: int64(r.config.Size), patterns: r.patterns(), done: make(chan struct{})}
 	go w.run(r.spool)
-	request := r.newRequest(control)
+	request := r.newRequest()
 	cause := r.watch(ctx, request, w)
 
 	if err := r.closeRegion(); err != nil && !errors.Is(err, rdma.ErrClosed) && !errors.Is(err, mr.ErrNotReady) {
@@ -200,17 +168,19 @@ func (r *Receiver) Run(ctx context.Context, control io.Writer, out io.WriterAt) 
 		})
 	}
 	status, _ := r.qp.Status() // only for the report
-	elapsed := max(r.spool.last.Sub(cmp.Or(request.sentAt, r.spool.first)), time.Microsecond)
-	return Result{elapsed, float64(r.config.Size) * 8 / float64(elapsed), status.MTU}, errors.Join(problems...)
+	elapsed := max(cmp.Or(r.spool.last, time.Now()).Sub(cmp.Or(request.sentAt, r.spool.first)), time.Microsecond)
+	return Result{elapsed, float64(r.config.Size) * 8 / float64(elapsed), status.MTU, w.pattern()}, errors.Join(problems...)
 }
 
-func (r *Receiver) closeRegion() error {
-	region := r.region
-	r.region = nil
-	if region == nil {
+// patterns lists what the data may be, the likeliest first.
+func (r *Receiver) patterns() []pattern.Width {
+	switch {
+	case r.config.Verify == 0:
 		return nil
+	case r.format == starter.Format64:
+		return []pattern.Width{pattern.Counting, r.config.Verify}
 	}
-	return region.Close()
+	return []pattern.Width{r.config.Verify, pattern.Counting}
 }
 
 // Close releases what Open took from the device.

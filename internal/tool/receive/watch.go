@@ -104,10 +104,10 @@ func (r *Receiver) Linger(ctx context.Context) {
 	if r.spool.last.IsZero() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, MaxLinger)
+	ctx, cancel := context.WithTimeout(ctx, r.config.Scale.Stretch(MaxLinger))
 	defer cancel()
 	for idle := (stall{}); ctx.Err() == nil; time.Sleep(pollInterval) {
-		if status, err := r.qp.Status(); err != nil || idle.lasts(lingerQuiet, int64(status.ReceivedPackets)) {
+		if status, err := r.qp.Status(); err != nil || idle.lasts(r.config.Scale.Stretch(lingerQuiet), int64(status.ReceivedPackets)) {
 			return
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/daemon/metrics"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/tool/rate"
 )
 
 // Print asks the daemon, and prints its answer.
@@ -55,10 +56,10 @@ func Print(ctx context.Context, socket api.Socket, asJSON bool) error {
 			config.ByteSize(q.SentBytes), config.ByteSize(q.ReceivedBytes), q.RetransmittedPackets, Process(&q), q.Error)
 	}
 	if len(s.Control.Transfers) > 0 {
-		fmt.Fprintln(w, "\nTRANSFER\tDESTINATION\tQPN\tLENGTH\tACKNOWLEDGED\tGBIT/S\tOUTCOME\tERROR")
+		fmt.Fprintln(w, "\nTRANSFER\tDESTINATION\tQPN\tLENGTH\tACKNOWLEDGED\tRATE\tOUTCOME\tERROR")
 	}
 	for _, t := range s.Control.Transfers {
-		fmt.Fprintf(w, "%d\t%v\t%d\t%d\t%d\t%.3f\t%s\t%s\n", t.ID, t.Destination, t.LocalQPN, t.Length, t.Bytes, t.Rate, t.Outcome, t.Error)
+		fmt.Fprintf(w, "%d\t%v\t%d\t%d\t%d\t%v\t%s\t%s\n", t.ID, t.Destination, t.LocalQPN, t.Length, t.Bytes, rate.Gbps(t.Rate), t.Outcome, t.Error)
 	}
 	if len(s.CM.Listeners) > 0 {
 		fmt.Fprintln(w, "\nLISTENER\tPORT SPACE\tWAITING\tBACKLOG")

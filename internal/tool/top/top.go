@@ -19,6 +19,7 @@ import (
 	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/metrics"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/tool/rate"
 	"github.com/roced/roced/internal/tool/status"
 )
 
@@ -31,7 +32,7 @@ type row struct {
 // Render writes the rates from one snapshot to the next: failed queue pairs first, then the busiest. With a
 // positive limit it writes at most that many lines.
 func Render(out io.Writer, before, after *rdma.Status, elapsed time.Duration, limit int) error {
-	gbit := func(bytes uint64) float64 { return float64(bytes) * 8 / 1e9 / elapsed.Seconds() }
+	gbit := func(bytes uint64) rate.Gbps { return rate.Gbps(float64(bytes) * 8 / 1e9 / elapsed.Seconds()) }
 	perSecond := func(count uint64) float64 { return float64(count) / elapsed.Seconds() }
 	was, is := &before.Counters, &after.Counters
 	state := "up"
@@ -39,7 +40,7 @@ func Render(out io.Writer, before, after *rdma.Status, elapsed time.Duration, li
 		state = "DOWN"
 	}
 	fmt.Fprintf(out, "%s %s, %s (%s mode), path MTU %d, %d queue pairs\n", after.Interface, state, after.Backend, after.Mode, after.MTU, len(after.QPs))
-	fmt.Fprintf(out, "in %.3f Gbit/s, %.0f packets/s; out %.3f Gbit/s, %.0f packets/s\n",
+	fmt.Fprintf(out, "in %v, %.0f packets/s; out %v, %.0f packets/s\n",
 		gbit(growth(was.RxBytes, is.RxBytes)), perSecond(growth(was.RxPackets, is.RxPackets)),
 		gbit(growth(was.TxBytes, is.TxBytes)), perSecond(growth(was.TxPackets, is.TxPackets)))
 	fmt.Fprintf(out, "rising: %s\n\n", cmp.Or(strings.Join(rising(before, after), ", "), "no error counter"))
@@ -50,13 +51,13 @@ func Render(out io.Writer, before, after *rdma.Status, elapsed time.Duration, li
 		rows, hidden = rows[:room-1], len(rows)-room+1
 	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "QPN\tTYPE\tSTATE\tPEER\tIN GBIT/S\tOUT GBIT/S\tRETRANS/S\tRETRANS\tTIMEOUTS\tPROCESS\tERROR")
+	fmt.Fprintln(w, "QPN\tTYPE\tSTATE\tPEER\tIN\tOUT\tRETRANS/S\tRETRANS\tTIMEOUTS\tPROCESS\tERROR")
 	for _, r := range rows {
 		peer := "-"
 		if r.Peer.IsValid() {
 			peer = r.Peer.String()
 		}
-		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%.3f\t%.3f\t%.0f\t%d\t%d\t%s\t%s\n", r.QPN, r.Transport, r.State, peer, gbit(r.recent.ReceivedBytes),
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%v\t%v\t%.0f\t%d\t%d\t%s\t%s\n", r.QPN, r.Transport, r.State, peer, gbit(r.recent.ReceivedBytes),
 			gbit(r.recent.SentBytes), perSecond(r.recent.RetransmittedPackets), r.RetransmittedPackets, r.Timeouts, status.Process(&r.QPStatus), r.Error)
 	}
 	if hidden > 0 {

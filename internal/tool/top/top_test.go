@@ -23,13 +23,13 @@ func TestRatesOrderAndLimit(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := `eth1 up, xdp (copy mode), path MTU 1024, 5 queue pairs
-		in 0.000 Gbit/s, 0 packets/s; out 4.000 Gbit/s, 4 packets/s
+		in 0.00 bit/s, 0 packets/s; out 4.00 Gbit/s, 4 packets/s
 		rising: icrc_errors +3
 
-		QPN TYPE STATE PEER IN GBIT/S OUT GBIT/S RETRANS/S RETRANS TIMEOUTS PROCESS ERROR
-		6 - 0.000 0.000 0 0 0 - broken
-		3 - 4.000 0.000 0 0 0 -
-		2 - 0.000 2.000 10 30 1 71 a\tb\n\x1b[2J
+		QPN TYPE STATE PEER IN OUT RETRANS/S RETRANS TIMEOUTS PROCESS ERROR
+		6 - 0.00 bit/s 0.00 bit/s 0 0 0 - broken
+		3 - 4.00 Gbit/s 0.00 bit/s 0 0 0 -
+		2 - 0.00 bit/s 2.00 Gbit/s 10 30 1 71 a\tb\n\x1b[2J
 		and 2 more`
 	squeeze := func(s string) string { return strings.Join(strings.Fields(s), " ") }
 	if squeeze(screen.String()) != squeeze(want) || strings.Count(screen.String(), "\n") != 9 {
