@@ -27,6 +27,7 @@ type commandLine struct {
 	Doctor   doctorCommand   `cmd:"" help:"Check whether an interface is ready for roced, and say what would fix it."`
 	Trigger  triggerCommand  `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
 	Receive  receiveCommand  `cmd:"" help:"Fetch data from an FPGA or another roced into a file."`
+	Conform  conformCommand  `cmd:"" help:"Test how an FPGA or another RC sender copes with loss, late ACKs and NAKs."`
 	Demo     demoCommand     `cmd:"" help:"Move a gibibyte between two made-up hosts, and verify it."`
 	Perftest perftestCommand `cmd:"" help:"Be the other end of ib_write_bw or another perftest program."`
 	Decode   decodeCommand   `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`

@@ -1,0 +1,178 @@
+package conform
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
+	"github.com/roced/roced/internal/icrc"
+	"github.com/roced/roced/internal/pattern"
+)
+
+// maxFrames bounds a case against a sender that never stops.
+const maxFrames = 1 << 14
+
+// trial is one run of a case. It records and judges each packet, and shows the responder those that are sound.
+type trial struct {
+	bench     *Bench
+	wire      wire
+	order     Order
+	senderQPN bth.QPN
+	responder responder
+	patterns  []pattern.Width // that the payload has fitted so far
+
+	began   clock.Instant
+	epoch   time.Time // the same moment, for the capture
+	elapsed time.Duration
+	frames  []captured
+}
+
+func newTrial(b *Bench, c Case) *trial {
+	t := &trial{
+		bench: b, wire: wire{b.Link, b.Hop}, order: b.order(c), began: b.Now(), epoch: time.Now(),
+		patterns: []pattern.Width{pattern.Counting, pattern.Bits64, pattern.Bits512},
+	}
+	t.responder = responder{Case: c, limits: b.Limits, psn: t.order.PSN, send: t.answer}
+	t.setMTU(b.MTU)
+	return t
+}
+
+func (t *trial) setMTU(mtu bth.MTU) {
+	t.order.MTU, t.responder.count = mtu, int(max(mtu, bth.MinMTU).Packets(t.order.Length))
+}
+
+// record returns the frame's number.
+func (t *trial) record(now clock.Instant, p packet) int {
+	t.frames = append(t.frames, captured{t.epoch.Add(now.Sub(t.began)), p.data})
+	return len(t.frames)
+}
+
+func (t *trial) receive(now clock.Instant, p packet) {
+	r := &t.responder
+	if r.phase == finished || bth.Header(p.transport).DestQP() != t.order.QPN {
+		return
+	}
+	frame := t.record(now, p)
+	var parsed bth.Packet
+	if !icrc.Holds(p.network, p.transport) {
+		r.fail(RuleICRC, frame, "the packet's ICRC is wrong")
+		return
+	}
+	if err := parsed.Parse(p.transport); err != nil {
+		r.fail(RuleAsOrdered, frame, "%v", err)
+		return
+	}
+	if frame >= maxFrames {
+		r.fail(RuleRetriesEnd, frame, "the sender is still sending after %d frames, for a message of %d packets", frame, r.count)
+		return
+	}
+	if mtu := bth.MTU(len(parsed.Payload)); t.order.MTU == 0 && mtu.Valid() {
+		t.setMTU(mtu)
+	}
+	index := int(parsed.PSN().Sub(t.order.PSN))
+	if index >= r.count && t.bench.Sender.Overruns() && (r.fatal == 0 || r.phase != watching) {
+		if parsed.Traits.Any(bth.Starts) {
+			t.send(answer{bth.NakRemoteAccess, index})
+		}
+		return
+	}
+	t.judge(frame, p)
+	if difference := t.differs(&parsed, index); difference != "" {
+		r.fail(RuleAsOrdered, frame, "%s", difference)
+	} else if t.bench.Verify {
+		t.verify(frame, index, parsed.Payload)
+	}
+	r.receive(now, frame, index, parsed.AckReq())
+}
+
+// differs says how a packet is not the ordered message's packet at an index.
+func (t *trial) differs(p *bth.Packet, index int) string {
+	o, count := &t.order, t.responder.count
+	if index < 0 || index >= count {
+		return fmt.Sprintf("PSN %d is outside the message, which runs from %d to %d", p.PSN(), o.PSN, o.PSN.Add(uint32(count-1)))
+	}
+	name := t.responder.name(index)
+	if want := o.opcode(index == 0, index == count-1); p.Opcode() != want {
+		return fmt.Sprintf("%s is %v, and should be %v at path MTU %d", name, p.Opcode(), want, o.MTU)
+	}
+	if want := min(int(o.MTU), int(o.Length)-index*int(o.MTU)); len(p.Payload) != want {
+		return fmt.Sprintf("%s has %d bytes, and should have %d at path MTU %d", name, len(p.Payload), want, o.MTU)
+	}
+	if got, want := p.RETH(), (bth.RETH{Addr: o.Addr, RKey: o.RKey, Length: o.Length}); p.Traits.Any(bth.HasRETH) && got != want {
+		return fmt.Sprintf("%s writes %d bytes at %#x with R_Key %#x, and should write %d at %#x with %#x",
+			name, got.Length, got.Addr, got.RKey, want.Length, want.Addr, want.RKey)
+	}
+	return ""
+}
+
+// opcode is that of a packet which starts the message, ends it, or does both or neither.
+func (o Order) opcode(starts, ends bool) bth.Opcode {
+	opcode := bth.SendMiddle
+	switch {
+	case starts && ends:
+		opcode = bth.SendOnly
+	case starts:
+		opcode = bth.SendFirst
+	case ends:
+		opcode = bth.SendLast
+	}
+	if ends && o.Immediate {
+		opcode++
+	}
+	if !o.Send {
+		opcode += bth.WriteFirst - bth.SendFirst
+	}
+	return opcode
+}
+
+func (t *trial) verify(frame, index int, payload []byte) {
+	offset, furthest := index*int(t.order.MTU), 0
+	t.patterns = slices.DeleteFunc(t.patterns, func(w pattern.Width) bool {
+		at := w.FirstMismatch(payload, uint64(offset))
+		furthest = max(furthest, at)
+		return at >= 0
+	})
+	if len(t.patterns) == 0 {
+		t.responder.fail(RulePattern, frame, "from offset %d, in %s, the message fits none of the FPGA's patterns", offset+furthest, t.responder.name(index))
+	}
+}
+
+// answer sends, records and judges one of the responder's answers.
+func (t *trial) answer(a answer) int {
+	frame, p := t.send(a)
+	if frame != 0 {
+		t.judge(frame, p)
+	}
+	return frame
+}
+
+// send returns frame 0 if the link is full, which is a loss like any other.
+func (t *trial) send(a answer) (int, packet) {
+	header := bth.Fields{Opcode: bth.Acknowledge, MigReq: true, PKey: bth.DefaultPKey, DestQP: t.senderQPN, PSN: t.order.PSN.Add(uint32(a.index))}
+	aeth := bth.AETH{Syndrome: a.syndrome}
+	if a.syndrome.IsAck() && a.index == t.responder.count-1 {
+		aeth.MSN = 1
+	}
+	p := t.wire.seal(aeth.Append(header.Append(nil)))
+	now := t.bench.Now() // before it leaves, so that no wait is measured short
+	if !t.wire.send(p) {
+		return 0, p
+	}
+	return t.record(now, p), p
+}
+
+// end stops a sender that a failure has left in the middle of its message.
+func (t *trial) end() {
+	r := &t.responder
+	if r.failure != nil && len(t.frames) > 0 && r.acked < r.count {
+		t.send(answer{bth.NakRemoteOperational, min(r.expected, r.count-1)})
+	}
+	t.elapsed = t.bench.Now().Sub(t.began)
+}
+
+func (t *trial) result() Result {
+	r := &t.responder
+	return Result{Case: r.Name, Failure: r.failure, Skipped: r.skipped, Elapsed: t.elapsed, frames: t.frames}
+}
