@@ -46,6 +46,9 @@ type Bench struct {
 	Now    func() clock.Instant
 	// Random draws the QPNs and PSNs, so that no case takes another's stragglers.
 	Random *rand.Rand
+
+	// timing is a message that got no answer, once a case has needed the sender's ACK time-out.
+	timing *responder
 }
 
 // Run gives report the result of each case. An error means that the sender could not be tested to the end.
@@ -68,6 +71,9 @@ func (b *Bench) Run(ctx context.Context, cases []Case, report func(Result) error
 				return b.silence()
 			}
 			result = t.result()
+			if err := b.excuseCrossing(ctx, t, &result); err != nil {
+				return fmt.Errorf("%s: %w", c.Name, err)
+			}
 		}
 		if err := report(result); err != nil {
 			return err
@@ -127,8 +133,8 @@ func (b *Bench) try(ctx context.Context, c Case) (t *trial, err error) {
 		before := b.Now()
 		packets, busy := t.wire.receive()
 		now := b.Now()
-		for _, p := range packets {
-			t.receive(now, p)
+		if len(packets) > 0 {
+			t.receive(now, packets)
 			active = now
 		}
 		switch {

@@ -141,6 +141,9 @@ func (c *Command) resolve(ctx context.Context, l link.Link, sender netip.Addr) (
 	}
 	defer routes.Close()
 	hop, err := routes.Resolve(ctx, netip.Addr{}, sender)
+	for tries := clock.Scale(1); tries < c.Scale && errors.Is(err, route.ErrNoNeighbour); tries++ {
+		hop, err = routes.Resolve(ctx, netip.Addr{}, sender)
+	}
 	if err == nil && hop.Local {
 		err = fmt.Errorf("%v is this interface's own address: name the sender", sender)
 	}

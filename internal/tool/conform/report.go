@@ -17,8 +17,8 @@ import (
 // captured is a frame as the sender's end of the wire would see it: a packet that the responder drops is there, and an
 // answer that it withholds is not.
 type captured struct {
-	at   time.Time
-	data []byte
+	at time.Time
+	packet
 }
 
 // Report prints each result as it comes, saves the capture of each failure, and keeps what JUnit needs.

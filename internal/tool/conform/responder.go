@@ -66,6 +66,7 @@ type responder struct {
 	held      []answer
 	released  bool
 	copies    int // of the packet that gets RNR NAKs or silence
+	firstCopy clock.Instant
 	lastCopy  clock.Instant
 	longest   time.Duration // between two such copies
 	stopFrame int
@@ -123,7 +124,7 @@ func (r *responder) ignore(now clock.Instant, frame int) {
 	case r.copies > 1+r.limits.Retries:
 		r.fail(RuleRetriesEnd, frame, "%s came %d times without an answer, and --retries allows %d repeats", r.name(0), r.copies, r.limits.Retries)
 	case r.copies == 1:
-		r.deadline = now.Add(r.limits.Timeout)
+		r.firstCopy, r.deadline = now, now.Add(r.limits.Timeout)
 	default:
 		// Three times the longest gap outlasts a time-out that doubles.
 		r.longest = max(r.longest, now.Sub(r.lastCopy))
@@ -134,7 +135,7 @@ func (r *responder) ignore(now clock.Instant, frame int) {
 
 // refuse reports whether the case does something to the expected packet other than take it.
 func (r *responder) refuse(now clock.Instant, frame int) bool {
-	switch {
+	switch nak := bth.RNRNak(r.limits.RNRTimer); {
 	case r.expected == r.lose.index(r.count) && !r.provoked:
 		r.provoked = true
 		r.await(now, debt{RuleResendsOnTime, frame, "it was dropped"})
@@ -142,9 +143,11 @@ func (r *responder) refuse(now clock.Instant, frame int) bool {
 			r.acknowledge(now, r.expected-1)
 			r.send(answer{bth.Ack, 0})
 		}
+	case r.copies > 0 && now == r.lastCopy, r.copies > 1 && now < r.lastCopy.Add(nak.RNRWait()):
+		// This copy came before the NAK left. Or it may be a probe that crossed the NAK, from a sender that has by
+		// now timed a round trip: the referee tells by what follows.
 	case r.copies < r.rnrNaks:
-		r.copies++
-		nak := bth.RNRNak(r.limits.RNRTimer)
+		r.copies, r.lastCopy = r.copies+1, now
 		r.await(now.Add(nak.RNRWait()), debt{RuleResendsOnRNR, r.send(answer{nak, r.expected}), "the end of its RNR wait"})
 	case r.fatal != 0 && r.expected == middle.index(r.count):
 		r.stop(now, r.send(answer{r.fatal, r.expected}))

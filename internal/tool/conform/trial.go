@@ -9,6 +9,7 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/pattern"
+	"github.com/roced/roced/internal/referee"
 )
 
 // maxFrames bounds a case against a sender that never stops.
@@ -21,6 +22,7 @@ type trial struct {
 	order     Order
 	senderQPN bth.QPN
 	responder responder
+	referee   *referee.Referee
 	patterns  []pattern.Width // that the payload has fitted so far
 
 	began   clock.Instant
@@ -33,6 +35,7 @@ func newTrial(b *Bench, c Case) *trial {
 	t := &trial{
 		bench: b, wire: wire{b.Link, b.Hop}, order: b.order(c), began: b.Now(), epoch: time.Now(),
 		patterns: []pattern.Width{pattern.Counting, pattern.Bits64, pattern.Bits512},
+		referee:  referee.New(referee.Options{Lossless: true, MTU: b.MTU}),
 	}
 	t.responder = responder{Case: c, limits: b.Limits, psn: t.order.PSN, send: t.answer}
 	t.setMTU(b.MTU)
@@ -45,46 +48,85 @@ func (t *trial) setMTU(mtu bth.MTU) {
 
 // record returns the frame's number.
 func (t *trial) record(now clock.Instant, p packet) int {
-	t.frames = append(t.frames, captured{t.epoch.Add(now.Sub(t.began)), p.data})
+	t.frames = append(t.frames, captured{t.epoch.Add(now.Sub(t.began)), p})
 	return len(t.frames)
 }
 
-func (t *trial) receive(now clock.Instant, p packet) {
-	r := &t.responder
-	if r.phase == finished || bth.Header(p.transport).DestQP() != t.order.QPN {
-		return
+// receive records a whole batch before it answers any of it, since none of the batch can be a reaction to those answers.
+func (t *trial) receive(now clock.Instant, packets []packet) {
+	var sound []arrival
+	for _, p := range packets {
+		if t.responder.phase == finished || bth.Header(p.transport).DestQP() != t.order.QPN {
+			continue
+		}
+		if a, ok := t.inspect(now, p); ok {
+			sound = append(sound, a)
+		}
 	}
-	frame := t.record(now, p)
+	for _, a := range sound {
+		if a.overrun {
+			t.send(answer{bth.NakRemoteAccess, a.index})
+		} else {
+			t.responder.receive(now, a.frame, a.index, a.ackReq)
+		}
+	}
+}
+
+// arrival is a packet that may need an answer.
+type arrival struct {
+	frame, index int
+	ackReq       bool
+	// overrun starts a message that nobody asked for, which is how the 44-byte FPGA goes on until a NAK stops it.
+	overrun bool
+}
+
+func (t *trial) inspect(now clock.Instant, p packet) (arrival, bool) {
+	r, frame := &t.responder, t.record(now, p)
 	var parsed bth.Packet
-	if !icrc.Holds(p.network, p.transport) {
+	switch err := parsed.Parse(p.transport); {
+	case !icrc.Holds(p.network, p.transport):
 		r.fail(RuleICRC, frame, "the packet's ICRC is wrong")
-		return
-	}
-	if err := parsed.Parse(p.transport); err != nil {
+	case err != nil:
 		r.fail(RuleAsOrdered, frame, "%v", err)
-		return
-	}
-	if frame >= maxFrames {
+	case frame >= maxFrames:
 		r.fail(RuleRetriesEnd, frame, "the sender is still sending after %d frames, for a message of %d packets", frame, r.count)
-		return
+	}
+	if r.phase == finished {
+		return arrival{}, false
 	}
 	if mtu := bth.MTU(len(parsed.Payload)); t.order.MTU == 0 && mtu.Valid() {
 		t.setMTU(mtu)
 	}
-	index := int(parsed.PSN().Sub(t.order.PSN))
-	if index >= r.count && t.bench.Sender.Overruns() && (r.fatal == 0 || r.phase != watching) {
-		if parsed.Traits.Any(bth.Starts) {
-			t.send(answer{bth.NakRemoteAccess, index})
-		}
-		return
+	a := arrival{frame: frame, index: int(parsed.PSN().Sub(t.order.PSN)), ackReq: parsed.AckReq()}
+	if a.index >= r.count && t.bench.Sender.Overruns() {
+		a.overrun = r.fatal == 0 || r.phase != watching
+		return a, parsed.Traits.Any(bth.Starts)
 	}
 	t.judge(frame, p)
-	if difference := t.differs(&parsed, index); difference != "" {
+	if difference := t.differs(&parsed, a.index); difference != "" {
 		r.fail(RuleAsOrdered, frame, "%s", difference)
 	} else if t.bench.Verify {
-		t.verify(frame, index, parsed.Payload)
+		t.verify(frame, a.index, parsed.Payload)
 	}
-	r.receive(now, frame, index, parsed.AckReq())
+	return a, true
+}
+
+// judge shows the referee a frame that parses.
+func (t *trial) judge(frame int, p packet) {
+	seen := referee.Packet{Frame: frame, Time: t.frames[frame-1].at, Source: p.network.Source(), Dest: p.network.Destination()}
+	if seen.Parse(p.transport) == nil {
+		t.uphold(t.referee.See(seen))
+	}
+}
+
+// uphold keeps the earliest failure, of which later ones may be mere results.
+func (t *trial) uphold(violations []referee.Violation) {
+	r := &t.responder
+	for _, v := range violations {
+		if r.failure == nil || v.Frame < r.failure.Frame {
+			r.failure, r.phase = &Failure{string(v.Rule), v.Frame, v.Text}, finished
+		}
+	}
 }
 
 // differs says how a packet is not the ordered message's packet at an index.
@@ -166,6 +208,7 @@ func (t *trial) send(a answer) (int, packet) {
 // end stops a sender that a failure has left in the middle of its message.
 func (t *trial) end() {
 	r := &t.responder
+	t.uphold(t.referee.Finish().Violations)
 	if r.failure != nil && len(t.frames) > 0 && r.acked < r.count {
 		t.send(answer{bth.NakRemoteOperational, min(r.expected, r.count-1)})
 	}
