@@ -32,7 +32,7 @@ func TestBadFramesAreExplained(t *testing.T) {
 		reason string
 	}{
 		{false, frame(protocol.CallPort, nil), unix.EPROTO, "starts with one hello"},
-		{false, append([]byte{protocol.Mark, 1}, hello[2:]...), unix.EPROTONOSUPPORT, "client speaks session version 1 and the daemon version 3"},
+		{false, append([]byte{protocol.Mark, 1}, hello[2:]...), unix.EPROTONOSUPPORT, "client speaks session version 1 and the daemon version 4"},
 		{true, hello, unix.EPROTO, "starts with one hello"},
 		{true, frame(0xFFFF, nil), unix.EOPNOTSUPP, "no call 0xffff"},
 		{true, frame(protocol.CallPort, make([]byte, protocol.MaxRequest)), unix.EINVAL, "the body has 4096 bytes"},
