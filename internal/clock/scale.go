@@ -1,6 +1,7 @@
 package clock
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"strconv"
@@ -51,3 +52,6 @@ func (s Scale) Real(t Instant) Instant {
 
 // Now reads the slowed clock.
 func (s Scale) Now() Instant { return s.Slow(Now()) }
+
+// UnmarshalJSON reads the number that a Scale is marshalled as, which UnmarshalText alone would make an error.
+func (s *Scale) UnmarshalJSON(number []byte) error { return json.Unmarshal(number, (*uint32)(s)) }
