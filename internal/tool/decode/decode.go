@@ -53,6 +53,7 @@ func eachRecord(in io.Reader, d *dissector, emit func(record) error) error {
 		case err != nil:
 			return fmt.Errorf("frame %d: %w", number, err)
 		case !f.link.supported():
+			d.passOver(unknownLink)
 			// Other interfaces of the same file may be readable.
 			if skipped == nil {
 				skipped = fmt.Errorf("skipped frame %d and all like it: %w", number, f.link.unsupported())

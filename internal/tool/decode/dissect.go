@@ -26,10 +26,11 @@ const (
 type dissector struct {
 	controlPort base.UDPPort
 	registers   datagram.Registers
+	peeler      peeler
+	passedOver  map[string]uint64 // frames, by reason
 
 	parsers map[gopacket.LayerType]*gopacket.DecodingLayerParser // by first layer
 	found   []gopacket.LayerType
-	vlans   vlanTags
 	ipv4    base.IPv4
 	ipv6    base.IPv6
 	udp     lastUDP
@@ -38,44 +39,51 @@ type dissector struct {
 	bth     layers.BTH
 }
 
-// vlanTags remembers every tag of a frame, outermost first.
-type vlanTags struct {
-	base.Dot1Q
-	ids []uint16
-}
-
-func (v *vlanTags) DecodeFromBytes(data []byte, feedback gopacket.DecodeFeedback) error {
-	err := v.Dot1Q.DecodeFromBytes(data, feedback)
-	v.ids = append(v.ids, v.VLANIdentifier)
-	return err
-}
-
 // lastUDP ends the parse, since gopacket would also choose the next layer by the source port.
 type lastUDP struct{ base.UDP }
 
 func (*lastUDP) NextLayerType() gopacket.LayerType { return gopacket.LayerTypeZero }
 
 func newDissector(controlPort uint16) *dissector {
-	return &dissector{controlPort: base.UDPPort(controlPort), parsers: map[gopacket.LayerType]*gopacket.DecodingLayerParser{}}
+	return &dissector{
+		controlPort: base.UDPPort(controlPort), peeler: peeler{controlPort: controlPort},
+		passedOver: map[string]uint64{}, parsers: map[gopacket.LayerType]*gopacket.DecodingLayerParser{},
+	}
 }
 
 func (d *dissector) parser(first gopacket.LayerType) *gopacket.DecodingLayerParser {
 	if d.parsers[first] == nil {
-		d.parsers[first] = gopacket.NewDecodingLayerParser(first, &base.Ethernet{}, &base.Loopback{}, &d.vlans,
-			&d.ipv4, &d.ipv6, &base.IPv6ExtensionSkipper{}, &d.udp, &d.lrh, &d.grh)
+		d.parsers[first] = gopacket.NewDecodingLayerParser(first, &d.ipv4, &d.ipv6, &base.IPv6ExtensionSkipper{}, &d.udp, &d.lrh, &d.grh)
 		d.parsers[first].IgnoreUnsupported = true
 	}
 	return d.parsers[first]
 }
 
+var firstLayers = map[header]gopacket.LayerType{
+	ipv4Header: base.LayerTypeIPv4, ipv6Header: base.LayerTypeIPv6, grhHeader: layers.LayerTypeGRH, lrhHeader: layers.LayerTypeLRH,
+}
+
+var reasonNames = map[header]string{
+	otherTraffic: "other_traffic", cutShort: "cut_short", unknownTunnel: "unknown_tunnel", ipFragment: "ip_fragment", unknownLink: "unknown_link_type",
+}
+
+func (d *dissector) passOver(reason header) record {
+	d.passedOver[reasonNames[reason]]++
+	return nil
+}
+
 // dissect returns nil for a frame of no interest.
 func (d *dissector) dissect(number int, f frame) record {
-	first, data := unwrappers[f.link](f.data)
+	innermost, data := d.peeler.peel(unwrappers[f.link](f.data))
+	first, found := firstLayers[innermost]
+	if !found {
+		return d.passOver(innermost)
+	}
 	parser := d.parser(first)
-	d.found, d.vlans.ids = d.found[:0], d.vlans.ids[:0]
+	d.found = d.found[:0]
 	err := parser.DecodeLayers(data, &d.found)
 
-	e := envelope{Frame: number, Time: f.time.UTC().Format(timeLayout), VLANs: d.vlans.ids, at: f.time}
+	e := envelope{Frame: number, Time: f.time.UTC().Format(timeLayout), VLANs: d.peeler.vlans, Tunnels: d.peeler.tunnels, at: f.time}
 	switch {
 	case first == layers.LayerTypeLRH:
 		e.Protocol = "infiniband"
@@ -84,7 +92,7 @@ func (d *dissector) dissect(number int, f frame) record {
 		e.Protocol = "rocev1"
 		return d.routed(e, parser, err)
 	case !d.has(base.LayerTypeUDP) || d.has(base.LayerTypeIPv6Fragment):
-		return nil
+		return d.passOver(otherTraffic)
 	case d.udp.DstPort == layers.PortRoCEv2:
 		e.Protocol = "rocev2"
 		network := d.addressIP(&e)
@@ -96,7 +104,7 @@ func (d *dissector) dissect(number int, f frame) record {
 		d.addressIP(&e)
 		return d.control(e, d.udpPayloadLength(parser))
 	default:
-		return nil
+		return d.passOver(otherTraffic)
 	}
 }
 
@@ -135,11 +143,17 @@ func ipAddress(b []byte) netip.Addr {
 	return addr
 }
 
+// lidAddress lets a LID stand where an address must.
+func lidAddress(lid uint16) netip.Addr {
+	return netip.AddrFrom4([4]byte{2: byte(lid >> 8), 3: byte(lid)})
+}
+
 // routed finishes a packet whose BTH follows an LRH or a GRH.
 func (d *dissector) routed(e envelope, parser *gopacket.DecodingLayerParser, err error) record {
 	if d.has(layers.LayerTypeLRH) {
 		e.LRH = &localRoute{d.lrh.SourceLID, d.lrh.DestLID, d.lrh.VirtualLane, d.lrh.ServiceLevel}
 		e.Source, e.Dest = "lid:"+strconv.Itoa(int(d.lrh.SourceLID)), "lid:"+strconv.Itoa(int(d.lrh.DestLID))
+		e.source, e.dest = lidAddress(d.lrh.SourceLID), lidAddress(d.lrh.DestLID)
 	}
 	switch {
 	case err != nil:
@@ -162,6 +176,7 @@ func (d *dissector) transport(e envelope, feedback gopacket.DecodeFeedback, data
 		return reject(e, fmt.Errorf("%w: %d bytes cannot hold the transport headers, pad and ICRC", layers.ErrLength, length))
 	}
 	p := newPacket(e, &d.bth, payload)
+	p.wire = data
 	switch err := layers.CheckICRC(append(outer, &d.bth)...); {
 	case err == nil:
 		p.ICRC = "ok"

@@ -1,30 +1,22 @@
 package decode
 
-import (
-	"encoding/binary"
-	"fmt"
-
-	"github.com/google/gopacket"
-	base "github.com/google/gopacket/layers"
-
-	"github.com/roced/roced/layers"
-)
+import "fmt"
 
 // linkType is a LINKTYPE_ number of pcap and pcapng.
 type linkType uint16
 
-// An unwrapper finds a frame's first layer, or returns gopacket.LayerTypeZero.
-type unwrapper func(frame []byte) (gopacket.LayerType, []byte)
+// An unwrapper finds a frame's first header.
+type unwrapper func(frame []byte) (header, []byte)
 
 var unwrappers = map[linkType]unwrapper{
-	0:   startsWith(base.LayerTypeLoopback),
-	1:   startsWith(base.LayerTypeEthernet),
+	0:   loopback,
+	1:   startsWith(ethernetHeader),
 	101: rawIP,
 	113: linuxCooked(16, 14),
 	197: endaceRecord,
 	228: rawIP,
 	229: rawIP,
-	247: startsWith(layers.LayerTypeLRH),
+	247: startsWith(lrhHeader),
 	276: linuxCooked(20, 0),
 }
 
@@ -34,50 +26,54 @@ func (l linkType) unsupported() error {
 	return fmt.Errorf("link type %d is not supported: capture Ethernet, Linux cooked, raw IP, ERF or InfiniBand frames", l)
 }
 
-func startsWith(first gopacket.LayerType) unwrapper {
-	return func(frame []byte) (gopacket.LayerType, []byte) { return first, frame }
+func startsWith(first header) unwrapper {
+	return func(frame []byte) (header, []byte) { return first, frame }
 }
 
-func rawIP(frame []byte) (gopacket.LayerType, []byte) {
-	if len(frame) > 0 && frame[0]>>4 == 6 {
-		return base.LayerTypeIPv6, frame
+func rawIP(frame []byte) (header, []byte) {
+	switch {
+	case len(frame) == 0:
+		return cutShort, nil
+	case frame[0]>>4 == 4:
+		return ipv4Header, frame
+	case frame[0]>>4 == 6:
+		return ipv6Header, frame
+	default:
+		return otherTraffic, nil
 	}
-	return base.LayerTypeIPv4, frame
 }
+
+// loopback skips BSD's address family, whose numbers differ from system to system.
+func loopback(frame []byte) (header, []byte) { return rawIP(frame[min(4, len(frame)):]) }
 
 // linuxCooked unwraps either version of the header that "tcpdump -i any" writes.
 func linuxCooked(size, etherTypeAt int) unwrapper {
-	return func(frame []byte) (gopacket.LayerType, []byte) {
-		if len(frame) < size {
-			return gopacket.LayerTypeZero, nil
-		}
-		return base.EthernetType(binary.BigEndian.Uint16(frame[etherTypeAt:])).LayerType(), frame[size:]
-	}
+	return func(frame []byte) (header, []byte) { return typed(frame, size, etherTypeAt) }
 }
 
 // endaceRecord unwraps ERF, in which ibdump stores InfiniBand.
-func endaceRecord(frame []byte) (gopacket.LayerType, []byte) {
+func endaceRecord(frame []byte) (header, []byte) {
 	const (
 		headerSize, typeAt, extensionSize = 16, 8, 8
 		moreHeaders                       = 0x80
 		ethernet, ethernetPad, infiniBand = 2, 2, 21
 	)
 	if len(frame) < headerSize {
-		return gopacket.LayerTypeZero, nil
+		return cutShort, nil
 	}
 	kind, rest := frame[typeAt], frame[headerSize:]
 	for last := kind; last&moreHeaders != 0; last, rest = rest[0], rest[extensionSize:] {
 		if len(rest) < extensionSize {
-			return gopacket.LayerTypeZero, nil
+			return cutShort, nil
 		}
 	}
 	kind &^= moreHeaders
 	switch {
 	case kind == infiniBand:
-		return layers.LayerTypeLRH, rest
+		return lrhHeader, rest
 	case kind == ethernet && len(rest) >= ethernetPad:
-		return base.LayerTypeEthernet, rest[ethernetPad:]
+		return ethernetHeader, rest[ethernetPad:]
 	default:
-		return gopacket.LayerTypeZero, nil
+		return otherTraffic, nil
 	}
 }

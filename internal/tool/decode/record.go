@@ -19,6 +19,7 @@ type envelope struct {
 	Frame      int         `json:"frame"`
 	Time       string      `json:"time"`
 	Protocol   string      `json:"protocol"`
+	Tunnels    []string    `json:"tunnels,omitempty"`
 	VLANs      []uint16    `json:"vlans,omitempty"`
 	Source     string      `json:"src,omitempty"`
 	Dest       string      `json:"dst,omitempty"`
@@ -27,10 +28,12 @@ type envelope struct {
 	ECN        *uint8      `json:"ecn,omitempty"`
 	LRH        *localRoute `json:"lrh,omitempty"`
 
-	at time.Time
+	at           time.Time
+	source, dest netip.Addr
 }
 
 func (e *envelope) address(source, dest netip.Addr, trafficClass uint8) {
+	e.source, e.dest = source, dest
 	e.Source, e.Dest = source.String(), dest.String()
 	e.DSCP, e.ECN = new(trafficClass>>2), new(trafficClass&3)
 }
@@ -67,6 +70,8 @@ type packet struct {
 	PayloadLength int           `json:"payload_length"`
 	ICRC          string        `json:"icrc"`
 	Error         string        `json:"error,omitempty"`
+
+	wire []byte // from the BTH on, as far as it was captured
 }
 
 type deth struct {

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"text/tabwriter"
 	"time"
+
+	"github.com/roced/roced/internal/datagram"
+	"github.com/roced/roced/internal/tool/rate"
 )
 
 // MaxFlows is how many flows a summary keeps apart. Packets of later ones are only counted.
@@ -16,17 +19,24 @@ const MaxFlows = 1 << 16
 
 // summary explains a whole capture. docs/decode.md lists the JSON keys, which are a promise.
 type summary struct {
-	Packets          uint64  `json:"packets"`
-	Seconds          float64 `json:"seconds"`
-	BadICRC          uint64  `json:"bad_icrc"`
-	Truncated        uint64  `json:"truncated"`
-	Unreadable       uint64  `json:"unreadable"`
-	ControlDatagrams uint64  `json:"control_datagrams"`
-	PastFlowLimit    uint64  `json:"past_flow_limit"`
-	Flows            []*flow `json:"flows"`
+	Packets          uint64            `json:"packets"`
+	Seconds          float64           `json:"seconds"`
+	BadICRC          uint64            `json:"bad_icrc"`
+	Truncated        uint64            `json:"truncated"`
+	Unreadable       uint64            `json:"unreadable"`
+	ControlDatagrams uint64            `json:"control_datagrams"`
+	PastFlowLimit    uint64            `json:"past_flow_limit"`
+	PassedOver       uint64            `json:"passed_over"`
+	PassedOverBy     map[string]uint64 `json:"passed_over_by_reason"`
+	Flows            []*flow           `json:"flows"`
+	verdict
 
 	byKey map[flowKey]*flow
 	span
+}
+
+func newSummary() *summary {
+	return &summary{Flows: []*flow{}, byKey: map[flowKey]*flow{}, verdict: newVerdict()}
 }
 
 // span is from the earliest time that it was shown to the latest.
@@ -45,10 +55,15 @@ func (s *span) extend(t time.Time) (seconds float64) {
 // Summarize explains a capture flow by flow. If the stream is damaged, it explains what came before the
 // damage and then returns an error.
 func Summarize(out io.Writer, in io.Reader, options Options) error {
-	s := &summary{Flows: []*flow{}, byKey: map[flowKey]*flow{}}
-	err := eachRecord(in, newDissector(options.ControlPort), func(r record) error { s.add(r); return nil })
+	s, d := newSummary(), newDissector(options.ControlPort)
+	s.PassedOverBy = d.passedOver
+	err := eachRecord(in, d, func(r record) error { s.add(r); return nil })
 	if err != nil && s.Packets+s.ControlDatagrams == 0 {
 		return err
+	}
+	s.finish()
+	for _, count := range s.PassedOverBy {
+		s.PassedOver += count
 	}
 	if options.JSON {
 		return cmp.Or(json.NewEncoder(out).Encode(s), err)
@@ -58,13 +73,24 @@ func Summarize(out io.Writer, in io.Reader, options Options) error {
 
 func (s *summary) add(r record) {
 	switch r := r.(type) {
-	case *control, *control64:
+	case *control:
 		s.ControlDatagrams++
+		if r.MetadataValid || r.StartTransfer {
+			s.restart(r.envelope.dest)
+		}
+	case *control64:
+		s.ControlDatagrams++
+		if r.parsed.Request == datagram.RequestOpen && !r.parsed.AckValid {
+			s.restart(r.dest)
+		}
+	case *ignoredDatagram:
+		s.PassedOverBy[reasonNames[otherTraffic]]++
 	case *rejected:
 		s.Packets++
 		s.Unreadable++
 	case *packet:
 		s.Packets++
+		s.judge(r)
 		s.Seconds = s.extend(r.at)
 		switch r.ICRC {
 		case "bad":
@@ -89,22 +115,39 @@ func (s *summary) print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "%d packets in %d flows over %.6f s; %d control datagrams\n", s.Packets, len(s.Flows), s.Seconds, s.ControlDatagrams)
 	if len(s.Flows) > 0 {
-		fmt.Fprintln(w, "\nSOURCE\tDESTINATION\tQP\tTYPE\tPACKETS\tPAYLOAD\tGBIT/S\tGAPS\tRETRANSMITTED\tNAKS\tBAD ICRC")
+		fmt.Fprintln(w, "\nSOURCE\tDESTINATION\tQP\tTYPE\tPACKETS\tPAYLOAD\tRATE\tGAPS\tRETRANSMITTED\tNAKS\tBAD ICRC")
 	}
 	for _, f := range s.Flows {
 		var naks uint64
 		for _, count := range f.NAKs {
 			naks += count
 		}
-		fmt.Fprintf(w, "%s\t%s\t0x%06x\t%s\t%d\t%d\t%.3f\t%d\t%d\t%d\t%d\n", f.Source, f.Dest, f.DestQP, cmp.Or(f.Transport, "-"),
-			f.Packets, f.PayloadBytes, f.Rate, f.Gaps, f.Retransmitted, naks, f.BadICRC)
+		fmt.Fprintf(w, "%s\t%s\t0x%06x\t%s\t%d\t%d\t%s\t%d\t%d\t%d\t%d\n", f.Source, f.Dest, f.DestQP, cmp.Or(f.Transport, "-"),
+			f.Packets, f.PayloadBytes, rate.Gbps(f.Rate), f.Gaps, f.Retransmitted, naks, f.BadICRC)
 	}
 	fmt.Fprintln(w)
-	if !slices.ContainsFunc(s.Flows, (*flow).troubled) {
+	switch {
+	case s.Packets == 0:
+		fmt.Fprintln(w, "The capture holds no RoCE packet, so nothing was checked. Check its interface and filter: RoCEv2 goes to UDP port 4791.")
+	case len(s.Flows) > 0 && !slices.ContainsFunc(s.Flows, (*flow).troubled):
 		fmt.Fprintln(w, "No gap, retransmission, NAK or bad ICRC.")
 	}
 	s.printFindings(w)
+	if s.Packets > 0 {
+		s.verdict.print(w, s.Packets)
+	}
+	for _, reason := range slices.Sorted(maps.Keys(s.PassedOverBy)) {
+		fmt.Fprintf(w, "%d frames were passed over: %s.\n", s.PassedOverBy[reason], reasonMeanings[reason])
+	}
 	return w.Flush()
+}
+
+var reasonMeanings = map[string]string{
+	"other_traffic":     "they are neither RoCE nor control datagrams",
+	"cut_short":         "they end within their outer headers; raise the snap length",
+	"unknown_tunnel":    "they are in a tunnel whose contents cannot be read",
+	"ip_fragment":       "they are IP fragments that complete no mirrored packet",
+	"unknown_link_type": "their link type is not supported",
 }
 
 var nakMeanings = map[string]string{

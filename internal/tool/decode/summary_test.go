@@ -79,7 +79,7 @@ func TestNAKsAndBadICRCsAreExplained(t *testing.T) {
 }
 
 func TestOneFlowTooManyIsOnlyCounted(t *testing.T) {
-	s := &summary{byKey: map[flowKey]*flow{}}
+	s := newSummary()
 	for qpn := range uint32(MaxFlows + 1) {
 		s.add(&packet{DestQP: qpn})
 	}

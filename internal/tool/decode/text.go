@@ -21,6 +21,9 @@ func (l *line) flag(set bool, name string) {
 
 func (e *envelope) line() line {
 	l := line(fmt.Appendf(nil, "%d %s", e.Frame, e.Time))
+	for _, tunnel := range e.Tunnels {
+		l.add("in=%s", tunnel)
+	}
 	for _, id := range e.VLANs {
 		l.add("vlan=%d", id)
 	}
