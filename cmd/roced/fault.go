@@ -5,10 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/netip"
 	"os"
-	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -57,13 +57,15 @@ type faultAddCommand struct {
 }
 
 type faultRuleFlags struct {
-	Action    string `arg:"" enum:"drop,duplicate,reorder,delay,corrupt,ecn" help:"What to do to a packet: ${enum}."`
+	Action    string `arg:"" enum:"drop,duplicate,reorder,delay,corrupt,ecn,rnr,nak,stale-ack,cnp" help:"What to do to a packet, or to answer it with: ${enum}."`
 	Direction string `required:"" enum:"in,out,both" placeholder:"in|out|both" help:"Packets that the daemon receives, sends, or both."`
 
-	QP     *config.Number `group:"Matching" placeholder:"QPN" help:"Destination QPN in the packet: the daemon's own going in, the peer's going out."`
-	Opcode *opcodeFlag    `group:"Matching" placeholder:"OP" help:"Opcode, as a number or a name such as RC_ACKNOWLEDGE."`
-	PSN    *config.Number `group:"Matching" placeholder:"PSN" help:"Packet sequence number."`
-	Peer   netip.Addr     `group:"Matching" placeholder:"IP" help:"Address of the other host."`
+	QP          *config.Number `group:"Matching" placeholder:"QPN" help:"Destination QPN in the packet: the daemon's own going in, the peer's going out."`
+	Opcode      *opcodeFlag    `group:"Matching" placeholder:"OP" help:"Opcode, as a number or a name such as RC_ACKNOWLEDGE."`
+	PSN         *config.Number `group:"Matching" placeholder:"PSN" help:"Packet sequence number."`
+	RelativePSN *config.Number `group:"Matching" name:"relative-psn" placeholder:"N" help:"PSN less the connection's first, so 0 is the first packet."`
+	Round       *config.Number `group:"Matching" placeholder:"N" help:"Which transmission of its PSN: 1 is the original, 2 the first repeat."`
+	Peer        netip.Addr     `group:"Matching" placeholder:"IP" help:"Address of the other host."`
 
 	Nth         *config.Number `group:"Choosing" placeholder:"N" help:"Start at the Nth matching packet, counted from 1. Alone, hit only that one."`
 	Count       *config.Number `group:"Choosing" placeholder:"N" help:"Stop after N hits; 0 is never."`
@@ -71,6 +73,8 @@ type faultRuleFlags struct {
 	Seed        *config.Number `group:"Choosing" placeholder:"N" help:"Seed, to repeat a run (default: random, and printed)."`
 
 	Delay time.Duration `placeholder:"TIME" help:"How long delay holds a packet, or the longest that reorder does (10ms)."`
+	Timer *timerFlag    `placeholder:"CODE|TIME" help:"The wait that rnr asks for: a code from 0 to 31, or a time, which is rounded up to a code's."`
+	Code  *nakFlag      `placeholder:"CODE" help:"Which NAK nak sends: sequence, invalid-request, remote-access, remote-operational, or 0 to 31."`
 }
 
 func (c *faultAddCommand) Run(ctx context.Context) error {
@@ -92,6 +96,23 @@ func (c *faultRuleFlags) rule(prefix string) (r fault.Rule, err error) {
 	}
 	if r.PSN, err = field24[bth.PSN](prefix+"psn", c.PSN); err != nil {
 		return r, err
+	}
+	if r.RelativePSN, err = field24[bth.PSN](prefix+"relative-psn", c.RelativePSN); err != nil {
+		return r, err
+	}
+	if c.Round != nil {
+		if *c.Round == 0 || *c.Round > math.MaxUint32 {
+			return r, fmt.Errorf("%sround counts from 1, up to %d", prefix, uint32(math.MaxUint32))
+		}
+		r.Round = uint32(*c.Round)
+	}
+	switch {
+	case c.Timer != nil && c.Code != nil:
+		return r, fmt.Errorf("give %[1]stimer to rnr or %[1]scode to nak, not both", prefix)
+	case c.Timer != nil:
+		r.Syndrome = bth.Syndrome(*c.Timer)
+	case c.Code != nil:
+		r.Syndrome = bth.Syndrome(*c.Code)
 	}
 	if c.Nth != nil {
 		if *c.Nth == 0 {
@@ -119,21 +140,6 @@ func field24[T ~uint32](flag string, n *config.Number) (*T, error) {
 		return nil, fmt.Errorf("%s is %#x; the most is 0xffffff", flag, uint64(*n))
 	}
 	return new(T(*n)), nil
-}
-
-// opcodeFlag is an opcode by its number, or by the name that roced decode prints.
-type opcodeFlag bth.Opcode
-
-func (o *opcodeFlag) UnmarshalText(text []byte) error {
-	var n config.Number
-	isNumber := n.UnmarshalText(text) == nil
-	for op := range config.Number(256) {
-		if isNumber && op == n || strings.EqualFold(bth.Opcode(op).String(), string(text)) {
-			*o = opcodeFlag(op)
-			return nil
-		}
-	}
-	return fmt.Errorf("%q is not an opcode: give 0 to 255, or a name such as RC_RDMA_WRITE_LAST or CNP", text)
 }
 
 type faultListCommand struct{ faultFlags }

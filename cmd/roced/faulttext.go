@@ -38,7 +38,7 @@ func (c *faultRuleFlags) set(word string) (field string, err error) {
 	if key, value, ok := strings.Cut(word, "="); ok {
 		target := c.field(key)
 		if target == nil {
-			return "", fmt.Errorf("there is no key %q: use qp, opcode, psn, peer, nth, count or seed", key)
+			return "", fmt.Errorf("there is no key %q: use qp, opcode, psn, relative-psn, round, peer, nth, count, seed, timer or code", key)
 		}
 		if value == "" {
 			return "", fmt.Errorf("%s needs a value", word)
@@ -64,7 +64,9 @@ func (c *faultRuleFlags) set(word string) (field string, err error) {
 }
 
 func (c *faultRuleFlags) field(key string) encoding.TextUnmarshaler {
-	numbers := map[string]**config.Number{"qp": &c.QP, "psn": &c.PSN, "nth": &c.Nth, "count": &c.Count, "seed": &c.Seed}
+	numbers := map[string]**config.Number{
+		"qp": &c.QP, "psn": &c.PSN, "relative-psn": &c.RelativePSN, "round": &c.Round, "nth": &c.Nth, "count": &c.Count, "seed": &c.Seed,
+	}
 	switch number := numbers[key]; {
 	case number != nil:
 		*number = new(config.Number)
@@ -72,6 +74,12 @@ func (c *faultRuleFlags) field(key string) encoding.TextUnmarshaler {
 	case key == "opcode":
 		c.Opcode = new(opcodeFlag)
 		return c.Opcode
+	case key == "timer":
+		c.Timer = new(timerFlag)
+		return c.Timer
+	case key == "code":
+		c.Code = new(nakFlag)
+		return c.Code
 	case key == "peer":
 		return &c.Peer
 	}

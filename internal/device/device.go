@@ -206,3 +206,6 @@ func (d *Device) WrapLinks(wrap func(wire, loop link.Link) (link.Link, nic.LoopW
 		return nil
 	})
 }
+
+// Connections finds connected queue pairs for a link's wrapper. Its methods belong to the loop.
+func (d *Device) Connections() nic.Connections { return d.nic }

@@ -34,7 +34,7 @@ func Open(config Config) (*Device, error) {
 		return nil, err
 	}
 	// A table from before would have seen the carrier go, and perhaps not yet seen it return.
-	openRoutes := route.Open
+	openRoutes := func(name string) (route.Table, error) { return route.OpenScaled(name, config.TimeScale) }
 	if l.Info().KernelHeaders {
 		openRoutes = route.OpenForSocket
 	}
@@ -49,7 +49,7 @@ func (c *Config) prepare() error {
 	if err := c.checkCPUs(); err != nil {
 		return err
 	}
-	routes, err := route.Open(c.Interface)
+	routes, err := route.OpenScaled(c.Interface, c.TimeScale)
 	if err != nil {
 		return err
 	}

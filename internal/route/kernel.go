@@ -13,6 +13,8 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/roced/roced/internal/clock"
 )
 
 // kernelTable caches the kernel's answers. An event is only a hint to ask again, so one that comes late
@@ -20,6 +22,7 @@ import (
 type kernelTable struct {
 	index        int
 	kernelSends  bool
+	scale        clock.Scale
 	port         atomic.Pointer[Port]
 	events       *nl.NetlinkSocket
 	changes      chan struct{}
@@ -44,15 +47,19 @@ type kernelTable struct {
 // Open follows the named interface in the calling thread's network namespace; the Table then works from
 // any goroutine. Asking for neighbours needs CAP_NET_ADMIN. A removed interface stays down for good, even
 // if another takes its name.
-func Open(name string) (Table, error) { return open(name, false) }
+func Open(name string) (Table, error) { return OpenScaled(name, 1) }
+
+// OpenScaled is Open for neighbours that are slow. The kernel gives up on one after seconds, and is then told to ask again.
+func OpenScaled(name string, scale clock.Scale) (Table, error) { return open(name, false, scale) }
 
 // OpenForSocket is Open for packets that the kernel sends from a socket on the interface. It needs no capability:
 // a Hop has no NextMAC, since the kernel finds the neighbour. VLAN devices are left out.
-func OpenForSocket(name string) (Table, error) { return open(name, true) }
+func OpenForSocket(name string) (Table, error) { return open(name, true, 1) }
 
-func open(name string, kernelSends bool) (Table, error) {
+func open(name string, kernelSends bool, scale clock.Scale) (Table, error) {
 	t := &kernelTable{
 		kernelSends:  kernelSends,
+		scale:        scale,
 		changes:      make(chan struct{}, 1),
 		stale:        make(chan struct{}, 1),
 		reprobeAdded: make(chan struct{}, 1),
@@ -133,7 +140,7 @@ func (t *kernelTable) Close() error {
 }
 
 func (t *kernelTable) Resolve(ctx context.Context, source, destination netip.Addr) (Hop, error) {
-	deadline := time.Now().Add(neighbourTimeout)
+	deadline := time.Now().Add(t.scale.Stretch(neighbourTimeout))
 	for {
 		var hop Hop
 		var news <-chan struct{}

@@ -73,7 +73,7 @@ func (t *kernelTable) neighbourMAC(ctx context.Context, next nextHop, deadline t
 		return MAC{}, nil, fmt.Errorf("%w: stopped waiting for %v: %w", ErrNoNeighbour, next.addr, ctx.Err())
 	default:
 		return MAC{}, nil, fmt.Errorf("%w: nothing from %v on %s in %v (check the address and that the peer is up)",
-			ErrNoNeighbour, next.addr, t.port.Load().Name, neighbourTimeout)
+			ErrNoNeighbour, next.addr, t.port.Load().Name, t.scale.Stretch(neighbourTimeout))
 	}
 }
 

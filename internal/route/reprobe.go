@@ -34,7 +34,7 @@ func (t *kernelTable) checkReprobes() {
 func (t *kernelTable) rediscover(e ends) error {
 	p, err := t.path(e)
 	n := t.neighbours[p.next]
-	if err != nil || n == nil || time.Since(n.reprobed) < askInterval {
+	if err != nil || n == nil || time.Since(n.reprobed) < t.scale.Stretch(askInterval) {
 		return err
 	}
 	n.reprobed = time.Now()

@@ -51,6 +51,12 @@ func FaultArguments(r fault.Rule) string {
 	if r.PSN != nil {
 		text += fmt.Sprintf(" --psn %#x", uint32(*r.PSN))
 	}
+	if r.RelativePSN != nil {
+		text += fmt.Sprintf(" --relative-psn %d", uint32(*r.RelativePSN))
+	}
+	if r.Round != 0 {
+		text += fmt.Sprintf(" --round %d", r.Round)
+	}
 	if r.Peer.IsValid() {
 		text += fmt.Sprintf(" --peer %v", r.Peer)
 	}
@@ -68,6 +74,14 @@ func FaultArguments(r fault.Rule) string {
 	}
 	if r.Delay != 0 {
 		text += fmt.Sprintf(" --delay %v", r.Delay)
+	}
+	switch code := int(r.Syndrome & 0x1F); {
+	case r.Action == fault.RNRNak:
+		text += fmt.Sprintf(" --timer %v", strings.Replace(r.Syndrome.RNRWait().String(), "µ", "u", 1))
+	case r.Action == fault.Nak && code < len(fault.NakNames):
+		text += " --code " + fault.NakNames[code]
+	case r.Action == fault.Nak:
+		text += fmt.Sprintf(" --code %d", code)
 	}
 	return text
 }

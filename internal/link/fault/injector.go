@@ -11,6 +11,8 @@ import (
 // Device is a running device.Device.
 type Device interface {
 	WrapLinks(wrap func(wire, loop link.Link) (link.Link, nic.LoopWrapper)) error
+	// Connections may be used only on the loop.
+	Connections() nic.Connections
 }
 
 // Injector keeps a device's rules. The device uses its bare links whenever there is no rule and no held
@@ -49,10 +51,12 @@ func onLoop[T any](in *Injector, f func(*Link) (T, error)) (result T, err error)
 	closed := in.device.WrapLinks(func(bareWire, bareLoop link.Link) (wire link.Link, loop nic.LoopWrapper) {
 		if in.wire == nil {
 			in.wire, in.loop = Wrap(bareWire, clock.Now), Wrap(bareLoop, clock.Now)
-			in.loop.in.direction = local
+			in.loop.in.direction, in.loop.in.back = local, &in.loop.in
+			in.wire.Follow(in.device.Connections())
+			in.loop.Follow(in.device.Connections())
 		}
 		result, err = f(in.wire)
-		if in.loop.rules = in.wire.rules; len(in.loop.rules) == 0 {
+		if in.loop.setRules(in.wire.rules); len(in.loop.rules) == 0 {
 			in.loop.Clear()
 		}
 		wire = bareWire

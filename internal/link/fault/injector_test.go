@@ -27,6 +27,8 @@ func (d *fakeDevice) WrapLinks(wrap func(wire, loop link.Link) (link.Link, nic.L
 	return nil
 }
 
+func (*fakeDevice) Connections() nic.Connections { return nil }
+
 func (d *fakeDevice) run(call func()) {
 	d.turns <- struct{}{}
 	call()

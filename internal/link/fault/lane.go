@@ -2,6 +2,7 @@ package fault
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
@@ -40,7 +41,10 @@ type verdict struct {
 type lane struct {
 	tap         link.Tap // may be nil
 	direction   Direction
+	back        *lane // where forged answers go
+	streams     *streams
 	first, last *queuedFrame // ready
+	ready       int
 	timers      clock.Timers
 	held        int
 	overtakable map[flow]*queuedFrame
@@ -78,11 +82,13 @@ func (l *lane) push(p *queuedFrame) {
 		l.last.next = p
 	}
 	l.last = p
+	l.ready++
 }
 
 func (l *lane) pop() *queuedFrame {
 	p := l.first
 	l.first, p.next = p.next, nil
+	l.ready--
 	return p
 }
 
@@ -126,6 +132,8 @@ func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Ins
 		return false
 	}
 	peer, count, done := t.peer(l.direction), t.Count(), 0
+	follows := slices.ContainsFunc(rules, (*activeRule).needsPlace)
+	var at place
 	for i := range count {
 		packet := t.Packets(i, i+1)
 		if len(packet) < bth.Size+bth.ICRCSize {
@@ -133,7 +141,13 @@ func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Ins
 		}
 		f := flow{peer, bth.Header(packet).DestQP()}
 		overtaken := l.overtakable[f]
-		v := l.judge(rules, peer, packet, overtaken != nil)
+		if follows {
+			at = l.streams.locate(l.direction, f, packet)
+		}
+		v := l.judge(rules, peer, packet, &at, overtaken != nil)
+		if !v.drop && v.corrupter == nil {
+			at.pass(packet)
+		}
 		if !v.hit && overtaken == nil {
 			continue
 		}
@@ -171,14 +185,17 @@ func (l *lane) apply(rules []*activeRule, frame link.Frame, now func() clock.Ins
 }
 
 // judge shows a packet to every rule, so that no rule's counting depends on another's.
-func (l *lane) judge(rules []*activeRule, peer netip.Addr, h bth.Header, overtakes bool) (v verdict) {
+func (l *lane) judge(rules []*activeRule, peer netip.Addr, h bth.Header, at *place, overtakes bool) (v verdict) {
+	if at.silenced(h.PSN()) {
+		v.hit, v.drop = true, true
+	}
 	for _, r := range rules {
 		switch {
-		case !r.matches(l.direction, peer, h) || !r.picks(l.direction):
+		case !r.matches(l.direction, peer, h) || !r.matchesPlace(at, h) || !r.picks(l.direction):
 			continue
 		case r.holds() && v.holder != nil, r.Action == Reorder && overtakes:
 			continue
-		case r.holds() && l.held == MaxHeld:
+		case r.holds() && l.held == MaxHeld, r.forges() && l.back.ready >= MaxHeld:
 			r.Overflows++
 			continue
 		}
@@ -195,6 +212,9 @@ func (l *lane) judge(rules []*activeRule, peer netip.Addr, h bth.Header, overtak
 			v.mark = true
 		case Delay, Reorder:
 			v.holder = r
+		case RNRNak, Nak, StaleAck, CNP:
+			l.answer(r, at, h.PSN())
+			v.drop = v.drop || r.refuses()
 		}
 	}
 	return v

@@ -1,6 +1,6 @@
 // Package fault makes a link misbehave on demand: rules drop, duplicate, reorder, delay, corrupt or
-// ECN-mark single packets, also inside trains. An Injector serves a running device; Wrap serves a link
-// that the caller steps.
+// ECN-mark single packets, also inside trains, or forge answers to them. An Injector serves a running
+// device; Wrap serves a link that the caller steps.
 package fault
 
 import (
@@ -9,6 +9,7 @@ import (
 
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/nic"
 )
 
 // Link is a link with rules. The goroutine that owns the link beneath owns it too. Frames that no rule
@@ -21,6 +22,7 @@ type Link struct {
 	lastID uint64
 
 	in, out       lane
+	streams       streams
 	room          []byte         // the reservation
 	lent          []*queuedFrame // until the next Receive
 	unflushed     bool
@@ -32,10 +34,24 @@ type Link struct {
 // Wrap returns a link with no rules yet. now is clock.Now, or a test's clock.
 func Wrap(bare link.Link, now func() clock.Instant) *Link {
 	tap, _ := bare.(link.Tap)
-	return &Link{
+	l := &Link{
 		Link: bare, now: now,
 		in:  lane{tap: tap, direction: In, overtakable: map[flow]*queuedFrame{}},
 		out: lane{tap: tap, direction: Out, overtakable: map[flow]*queuedFrame{}},
+	}
+	l.in.back, l.out.back, l.in.streams, l.out.streams = &l.out, &l.in, &l.streams, &l.streams
+	return l
+}
+
+// Follow gives the link its device's connections. Without them no packet matches a rule that forges, or that
+// has a relative PSN or a round.
+func (l *Link) Follow(connections nic.Connections) { l.streams = streams{connections: connections} }
+
+// setRules forgets the streams once no rule follows them, since they would fall behind.
+func (l *Link) setRules(rules []*activeRule) {
+	l.rules = rules
+	if !slices.ContainsFunc(rules, (*activeRule).needsPlace) {
+		l.Follow(l.streams.connections)
 	}
 }
 
@@ -70,7 +86,7 @@ func (l *Link) Remove(id uint64) (Status, error) {
 		return Status{}, fmt.Errorf("there is no fault rule %d: list the rules to see their IDs", id)
 	}
 	status := l.rules[i].Status
-	l.rules = slices.Delete(l.rules, i, i+1)
+	l.setRules(slices.Delete(l.rules, i, i+1))
 	if len(l.rules) == 0 {
 		l.Clear()
 	}
@@ -80,7 +96,7 @@ func (l *Link) Remove(id uint64) (Status, error) {
 // Clear ends every rule, returns their final counts, and sends each held packet on its way.
 func (l *Link) Clear() []Status {
 	list := l.List()
-	l.rules = nil
+	l.setRules(nil)
 	l.in.timers.Run(clock.Never - 1)
 	l.out.timers.Run(clock.Never - 1)
 	return list
