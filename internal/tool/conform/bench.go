@@ -126,7 +126,7 @@ func (b *Bench) try(ctx context.Context, c Case) (t *trial, err error) {
 	}
 	r, active := &t.responder, b.Now()
 	r.start(active)
-	for r.phase != finished {
+	for r.phase != finished && t.err == nil {
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
@@ -147,5 +147,5 @@ func (b *Bench) try(ctx context.Context, c Case) (t *trial, err error) {
 		}
 	}
 	t.end()
-	return t, nil
+	return t, t.err
 }

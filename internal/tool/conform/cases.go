@@ -52,12 +52,16 @@ const (
 	mute              // nothing is ever answered
 )
 
-// long is the packets in a message that must have a middle.
-const long = 8
+const (
+	// long is the packets in a message that must have a middle.
+	long = 8
+	// short is the bytes in a small one. The 44-byte FPGA sends nothing for fewer than 16.
+	short = 64
+)
 
 // Cases are all the cases, in the order in which they run.
 var Cases = []Case{
-	{Name: "length-short", Summary: "64 bytes, in one packet", extra: 64},
+	{Name: "length-short", Summary: "64 bytes, in one packet", extra: short},
 	{Name: "length-below-mtu", Summary: "4 bytes less than the path MTU", packets: 1, extra: -4},
 	{Name: "length-mtu", Summary: "exactly the path MTU", packets: 1},
 	{Name: "length-above-mtu", Summary: "4 bytes more than the path MTU", packets: 1, extra: 4},
@@ -73,9 +77,9 @@ var Cases = []Case{
 	{Name: "ack-merged", Summary: "one ACK stands for many packets", packets: long, acks: merged},
 	{Name: "ack-late", Summary: "the ACKs come only after the sender's time-out", packets: long, acks: late},
 	{Name: "ack-stale", Summary: "the last packet is lost, and an old ACK comes again", packets: long, lose: last, acks: stale},
-	{Name: "rnr-wait", Summary: "a message with immediate data gets an RNR NAK", extra: 64, rnrNaks: 1},
-	{Name: "rnr-repeated", Summary: "it gets three in a row", extra: 64, rnrNaks: 3},
-	{Name: "retry-limit", Summary: "nothing is ever answered", extra: 64, acks: mute},
+	{Name: "rnr-wait", Summary: "a message with immediate data gets an RNR NAK", extra: short, rnrNaks: 1},
+	{Name: "rnr-repeated", Summary: "it gets three in a row", extra: short, rnrNaks: 3},
+	{Name: "retry-limit", Summary: "nothing is ever answered", extra: short, acks: mute},
 	{Name: "fatal-nak", Summary: "a middle packet gets a remote access NAK", packets: long, fatal: bth.NakRemoteAccess},
 }
 

@@ -22,7 +22,7 @@ func (b *Bench) excuseCrossing(ctx context.Context, t *trial, result *Result) er
 		return nil
 	}
 	if b.timing == nil {
-		unanswered, err := b.try(ctx, Case{Name: "find-timeout", extra: 64, acks: mute})
+		unanswered, err := b.try(ctx, Case{Name: "find-timeout", extra: short, acks: mute})
 		if err != nil {
 			return err
 		}

@@ -31,9 +31,10 @@ type answer struct {
 type phase int
 
 const (
-	receiving phase = iota
-	settling        // the sender has been told to stop, and may not have heard yet
-	watching        // it must be silent
+	receiving  phase = iota
+	settling         // the sender has been told to stop, and may not have heard yet
+	watching         // it must be silent
+	continuing       // it has been asked for another message
 	finished
 )
 
@@ -52,6 +53,8 @@ type responder struct {
 	psn    bth.PSN
 	count  int // the message's packets
 	send   func(answer) int
+	// askMore orders a second message, of one packet, if the sender can be asked.
+	askMore func() bool
 
 	phase    phase
 	deadline clock.Instant
@@ -85,6 +88,9 @@ func (r *responder) fail(rule string, frame int, format string, arguments ...any
 }
 
 func (r *responder) name(index int) string {
+	if index >= r.count {
+		return fmt.Sprintf("PSN %d (the next message)", r.psn.Add(uint32(index)))
+	}
 	return fmt.Sprintf("PSN %d (packet %d of %d)", r.psn.Add(uint32(index)), index+1, r.count)
 }
 
@@ -94,7 +100,10 @@ func (r *responder) receive(now clock.Instant, frame, index int, ackReq bool) {
 	switch {
 	case r.phase == watching && r.fatal != 0:
 		r.fail(RuleStopsAtNak, frame, "%s came after the fatal NAK in frame %d", r.name(index), r.stopFrame)
-	case r.phase == watching:
+	case r.phase == continuing && index == r.count:
+		r.send(answer{bth.Ack, index})
+		r.phase = finished
+	case r.phase == watching, r.phase == continuing:
 		r.fail(RuleStopsAtAck, frame, "%s came again after frame %d had acknowledged the whole message", r.name(index), r.stopFrame)
 	case r.phase != receiving:
 		// An answer here would cover for a sender that missed the one that counts.
@@ -143,9 +152,11 @@ func (r *responder) refuse(now clock.Instant, frame int) bool {
 			r.acknowledge(now, r.expected-1)
 			r.send(answer{bth.Ack, 0})
 		}
-	case r.copies > 0 && now == r.lastCopy, r.copies > 1 && now < r.lastCopy.Add(nak.RNRWait()):
-		// This copy came before the NAK left. Or it may be a probe that crossed the NAK, from a sender that has by
-		// now timed a round trip: the referee tells by what follows.
+	case r.copies > 0 && now == r.lastCopy:
+		// This copy came before the NAK left.
+	case r.copies > 1 && now < r.lastCopy.Add(nak.RNRWait()):
+		// By now the sender has timed a round trip, so this may be a probe that crossed the NAK. What follows tells.
+		r.send(answer{nak, r.expected})
 	case r.copies < r.rnrNaks:
 		r.copies, r.lastCopy = r.copies+1, now
 		r.await(now.Add(nak.RNRWait()), debt{RuleResendsOnRNR, r.send(answer{nak, r.expected}), "the end of its RNR wait"})
@@ -228,7 +239,14 @@ func (r *responder) tick(now clock.Instant) {
 		if r.fatal != 0 {
 			// A QP in the error state ignores this. One that lives on goes back, whether or not it has a timer.
 			r.send(answer{bth.NakSequence, r.expected})
+			r.askMore()
 		}
+	case r.phase == watching && r.fatal == 0 && r.askMore():
+		// A sender that has given up is as silent as one that is done.
+		r.phase, r.deadline = continuing, now.Add(r.limits.Timeout)
+	case r.phase == continuing:
+		r.fail(RuleGoesOn, r.stopFrame, "the message was acknowledged here, but %s did not come within %v of being asked for: the QP has failed or hangs",
+			r.name(r.count), r.limits.Timeout)
 	case r.phase == watching, r.acks == mute && r.copies > 1:
 		r.phase = finished
 	case r.acks == mute && r.copies == 1:

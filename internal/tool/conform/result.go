@@ -15,6 +15,7 @@ const (
 	RuleResendsOnTime = "resends-after-timeout"
 	RuleResendsOnRNR  = "resends-after-rnr"
 	RuleStopsAtAck    = "stops-after-ack"
+	RuleGoesOn        = "goes-on"
 	RuleStopsAtNak    = "stops-after-fatal-nak"
 	RuleRetriesEnd    = "retries-end"
 )

@@ -39,6 +39,8 @@ func (o Order) operation() string {
 type Sender interface {
 	// Start gives it a fresh connection, asks for the message, and returns the QPN that answers go to.
 	Start(ctx context.Context, o Order) (bth.QPN, error)
+	// Continue asks for another message on the same connection, and reports whether there is a way to.
+	Continue(o Order) (bool, error)
 	// Finish ends the connection. It follows every Start, even one that failed.
 	Finish(ctx context.Context) error
 	// Overruns reports whether the sender may repeat its message, as new ones, until a NAK stops it.
@@ -53,8 +55,20 @@ func (d byDatagram) Start(ctx context.Context, o Order) (bth.QPN, error) {
 	if err != nil {
 		return 0, err
 	}
-	// A start is never repeated: that would pass for a retransmission, or ask for a second message.
-	return qpn, d.starter.Start(starter.Transfer{
+	return qpn, d.start(o)
+}
+
+// Continue is not for the 44-byte format, in which each start goes back to the first PSN.
+func (d byDatagram) Continue(o Order) (bool, error) {
+	if d.starter.Format() != starter.Format64 {
+		return false, nil
+	}
+	return true, d.start(o)
+}
+
+// start is never repeated: that would pass for a retransmission, or ask for a second message.
+func (d byDatagram) start(o Order) error {
+	return d.starter.Start(starter.Transfer{
 		Messages: datagram.Messages{Write: !o.Send, WithImmediate: o.Immediate, Length: o.Length, Count: 1},
 	})
 }
@@ -93,6 +107,8 @@ func (s byScript) Start(ctx context.Context, o Order) (bth.QPN, error) {
 	}
 	return bth.QPN(qpn), nil
 }
+
+func (byScript) Continue(Order) (bool, error) { return false, nil }
 
 func (byScript) Finish(context.Context) error { return nil }
 

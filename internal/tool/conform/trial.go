@@ -24,6 +24,8 @@ type trial struct {
 	responder responder
 	referee   *referee.Referee
 	patterns  []pattern.Width // that the payload has fitted so far
+	continued bool            // a second message has been asked for
+	err       error           // from asking for it
 
 	began   clock.Instant
 	epoch   time.Time // the same moment, for the capture
@@ -33,17 +35,24 @@ type trial struct {
 
 func newTrial(b *Bench, c Case) *trial {
 	t := &trial{
-		bench: b, wire: wire{b.Link, b.Hop}, order: b.order(c), began: b.Now(), epoch: time.Now(),
+		bench: b, wire: wire{link: b.Link, hop: b.Hop}, order: b.order(c), began: b.Now(), epoch: time.Now(),
 		patterns: []pattern.Width{pattern.Counting, pattern.Bits64, pattern.Bits512},
 		referee:  referee.New(referee.Options{Lossless: true, MTU: b.MTU}),
 	}
-	t.responder = responder{Case: c, limits: b.Limits, psn: t.order.PSN, send: t.answer}
+	t.responder = responder{Case: c, limits: b.Limits, psn: t.order.PSN, send: t.answer, askMore: t.askMore}
 	t.setMTU(b.MTU)
 	return t
 }
 
 func (t *trial) setMTU(mtu bth.MTU) {
 	t.order.MTU, t.responder.count = mtu, int(max(mtu, bth.MinMTU).Packets(t.order.Length))
+}
+
+func (t *trial) askMore() bool {
+	next := t.order
+	next.Length, next.Immediate = short, false
+	t.continued, t.err = t.bench.Sender.Continue(next)
+	return t.continued
 }
 
 // record returns the frame's number.
@@ -103,6 +112,9 @@ func (t *trial) inspect(now clock.Instant, p packet) (arrival, bool) {
 		return a, parsed.Traits.Any(bth.Starts)
 	}
 	t.judge(frame, p)
+	if t.continued && a.index == r.count {
+		return a, true
+	}
 	if difference := t.differs(&parsed, a.index); difference != "" {
 		r.fail(RuleAsOrdered, frame, "%s", difference)
 	} else if t.bench.Verify {
@@ -194,8 +206,8 @@ func (t *trial) answer(a answer) int {
 func (t *trial) send(a answer) (int, packet) {
 	header := bth.Fields{Opcode: bth.Acknowledge, MigReq: true, PKey: bth.DefaultPKey, DestQP: t.senderQPN, PSN: t.order.PSN.Add(uint32(a.index))}
 	aeth := bth.AETH{Syndrome: a.syndrome}
-	if a.syndrome.IsAck() && a.index == t.responder.count-1 {
-		aeth.MSN = 1
+	if a.syndrome.IsAck() && a.index >= t.responder.count-1 {
+		aeth.MSN = uint32(a.index - t.responder.count + 2) // a second message has one packet
 	}
 	p := t.wire.seal(aeth.Append(header.Append(nil)))
 	now := t.bench.Now() // before it leaves, so that no wait is measured short

@@ -15,8 +15,9 @@ const hopLimit = 64
 
 // wire exchanges single RoCE packets with the far end of a hop.
 type wire struct {
-	link link.Link
-	hop  route.Hop
+	link   link.Link
+	hop    route.Hop
+	frames [64]link.Frame
 }
 
 // packet is a frame of its own, and views into it. Transport runs from the BTH to the end of the ICRC.
@@ -33,9 +34,8 @@ func newPacket(headers frame.Headers, transport []byte) packet {
 
 // receive returns one batch of the far end's packets, with trains cut up, and whether the link had any frame.
 func (w *wire) receive() (packets []packet, busy bool) {
-	var frames [64]link.Frame
-	n := w.link.Receive(frames[:])
-	for _, f := range frames[:n] {
+	n := w.link.Receive(w.frames[:])
+	for _, f := range w.frames[:n] {
 		headers, payload, dropped := frame.Parse(f.Data)
 		if dropped != drop.None || len(payload) < bth.Size+bth.ICRCSize {
 			continue
