@@ -34,6 +34,8 @@ func TestServeConforms(t *testing.T) {
 	t.Parallel()
 	for _, row := range []struct{ format, backend, flags string }{
 		{"44", "packet", "--any-length --verify --r-key 0x1234"},
+		{"44", "udp", "--any-length --format 44"},
+		{"44", "xdp", "--any-length --mtu 1024"},
 	} {
 		t.Run(row.format+" "+row.backend, func(t *testing.T) {
 			t.Parallel()
@@ -110,5 +112,29 @@ func TestConformCatchesSoftRoCERetryingForever(t *testing.T) {
 	must(t, err)
 	if want := `<failure type="retries-end" message="retries-end: frame 9:`; !strings.Contains(string(report), want) {
 		t.Errorf("the report lacks %s:\n%s", want, report)
+	}
+}
+
+func TestConformGivesNoVerdictWithoutASender(t *testing.T) {
+	t.Parallel()
+	n := testbed.New(t, testbed.Options{})
+	junit := filepath.Join(t.TempDir(), "junit.xml")
+	for flags, want := range map[string]string{
+		"--case lost":                            `no case matches "lost"`,
+		"--mtu 4096":                             "path MTU 4096 needs a link MTU of 4192",
+		"--case length-padded --mtu 1024":        "every case was skipped",
+		"--wait --read-qpn":                      "the standard input has no QPN for length-short",
+		"--format 64":                            "no reply to the 64-byte open",
+		"--wait --timeout 10ms --junit " + junit: "no packet came from " + n.A.IPv4.String(),
+	} {
+		p := n.B.StartRoced(conformArguments(t, n, strings.Fields(flags)...)...)
+		if status := p.Wait(); status != 2 || !strings.Contains(p.Stderr(), want) {
+			t.Errorf("%s: the status is %d, and the error %q lacks %q", flags, status, p.Stderr(), want)
+		}
+	}
+	report, err := os.ReadFile(junit)
+	must(t, err)
+	if !strings.Contains(string(report), `<error message="no packet came`) {
+		t.Errorf("the report has no error:\n%s", report)
 	}
 }

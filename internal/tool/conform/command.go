@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"net/netip"
 	"os"
-	"strings"
 
 	"go.uber.org/zap"
 
@@ -70,7 +68,7 @@ func (c *Command) Run(ctx context.Context) (err error) {
 }
 
 func (c *Command) run(ctx context.Context, report *Report) (err error) {
-	sender, err := lookUp(ctx, c.Host)
+	sender, err := starter.LookUp(ctx, c.Host)
 	if err != nil {
 		return err
 	}
@@ -131,7 +129,7 @@ func (c *Command) zoned(address netip.Addr) netip.Addr {
 }
 
 func (c *Command) resolve(ctx context.Context, l link.Link, sender netip.Addr) (route.Hop, error) {
-	open := route.Open
+	open := func(name string) (route.Table, error) { return route.OpenScaled(name, c.Scale) }
 	if l.Info().KernelHeaders {
 		open = route.OpenForSocket
 	}
@@ -141,25 +139,8 @@ func (c *Command) resolve(ctx context.Context, l link.Link, sender netip.Addr) (
 	}
 	defer routes.Close()
 	hop, err := routes.Resolve(ctx, netip.Addr{}, sender)
-	for tries := clock.Scale(1); tries < c.Scale && errors.Is(err, route.ErrNoNeighbour); tries++ {
-		hop, err = routes.Resolve(ctx, netip.Addr{}, sender)
-	}
 	if err == nil && hop.Local {
 		err = fmt.Errorf("%v is this interface's own address: name the sender", sender)
 	}
 	return hop, err
-}
-
-// lookUp prefers IPv4, which is all that the FPGA speaks.
-func lookUp(ctx context.Context, host string) (netip.Addr, error) {
-	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", strings.Trim(host, "[]"))
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	for _, address := range addresses {
-		if address.Unmap().Is4() {
-			return address.Unmap(), nil
-		}
-	}
-	return addresses[0].WithZone(""), nil
 }

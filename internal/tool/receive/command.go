@@ -6,11 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
-	"net/netip"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
 
@@ -50,7 +47,7 @@ func (c *Command) Run(ctx context.Context) (err error) {
 		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
 		defer stop()
 	}
-	if c.Sender, err = lookUp(ctx, c.Host); err != nil {
+	if c.Sender, err = starter.LookUp(ctx, c.Host); err != nil {
 		return err
 	}
 	var output *Output
@@ -125,20 +122,6 @@ func (c *Command) connect(ctx context.Context, r *Receiver, control *starter.Sta
 		fmt.Fprintf(os.Stderr, "roced: using the 64-byte format; the sender's QPN is %d\n", uint32(r.target.SenderQPN))
 	}
 	return nil
-}
-
-// lookUp prefers IPv4, which is all that the FPGA speaks.
-func lookUp(ctx context.Context, host string) (netip.Addr, error) {
-	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", strings.Trim(host, "[]"))
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	for _, address := range addresses {
-		if address.Unmap().Is4() {
-			return address.Unmap(), nil
-		}
-	}
-	return addresses[0].WithZone(""), nil
 }
 
 func (c *Command) receive(ctx context.Context, d rdma.Device, output *Output) error {
