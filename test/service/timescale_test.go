@@ -72,7 +72,7 @@ func TestACommandCannotDifferFromItsDaemonsTimeScale(t *testing.T) {
 	n := testbed.New(t, testbed.Options{MTU: 1500})
 	d := n.B.StartDaemon("--time-scale", "20")
 	equal(t, "the status's scale", d.Status().TimeScale, 20)
-	receive := []string{"receive", n.A.IPv4.String(), "--socket", d.Socket, "--size", "4096"}
+	receive := []string{"receive", n.A.IPv4.String(), "--socket", d.Socket, "--size", "4096", "--verify"}
 	refused := n.B.StartRoced(append(receive, "--time-scale", "30")...)
 	equal(t, "the exit status", refused.Wait(), 1)
 	contains(t, refused.Stderr(), "its scale is 20", "restart it with --time-scale 30")
