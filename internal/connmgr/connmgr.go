@@ -1,8 +1,10 @@
-// Package connmgr turns control datagrams into RDMA WRITEs. Package datagram parses them and package
-// policy judges them; here each loc_qpn gets a worker, which runs its starts in order.
+// Package connmgr turns control datagrams into RDMA WRITEs and SENDs. Package datagram parses them and package
+// policy judges them. Here each loc_qpn of the 44-byte format gets a worker, and each open QP of the 64-byte
+// format a connection; both run their starts in order.
 package connmgr
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +17,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr/policy"
 	"github.com/roced/roced/internal/connmgr/source"
+	"github.com/roced/roced/internal/datagram"
 	"github.com/roced/roced/internal/device"
 )
 
@@ -22,9 +25,32 @@ import (
 // would retry for ever: a peer that is never ready for the immediate.
 const StallLimit = 10 * time.Second
 
+// Format says which control datagram is served. The zero value is Format44.
+type Format string
+
+// The formats.
+const (
+	Format44   Format = "44"
+	Format64   Format = "64"
+	FormatBoth Format = "both"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (f *Format) UnmarshalText(text []byte) error {
+	switch format := Format(text); format {
+	case Format44, Format64, FormatBoth, "":
+		*f = format
+		return nil
+	}
+	return fmt.Errorf("%q is not a format of the control datagram: use 44, 64 or both", text)
+}
+
 // Config sets up a Manager.
 type Config struct {
 	policy.Rules
+	Format Format
+	// PoolSize is how many QPs the 64-byte format has. Zero is the FPGA's number. Reconfigure leaves it alone.
+	PoolSize int
 	// Source is the file to send from. Empty is the 64-bit counter pattern.
 	Source string
 	// MaxMessage is the longest WRITE.
@@ -45,6 +71,9 @@ func (c *Config) Check() (setting string, err error) {
 	}
 	if c.Source == "" {
 		return "", nil
+	}
+	if c.Format == Format64 {
+		return "source", errors.New("--source serves only the 44-byte datagram, since the 64-byte one has no offset: use --control-format 44 or both")
 	}
 	if len(c.Allow) == 0 {
 		return "source", errors.New("--source needs --allow, since the control datagram has no authentication: list who may read the file")
@@ -67,10 +96,12 @@ type Manager struct {
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
 
-	mutex   sync.Mutex
-	table   *policy.Table
-	workers map[bth.QPN]*worker
-	sockets Port
+	mutex       sync.Mutex
+	table       *policy.Table
+	workers     map[bth.QPN]*worker
+	pool        *policy.Pool
+	connections connections
+	sockets     Port
 }
 
 // New makes a manager, for a checked configuration. Close it before the device.
@@ -78,7 +109,28 @@ func New(d *device.Device, config Config, log *zap.Logger) *Manager {
 	m := &Manager{config: config, device: d, journal: newJournal(log), stallLimit: d.TimeScale().Stretch(StallLimit), workers: map[bth.QPN]*worker{}}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.table = policy.New(config.Rules, m.closeWorker)
+	m.connections = connections{manager: m, open: map[bth.QPN]*connection{}}
+	m.pool = policy.NewPool(cmp.Or(config.PoolSize, policy.DefaultPoolSize), m.connections)
+	m.goroutines.Go(m.expire)
 	return m
+}
+
+// expire closes abandoned QPs until the manager closes.
+func (m *Manager) expire() {
+	ticker := time.NewTicker(policy.Lease)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		m.mutex.Lock()
+		if m.ctx.Err() == nil {
+			m.pool.Expire(m.device.TimeScale().Now())
+		}
+		m.mutex.Unlock()
+	}
 }
 
 // Serve takes over a bound port, and frees any earlier one.
@@ -88,18 +140,40 @@ func (m *Manager) Serve(sockets Port) {
 	m.sockets.Close()
 	m.sockets = sockets
 	for _, s := range sockets {
-		m.goroutines.Go(func() { s.serve(m.Deliver) })
+		m.goroutines.Go(func() { s.serve(m.answer) })
 	}
 }
 
-// Deliver takes one datagram, and keeps no hold on its payload.
+func (m *Manager) answer(from netip.AddrPort, to netip.Addr, payload []byte) {
+	if answer := m.Exchange(from, to, payload); answer.To.IsValid() {
+		m.journal.reply(answer.To, sendReply(m.device.Port().Name, answer))
+	}
+}
+
+// Deliver is Exchange for a caller that wants no reply.
 func (m *Manager) Deliver(from, to netip.Addr, payload []byte) {
+	m.Exchange(netip.AddrPortFrom(from, 0), to, payload)
+}
+
+// Exchange takes one datagram, and keeps no hold on its payload. It returns the reply to send, if there is one.
+func (m *Manager) Exchange(from netip.AddrPort, to netip.Addr, payload []byte) (answer policy.Answer) {
+	a := policy.Arrival{From: from.Addr(), To: to, Payload: payload}
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	if m.ctx.Err() != nil {
-		return
+	switch format := m.config.Format; {
+	case m.ctx.Err() != nil:
+	case format == Format64, format == FormatBoth && len(a.Payload) == datagram.Size64:
+		var refusal policy.Refusal
+		answer, refusal = m.pool.Admit(m.device.TimeScale().Now(), m.config.Rules, m.device.Port(), a, from.Port())
+		m.journal.datagram(a.From, a.Payload, refusal)
+	default:
+		m.admit44(a)
 	}
-	start, refusal := m.table.Admit(m.device.TimeScale().Now(), m.device.Port(), policy.Arrival{From: from, To: to, Payload: payload})
+	return answer
+}
+
+func (m *Manager) admit44(a policy.Arrival) {
+	start, refusal := m.table.Admit(m.device.TimeScale().Now(), m.device.Port(), a)
 	var w *worker
 	if start != nil {
 		w = m.workerFor(start.QP.LocalQPN)
@@ -109,9 +183,9 @@ func (m *Manager) Deliver(from, to netip.Addr, payload []byte) {
 			start = nil
 		}
 	}
-	m.journal.datagram(from, payload, refusal)
+	m.journal.datagram(a.From, a.Payload, refusal)
 	if start != nil {
-		w.starts <- m.journal.queue(start, m.config) // the policy's bound is the channel's
+		w.starts <- m.journal.queue(newJob(start, m.config)) // the policy's bound is the channel's
 	}
 }
 
@@ -147,7 +221,7 @@ func (m *Manager) Status() Status {
 	s := m.journal.status()
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	s.Senders = m.table.Senders()
+	s.Format, s.Senders, s.OpenQPs = cmp.Or(m.config.Format, Format44), m.table.Senders(), m.pool.Open()
 	for _, socket := range m.sockets {
 		s.Port = socket.port
 		s.Counters.SocketOverflow += uint64(socket.overflow.Load())
@@ -165,6 +239,10 @@ func (m *Manager) Close() {
 	for _, w := range workers {
 		close(w.starts)
 	}
+	for _, c := range m.connections.open {
+		c.close()
+	}
+	clear(m.connections.open)
 	m.mutex.Unlock()
 	m.goroutines.Wait()
 	for _, w := range workers {

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 	"golang.org/x/time/rate"
 
+	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/connmgr/policy"
 	"github.com/roced/roced/internal/datagram"
 )
@@ -29,11 +31,17 @@ const (
 
 // job is a start on its way through a worker, which owns it.
 type job struct {
-	*policy.Start
-	config Config // as it was when the start came
-	record Transfer
+	*policy.Start        // nil for a 64-byte start
+	config        Config // as it was when the start came
+	record        Transfer
 	// reusesPSNs says that the peer has acknowledged some of its PSNs before.
 	reusesPSNs bool
+}
+
+func newJob(s *policy.Start, config Config) *job {
+	return &job{Start: s, config: config, record: Transfer{
+		Sender: s.Sender, Destination: s.Destination, LocalQPN: s.QP.LocalQPN, RemoteQPN: s.QP.RemoteQPN, Length: s.Transfer.Length,
+	}}
 }
 
 // journal keeps the counters, the log and the list of transfers.
@@ -79,18 +87,39 @@ func (j *journal) datagram(from netip.Addr, payload []byte, refusal policy.Refus
 	if d.TransferValid {
 		fields = append(fields, zap.Stringer("rem_ip", d.Transfer.Destination()))
 	}
+	if d, err := datagram.Parse64(payload); err == nil {
+		fields = append(fields, zap.Stringer("request", d.Request), zap.Stringer("loc_ip", d.Local.Addr()), zap.Uint32("rem_qpn", uint32(d.Remote.QPN)))
+	}
 	j.log.Warn("control datagram refused: "+policy.Explanations[refusal], fields...)
 }
 
-func (j *journal) queue(s *policy.Start, config Config) *job {
+// qp counts and logs a step in the life of a QP of the pool.
+func (j *journal) qp(level zapcore.Level, message string, counter *uint64, qpn bth.QPN, peer policy.Peer) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	*counter++
+	j.log.Log(level, message, zap.Stringer("destination", peer.Destination), zap.Uint32("loc_qpn", uint32(qpn)), zap.Uint32("rem_qpn", uint32(peer.QPN)))
+}
+
+func (j *journal) reply(to netip.AddrPort, err error) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	if err == nil {
+		j.counters.Replies++
+		return
+	}
+	j.counters.UnsentReplies++
+	j.log.Warn("reply not sent: check the request's loc_ip and listen_port", zap.Stringer("destination", to), zap.Error(err))
+}
+
+// queue gives a job its ID.
+func (j *journal) queue(t *job) *job {
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	j.counters.Starts++
 	j.open++
-	return &job{Start: s, config: config, record: Transfer{
-		ID: j.counters.Starts, Outcome: Running, Sender: s.Sender, Destination: s.Destination,
-		LocalQPN: s.QP.LocalQPN, RemoteQPN: s.QP.RemoteQPN, Length: s.Transfer.Length,
-	}}
+	t.record.ID, t.record.Outcome = j.counters.Starts, Running
+	return t
 }
 
 // progress publishes a running transfer.
@@ -115,6 +144,8 @@ func (j *journal) end(t *job, err error) {
 	switch {
 	case errors.Is(err, context.Canceled):
 		r.Outcome, r.Error, counter = Cancelled, "the daemon is stopping", &j.counters.Cancelled
+	case errors.Is(err, errClosed):
+		r.Outcome, r.Error, counter = Cancelled, errClosed.Error(), &j.counters.Cancelled
 	case err != nil:
 		r.Outcome, r.Error = Failed, err.Error()
 	case t.reusesPSNs:
@@ -132,6 +163,9 @@ func (j *journal) end(t *job, err error) {
 		zap.Uint32("loc_qpn", uint32(r.LocalQPN)), zap.Uint32("rem_qpn", uint32(r.RemoteQPN)), zap.Uint32("first_psn", uint32(r.FirstPSN)),
 		zap.Uint32("length", r.Length), zap.Uint64("bytes", r.Bytes), zap.Uint64("retransmitted_packets", r.Retransmitted),
 		zap.Float64("seconds", r.Seconds), zap.Float64("gbit_per_second", r.Rate),
+	}
+	if r.Operation != "" {
+		fields = append(fields, zap.String("operation", r.Operation), zap.Uint32("count", r.Count))
 	}
 	if r.Error != "" {
 		fields = append(fields, zap.String("error", r.Error))

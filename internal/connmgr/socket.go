@@ -15,7 +15,7 @@ import (
 
 const socketBuffer = 1 << 20
 
-// socket is the control port in one IP version. Nothing is ever sent from it.
+// socket is the control port in one IP version. Replies leave from another.
 type socket struct {
 	conn     *net.UDPConn
 	port     uint16
@@ -71,14 +71,14 @@ func openSocket(network, iface string, port uint16, level, wantDestination int) 
 }
 
 // serve returns once the socket is closed.
-func (s *socket) serve(deliver func(from, to netip.Addr, payload []byte)) {
+func (s *socket) serve(deliver func(from netip.AddrPort, to netip.Addr, payload []byte)) {
 	payload, ancillary := make([]byte, 1<<16), make([]byte, 128)
 	for {
 		n, m, _, from, err := s.conn.ReadMsgUDPAddrPort(payload, ancillary)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err == nil {
-			deliver(from.Addr().Unmap().WithZone(""), s.readAncillary(ancillary[:m]), payload[:n])
+			deliver(netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port()), s.readAncillary(ancillary[:m]), payload[:n])
 		}
 	}
 }

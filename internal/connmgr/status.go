@@ -11,7 +11,11 @@ import (
 // Status is a snapshot of a Manager.
 type Status struct {
 	// Port is zero if the manager does not listen.
-	Port     uint16   `json:"port"`
+	Port uint16 `json:"port"`
+	// Format is the datagram that is served: 44, 64 or both.
+	Format Format `json:"format"`
+	// OpenQPs are those of the 64-byte format's pool.
+	OpenQPs  int      `json:"open_qps"`
 	Senders  int      `json:"senders"`
 	Queued   int      `json:"queued_starts"`
 	Counters Counters `json:"counters"`
@@ -30,6 +34,11 @@ type Counters struct {
 	PossiblyDuplicate uint64 `json:"transfers_possibly_duplicate"`
 	Failed            uint64 `json:"transfers_failed"`
 	Cancelled         uint64 `json:"transfers_cancelled"`
+	Opened            uint64 `json:"qps_opened"`
+	Closed            uint64 `json:"qps_closed"`
+	Expired           uint64 `json:"qps_expired"`
+	Replies           uint64 `json:"replies"`
+	UnsentReplies     uint64 `json:"replies_unsent"`
 }
 
 // Outcome is how a transfer stands.
@@ -58,11 +67,22 @@ type Transfer struct {
 	RemoteQPN   bth.QPN    `json:"rem_qpn"`
 	FirstPSN    bth.PSN    `json:"first_psn"`
 	Length      uint32     `json:"length"`
-	// Bytes is how much of Length the peer has acknowledged.
+	// Count and Operation are those of a 64-byte start, whose Length is that of each message.
+	Count     uint32 `json:"count,omitzero"`
+	Operation string `json:"operation,omitzero"`
+	// Bytes is how much the peer has acknowledged.
 	Bytes         uint64    `json:"bytes"`
 	Retransmitted uint64    `json:"retransmitted_packets"`
 	Began         time.Time `json:"began"`
 	Seconds       float64   `json:"seconds"`
 	// Rate is of acknowledged payload.
 	Rate float64 `json:"gbit_per_second"`
+}
+
+// Total returns how many bytes were asked for.
+func (t *Transfer) Total() uint64 {
+	if t.Operation == "" {
+		return uint64(t.Length)
+	}
+	return uint64(t.Length) * uint64(t.Count)
 }

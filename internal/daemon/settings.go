@@ -28,11 +28,13 @@ type Settings struct {
 	Metrics  string          `default:"127.0.0.1:9791" placeholder:"[IP]:PORT" help:"Where Prometheus finds /metrics (default ${default}), or off."`
 	LogLevel string          `enum:"info,warn,error" default:"info" help:"The least that is logged: ${enum}."`
 
-	ControlPort  config.Number   `group:"Control datagram" default:"17185" placeholder:"PORT" help:"Its UDP port (default ${default}); 0 turns it off."`
-	Source       string          `group:"Control datagram" placeholder:"FILE" help:"Send this file's bytes from rem_addr_offset, not the counter pattern. Needs --allow."`
-	MaxMessage   config.ByteSize `group:"Control datagram" default:"1GiB" placeholder:"SIZE" help:"Split a longer transfer into WRITEs of this size (default ${default})."`
-	ReloadPSN    bool            `group:"Control datagram" name:"reload-psn" help:"Begin every start at rem_psn, as the FPGA does."`
-	HonorUDPPort bool            `group:"Control datagram" name:"honor-udp-port" help:"Send data to rem_udp_port, not to 4791."`
+	ControlPort   config.Number   `group:"Control datagram" default:"17185" placeholder:"PORT" help:"Its UDP port (default ${default}); 0 turns it off."`
+	ControlFormat connmgr.Format  `group:"Control datagram" default:"44" placeholder:"44|64|both" help:"Which FPGA to stand in for: that of the 44-byte datagram, today's with 64 bytes, or both (default ${default})."`
+	ControlQPs    config.Number   `group:"Control datagram" name:"control-qps" default:"4" placeholder:"N" help:"QPs that 64-byte requests may hold open, numbered from 256 (default ${default})."`
+	Source        string          `group:"Control datagram" placeholder:"FILE" help:"Send this file's bytes from rem_addr_offset, not the counter pattern. Needs --allow."`
+	MaxMessage    config.ByteSize `group:"Control datagram" default:"1GiB" placeholder:"SIZE" help:"Split a longer transfer into WRITEs of this size (default ${default})."`
+	ReloadPSN     bool            `group:"Control datagram" name:"reload-psn" help:"Begin every start at rem_psn, as the FPGA does."`
+	HonorUDPPort  bool            `group:"Control datagram" name:"honor-udp-port" help:"Send data to rem_udp_port, not to 4791."`
 
 	Perftest       bool            `group:"Standing perftest target" help:"Answer ib_write_bw, ib_read_bw and ib_atomic_bw, again and again."`
 	PerftestPort   config.Number   `group:"Standing perftest target" default:"18515" placeholder:"PORT" help:"Its port (default ${default})."`
@@ -43,7 +45,7 @@ type Settings struct {
 
 // reloadable are the keys that SIGHUP changes. The others need a restart.
 var reloadable = []string{
-	"allow", "metrics", "log-level", "control-port", "source", "max-message", "reload-psn", "honor-udp-port",
+	"allow", "metrics", "log-level", "control-port", "control-format", "source", "max-message", "reload-psn", "honor-udp-port",
 	"perftest", "perftest-port", "perftest-memory",
 }
 
@@ -75,6 +77,10 @@ func (s *Settings) check() error {
 		return config.Blame("mtu", fmt.Errorf("--mtu cannot be %d: use 256, 512, 1024, 2048 or 4096", s.MTU))
 	case s.ControlPort > 0xFFFF || s.ControlPort == bth.Port:
 		return config.Blame("control-port", fmt.Errorf("--control-port cannot be %d: use 0 to 65535, but not RoCE's own %d", s.ControlPort, bth.Port))
+	case s.ControlFormat == "":
+		return config.Blame("control-format", errors.New("--control-format cannot be empty: use 44, 64 or both"))
+	case s.ControlQPs == 0 || s.ControlQPs > policy.MaxQPs:
+		return config.Blame("control-qps", fmt.Errorf("--control-qps cannot be %d: use 1 to %d", s.ControlQPs, policy.MaxQPs))
 	case s.PerftestPort == 0 || s.PerftestPort > 0xFFFF:
 		return config.Blame("perftest-port", fmt.Errorf("--perftest-port cannot be %d: use 1 to 65535", s.PerftestPort))
 	case s.PerftestMemory < perftest.PassiveSpan:
@@ -102,7 +108,10 @@ func (s *Settings) rules() policy.Rules {
 }
 
 func (s *Settings) control() connmgr.Config {
-	return connmgr.Config{Rules: s.rules(), Source: s.Source, MaxMessage: uint64(s.MaxMessage), ReloadPSN: s.ReloadPSN}
+	return connmgr.Config{
+		Rules: s.rules(), Format: s.ControlFormat, PoolSize: int(s.ControlQPs),
+		Source: s.Source, MaxMessage: uint64(s.MaxMessage), ReloadPSN: s.ReloadPSN,
+	}
 }
 
 func (s *Settings) target() target.Config {

@@ -1,5 +1,5 @@
 // Package policy decides which control datagrams are obeyed. It keeps each sender's registers and who
-// owns each loc_qpn, within fixed bounds. It has no socket, clock or goroutine.
+// owns each loc_qpn, and the 64-byte format's pool, within fixed bounds. It has no socket, clock or goroutine.
 package policy
 
 import (

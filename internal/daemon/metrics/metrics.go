@@ -43,6 +43,7 @@ func (source Source) Collect(out chan<- prometheus.Metric) {
 
 	e.counters("control_", s.Control.Counters)
 	e.gauge("control_queued_starts", "Starts that wait behind a running transfer.", s.Control.Queued)
+	e.gauge("control_open_qps", "Queue pairs that 64-byte requests hold open.", s.Control.OpenQPs)
 	for reason, count := range s.Control.Refused {
 		e.emit("control_refused_total", "Control datagrams that were not obeyed.", prometheus.CounterValue, float64(count), "reason", string(reason))
 	}

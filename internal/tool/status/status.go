@@ -13,6 +13,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/roced/roced/internal/connmgr"
 	"github.com/roced/roced/internal/daemon/api"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/daemon/metrics"
@@ -59,7 +60,7 @@ func Print(ctx context.Context, socket api.Socket, asJSON bool) error {
 		fmt.Fprintln(w, "\nTRANSFER\tDESTINATION\tQPN\tLENGTH\tACKNOWLEDGED\tRATE\tOUTCOME\tERROR")
 	}
 	for _, t := range s.Control.Transfers {
-		fmt.Fprintf(w, "%d\t%v\t%d\t%d\t%d\t%v\t%s\t%s\n", t.ID, t.Destination, t.LocalQPN, t.Length, t.Bytes, rate.Gbps(t.Rate), t.Outcome, t.Error)
+		fmt.Fprintf(w, "%d\t%v\t%d\t%d\t%d\t%v\t%s\t%s\n", t.ID, t.Destination, t.LocalQPN, t.Total(), t.Bytes, rate.Gbps(t.Rate), t.Outcome, t.Error)
 	}
 	if len(s.CM.Listeners) > 0 {
 		fmt.Fprintln(w, "\nLISTENER\tPORT SPACE\tWAITING\tBACKLOG")
@@ -93,6 +94,9 @@ func printSummary(w io.Writer, s *api.Status) {
 	}
 	if s.Control.Port != 0 {
 		control = fmt.Sprintf("UDP port %d; senders: %d; queued starts: %d", s.Control.Port, s.Control.Senders, s.Control.Queued)
+		if s.Control.Format == connmgr.Format64 || s.Control.Format == connmgr.FormatBoth {
+			control += fmt.Sprintf("; format: %s; open QPs: %d", s.Control.Format, s.Control.OpenQPs)
+		}
 	}
 	fmt.Fprintf(w, "daemon\troced %s, PID %d\n", s.Version, s.PID)
 	fmt.Fprintf(w, "interface\t%s, %s, %v\n", s.Interface, state, s.Addresses)
