@@ -1,7 +1,7 @@
 // Package layers adds RoCEv2, RoCEv1, native InfiniBand, its connection manager and roced's control datagram
 // to gopacket.
 //
-// Importing it registers UDP ports 4791 and 17185, EtherType 0x8915 and link type 247, so that
+// Importing it registers UDP ports 4791, 17185 and 34661, EtherType 0x8915 and link type 247, so that
 // [gopacket.NewPacket] finds the layers. Each is also a [gopacket.DecodingLayer] and a
 // [gopacket.SerializableLayer]. They stack as follows:
 //
@@ -9,7 +9,7 @@
 //	RoCEv1      Ethernet, GRH, BTH, payload
 //	InfiniBand  LRH, GRH if routed, BTH, payload
 //	CM          any of those, with CM for the payload
-//	control     Ethernet, IPv4 or IPv6, UDP, Control
+//	control     Ethernet, IPv4 or IPv6, UDP, Control or Control64
 //
 // [CheckICRC] verifies a decoded packet, and [Serialize] builds one with its lengths, pad and CRCs.
 package layers
@@ -28,17 +28,20 @@ import (
 const (
 	PortRoCEv2         base.UDPPort      = bth.Port
 	PortControl        base.UDPPort      = datagram.Port
+	PortControlReply   base.UDPPort      = datagram.ReplyPort
 	EthernetTypeRoCEv1 base.EthernetType = 0x8915
 	LinkTypeInfiniBand base.LinkType     = 247
 )
 
 // The layer types. Their numbers are in the range that gopacket leaves to applications.
 var (
-	LayerTypeBTH     = register[BTH](4791, "BTH")
-	LayerTypeGRH     = register[GRH](4792, "GRH")
-	LayerTypeLRH     = register[LRH](4793, "LRH")
-	LayerTypeControl = register[Control](4794, "Control")
-	LayerTypeCM      = register[CM](4795, "CM")
+	LayerTypeBTH     = register(4791, "BTH", decode[BTH])
+	LayerTypeGRH     = register(4792, "GRH", decode[GRH])
+	LayerTypeLRH     = register(4793, "LRH", decode[LRH])
+	LayerTypeControl = register(4794, "Control", control64Or(gopacket.DecodeFunc(decode[Control])))
+	LayerTypeCM      = register(4795, "CM", decode[CM])
+	// Any program may be given PortControlReply, so another length from there is plain payload.
+	LayerTypeControl64 = register(4796, "Control64", control64Or(gopacket.DecodePayload))
 )
 
 // The reasons for which a packet is rejected. Errors wrap them and add the value found.
@@ -58,6 +61,7 @@ var (
 func init() {
 	base.RegisterUDPPortLayerType(PortRoCEv2, LayerTypeBTH)
 	base.RegisterUDPPortLayerType(PortControl, LayerTypeControl)
+	base.RegisterUDPPortLayerType(PortControlReply, LayerTypeControl64)
 	base.EthernetTypeMetadata[EthernetTypeRoCEv1] = base.EnumMetadata{DecodeWith: LayerTypeGRH, Name: "RoCEv1", LayerType: LayerTypeGRH}
 	base.LinkTypeMetadata[LinkTypeInfiniBand] = base.EnumMetadata{DecodeWith: LayerTypeLRH, Name: "InfiniBand", LayerType: LayerTypeLRH}
 }
@@ -68,19 +72,20 @@ type decodable[T any] interface {
 	gopacket.DecodingLayer
 }
 
-func register[T any, L decodable[T]](number int, name string) gopacket.LayerType {
-	decode := func(data []byte, p gopacket.PacketBuilder) error {
-		layer := L(new(T))
-		if err := layer.DecodeFromBytes(data, p); err != nil {
-			return err
-		}
-		p.AddLayer(layer)
-		if network, ok := any(layer).(gopacket.NetworkLayer); ok {
-			p.SetNetworkLayer(network)
-		}
-		return p.NextDecoder(layer.NextLayerType())
+func register(number int, name string, decoder gopacket.DecodeFunc) gopacket.LayerType {
+	return gopacket.RegisterLayerType(number, gopacket.LayerTypeMetadata{Name: name, Decoder: decoder})
+}
+
+func decode[T any, L decodable[T]](data []byte, p gopacket.PacketBuilder) error {
+	layer := L(new(T))
+	if err := layer.DecodeFromBytes(data, p); err != nil {
+		return err
 	}
-	return gopacket.RegisterLayerType(number, gopacket.LayerTypeMetadata{Name: name, Decoder: gopacket.DecodeFunc(decode)})
+	p.AddLayer(layer)
+	if network, ok := any(layer).(gopacket.NetworkLayer); ok {
+		p.SetNetworkLayer(network)
+	}
+	return p.NextDecoder(layer.NextLayerType())
 }
 
 // cutShort reports whether an outer layer found fewer bytes than its length field gives. A BTH has no

@@ -295,7 +295,7 @@ func TestControl(t *testing.T) {
 		t.Errorf("serialised %x, decoded %v", wire[28:], got)
 	}
 	newer := serialize(t, outer, make(gopacket.Payload, 64))
-	for want, wire := range map[error][]byte{layers.ErrLength: newer, layers.ErrTruncated: newer[:28+44]} {
+	for want, wire := range map[error][]byte{layers.ErrLength: serialize(t, outer, make(gopacket.Payload, 45)), layers.ErrTruncated: newer[:28+44]} {
 		if failure := carriers[0].decode(wire).ErrorLayer(); failure == nil || !errors.Is(failure.Error(), want) {
 			t.Errorf("got %v, want %v", failure, want)
 		}
@@ -305,7 +305,7 @@ func TestControl(t *testing.T) {
 // FuzzLayers holds that decoding never panics, and that whatever decodes whole serialises to a valid
 // packet with the same transport headers.
 func FuzzLayers(f *testing.F) {
-	firsts := []gopacket.LayerType{layers.LayerTypeLRH, layers.LayerTypeGRH, layers.LayerTypeBTH, layers.LayerTypeControl}
+	firsts := []gopacket.LayerType{layers.LayerTypeLRH, layers.LayerTypeGRH, layers.LayerTypeBTH, layers.LayerTypeControl, layers.LayerTypeControl64}
 	for _, seed := range []stack{{lrh(), grh(), write()}, {lrh(), write()}, {grh(), write(), gopacket.Payload("hello")}, {&layers.Control{}}} {
 		f.Add(serialize(f, seed))
 	}

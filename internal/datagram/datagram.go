@@ -1,5 +1,6 @@
 // Package datagram reads and writes the 44-byte control datagram, and keeps the registers that it sets,
-// bit for bit as the FPGA's udp_RoCE_connection_manager_64 does. It validates nothing but the length.
+// bit for bit as the FPGA's udp_RoCE_connection_manager_64 does. It also reads and writes the 64-byte
+// format of later designs. It validates nothing but the length.
 package datagram
 
 import (
@@ -15,8 +16,6 @@ const (
 	Port = 0x4321
 	// Size is the only payload length that is accepted.
 	Size = 44
-	// NewerSize is the length of the FPGA's later format, which shares the port.
-	NewerSize = 64
 	// Immediate is the immediate data of a transfer whose write_type is 1.
 	Immediate = 0xDEADBEEF
 )
@@ -24,7 +23,7 @@ const (
 // Sentinels, because a bad datagram must not allocate.
 var (
 	ErrSize        = errors.New("control datagram is not 44 bytes long")
-	ErrNewerFormat = errors.New("control datagram is 64 bytes long: the newer format, which is unsupported")
+	ErrNewerFormat = errors.New("control datagram is 64 bytes long: the newer format, not the 44-byte one")
 )
 
 const (
@@ -66,7 +65,7 @@ type Datagram struct {
 
 // Parse reads a UDP payload.
 func Parse(b []byte) (Datagram, error) {
-	if len(b) == NewerSize {
+	if len(b) == Size64 {
 		return Datagram{}, ErrNewerFormat
 	}
 	if len(b) != Size {

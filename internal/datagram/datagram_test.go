@@ -101,6 +101,6 @@ func TestRoundTrip(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(bytes.Repeat([]byte{0xFF}, Size))
-	f.Add(make([]byte, NewerSize))
+	f.Add(make([]byte, Size64))
 	f.Fuzz(func(t *testing.T, wire []byte) { checkRoundTrip(t, wire) })
 }
