@@ -30,34 +30,44 @@ func expectAllPass(t *testing.T, p *testbed.Process, cases int) {
 	}
 }
 
+// someCases are for the variants of a sender that has been through them all.
+const someCases = "length-padded,lost-middle,rnr-wait"
+
+func selectCases(t *testing.T, patterns string) []conform.Case {
+	cases, err := conform.Select(strings.Split(patterns, ","))
+	must(t, err)
+	return cases
+}
+
 func TestServeConforms(t *testing.T) {
 	t.Parallel()
-	for _, row := range []struct{ format, backend, flags string }{
-		{"44", "packet", "--any-length --verify --r-key 0x1234"},
-		{"44", "udp", "--any-length --format 44"},
-		{"44", "xdp", "--any-length --mtu 1024"},
+	for _, row := range []struct{ format, cases, flags string }{
+		{"44", "*", "--backend packet --r-key 0x1234"},
+		{"64", "*", "--backend packet --r-key 0x1234"},
+		{"44", someCases, "--backend udp --format 44"},
+		{"64", someCases, "--backend xdp --opcode send --mtu 1024"},
 	} {
-		t.Run(row.format+" "+row.backend, func(t *testing.T) {
+		t.Run(row.format+" "+row.flags, func(t *testing.T) {
 			t.Parallel()
 			n := testbed.New(t, testbed.Options{Lossless: true})
-			n.A.StartDaemon()
-			p := n.B.StartRoced(conformArguments(t, n, append(strings.Fields(row.flags), "--backend", row.backend)...)...)
-			expectAllPass(t, p, len(conform.Cases))
+			n.A.StartDaemon("--control-format", row.format)
+			p := n.B.StartRoced(conformArguments(t, n, append(strings.Fields(row.flags), "--case", row.cases, "--any-length", "--verify")...)...)
+			expectAllPass(t, p, len(selectCases(t, row.cases)))
 			p.AwaitOutput("takes the " + row.format + "-byte datagram; path MTU 1024")
 		})
 	}
 }
 
 // conformSoftRoCE carries out each order of roced conform --wait on a new queue pair.
-func conformSoftRoCE(t *testing.T, retry string, cases []conform.Case, flags ...string) *testbed.Process {
+func conformSoftRoCE(t *testing.T, retry, cases string, flags ...string) *testbed.Process {
 	n := testbed.New(t, testbed.Options{Lossless: true})
 	region := testbed.EndpointOptions{Size: 1 << 16}
 	rxe := n.A.StartEndpoint(region)
-	command := exec.Command(testbed.Roced(t), conformArguments(t, n, append(flags, "--wait", "--read-qpn")...)...)
+	command := exec.Command(testbed.Roced(t), conformArguments(t, n, append(flags, "--case", cases, "--wait", "--read-qpn")...)...)
 	qpns, err := command.StdinPipe()
 	must(t, err)
 	p := n.B.StartCommand(command)
-	for _, c := range cases {
+	for _, c := range selectCases(t, cases) {
 		var line string
 		p.Await("the order for "+c.Name, func() bool {
 			_, rest, _ := strings.Cut(p.Stdout(), "order case="+c.Name+" ")
@@ -93,20 +103,18 @@ const retryForever = "retry=7" // as Soft-RoCE reads it
 
 func TestSoftRoCEConforms(t *testing.T) {
 	t.Parallel()
-	for _, opcode := range []string{"write", "send"} {
+	for opcode, cases := range map[string]string{"write": "*", "send": someCases} {
 		t.Run(opcode, func(t *testing.T) {
 			t.Parallel()
-			expectAllPass(t, conformSoftRoCE(t, "retry=6", conform.Cases, "--opcode", opcode), len(conform.Cases))
+			expectAllPass(t, conformSoftRoCE(t, "retry=6", cases, "--opcode", opcode), len(selectCases(t, cases)))
 		})
 	}
 }
 
 func TestConformCatchesSoftRoCERetryingForever(t *testing.T) {
 	t.Parallel()
-	cases, err := conform.Select([]string{"retry-limit"})
-	must(t, err)
 	junit := filepath.Join(t.TempDir(), "junit.xml")
-	p := conformSoftRoCE(t, retryForever, cases, "--case", "retry-limit", "--junit", junit, "--time-scale", "10")
+	p := conformSoftRoCE(t, retryForever, "retry-limit", "--junit", junit, "--time-scale", "10")
 	equal(t, "the exit status", p.Wait(), 1)
 	report, err := os.ReadFile(junit)
 	must(t, err)
