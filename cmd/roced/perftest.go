@@ -170,6 +170,7 @@ func (c *perftestCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	options.TimeScale = c.TimeScale // which may be the daemon's
 	return errors.Join(perftest.Run(ctx, d, options, reporter), d.Close())
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/roced/roced/internal/clock"
 )
 
 // sameFlags is the fix for most failures: before version 6.28 nothing tells one end what the other runs.
@@ -27,6 +29,7 @@ type channel struct {
 	conn   net.Conn
 	reader *bufio.Reader
 	client bool
+	scale  clock.Scale
 	// progress is set once traffic may flow. While its value changes, a step waits on.
 	progress func() uint64
 }
@@ -52,7 +55,7 @@ func (c *channel) swap(ctx context.Context, step string, ours []byte) ([]byte, e
 
 // write sends a message in one piece, since perftest reads it with one call.
 func (c *channel) write(step string, message []byte) error {
-	_ = c.conn.SetWriteDeadline(time.Now().Add(StepTimeout)) // a broken connection fails the write too
+	_ = c.conn.SetWriteDeadline(time.Now().Add(c.scale.Stretch(StepTimeout))) // a broken connection fails the write too
 	if _, err := c.conn.Write(message); err != nil {
 		return fmt.Errorf("send %s: %w", step, explain(err))
 	}
@@ -75,7 +78,7 @@ func (c *channel) read(ctx context.Context, step string, least, most int) ([]byt
 // await returns once size bytes are buffered.
 func (c *channel) await(ctx context.Context, size int) error {
 	if c.progress == nil {
-		return c.peek(ctx, size, StepTimeout)
+		return c.peek(ctx, size, c.scale.Stretch(StepTimeout))
 	}
 	var seen uint64
 	for idle := time.Duration(0); ; {
@@ -88,7 +91,7 @@ func (c *channel) await(ctx context.Context, size int) error {
 		} else {
 			idle += ProgressInterval
 		}
-		if idle >= IdleTimeout {
+		if idle >= c.scale.Stretch(IdleTimeout) {
 			return err
 		}
 	}
@@ -120,9 +123,9 @@ func (c *channel) silence(wanted int) error {
 		return errors.New("the peer sent no GID: give its perftest -d with a RoCE device, and -x")
 	case c.progress != nil:
 		return fmt.Errorf("no message and no RoCE packet for %v: check that UDP port 4791 gets through, and %s",
-			IdleTimeout, sameFlags)
+			c.scale.Stretch(IdleTimeout), sameFlags)
 	}
-	return fmt.Errorf("%d of %d bytes came in %v: %s", c.reader.Buffered(), wanted, StepTimeout, sameFlags)
+	return fmt.Errorf("%d of %d bytes came in %v: %s", c.reader.Buffered(), wanted, c.scale.Stretch(StepTimeout), sameFlags)
 }
 
 func explain(err error) error {

@@ -29,7 +29,7 @@ func meet(ctx context.Context, o Options, interfaceName string, reporter Reporte
 	bindToDevice := BindToDevice(interfaceName)
 	port := strconv.Itoa(int(o.Port))
 	if o.client() {
-		network, dialer := "tcp", net.Dialer{Timeout: StepTimeout, Control: bindToDevice}
+		network, dialer := "tcp", net.Dialer{Timeout: o.TimeScale.Stretch(StepTimeout), Control: bindToDevice}
 		if o.HostIPv6 {
 			network = "tcp6"
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/ibcm/mad"
@@ -29,6 +30,7 @@ type connector struct {
 	// local and remote are the ends of the side channel.
 	local, remote netip.Addr
 	port          uint16
+	scale         clock.Scale
 	// listeners are a server's, by transport. They stay open until the queue pairs are connected.
 	listeners map[bth.Transport]*ibcm.Listener
 }
@@ -57,7 +59,7 @@ func meetOverCM(ctx context.Context, d rdma.Device, o Options, reporter Reporter
 	if err != nil {
 		return nil, nil, err
 	}
-	c := &connector{provider: provider, local: o.Source.Unmap().WithZone(""), port: o.Port, listeners: map[bth.Transport]*ibcm.Listener{}}
+	c := &connector{provider: provider, local: o.Source.Unmap().WithZone(""), port: o.Port, scale: o.TimeScale, listeners: map[bth.Transport]*ibcm.Listener{}}
 	if o.RDMACM && o.Address.IsValid() {
 		c.local = o.Address.Unmap().WithZone("")
 	}
@@ -116,13 +118,13 @@ func (c *connector) acceptClient(ctx context.Context, o Options, q ibcm.QP, opti
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.scale.Stretch(StepTimeout))
 	defer cancel()
 	return request.Accept(ctx, q, options)
 }
 
 func (c *connector) dial(ctx context.Context, q ibcm.QP, options ibcm.Options) (*ibcm.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.scale.Stretch(StepTimeout))
 	defer cancel()
 	options.Source = netip.AddrPortFrom(c.local, 0)
 	return ibcm.Dial(ctx, c.provider, netip.AddrPortFrom(c.remote, c.port), q, options)
@@ -134,7 +136,7 @@ func (c *connector) redial(ctx context.Context, q ibcm.QP, options ibcm.Options)
 		if conn, err := c.dial(ctx, q, options); !nobodyListens(err) {
 			return conn, err
 		}
-		time.Sleep(redialPause)
+		time.Sleep(c.scale.Stretch(redialPause))
 	}
 	return nil, fmt.Errorf("the server does not listen for it: %s", sameFlags)
 }
@@ -146,7 +148,8 @@ func nobodyListens(err error) bool {
 
 // accept connects the client's next request, and refuses those of other hosts.
 func (c *connector) accept(ctx context.Context, q ibcm.QP, options ibcm.Options) (*ibcm.Conn, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, StepTimeout, fmt.Errorf("the client made no connection for %v: %s", StepTimeout, sameFlags))
+	limit := c.scale.Stretch(StepTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the client made no connection for %v: %s", limit, sameFlags))
 	defer cancel()
 	for {
 		request, err := c.listeners[options.Transport].Next(ctx)

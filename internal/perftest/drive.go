@@ -53,8 +53,8 @@ func (e *resources) run(ctx context.Context, size int, peer *peerState, interim 
 			} else {
 				idle += ProgressInterval
 			}
-			if idle >= IdleTimeout {
-				return Result{}, fmt.Errorf("no progress for %v: check that UDP port 4791 gets through, and %s", IdleTimeout, sameFlags)
+			if idle >= e.TimeScale.Stretch(IdleTimeout) {
+				return Result{}, fmt.Errorf("no progress for %v: check that UDP port 4791 gets through, and %s", e.TimeScale.Stretch(IdleTimeout), sameFlags)
 			}
 		case errors.Is(err, errPeerEnded) && r.work.mayEndEarly():
 			return r.work.result(), nil
@@ -98,7 +98,7 @@ func (r *runner) step(now clock.Instant) (bool, error) {
 		return false, errPeriod
 	case now >= r.endsAt:
 		return true, nil
-	case now.Sub(max(r.movedAt, r.peerEndedAt)) >= LingerTimeout+r.Gap:
+	case now.Sub(max(r.movedAt, r.peerEndedAt)) >= r.TimeScale.Stretch(LingerTimeout)+r.Gap:
 		return false, errPeerEnded
 	case now.Sub(r.movedAt) >= ProgressInterval:
 		return false, errQuiet

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
+	"github.com/roced/roced/internal/clock"
 )
 
 // DefaultPort is perftest's TCP port.
@@ -63,6 +64,8 @@ type Options struct {
 	Gap time.Duration
 	// Hold keeps the queue pairs for a time after the test.
 	Hold time.Duration
+	// TimeScale stretches the waits for the peer. It should be the device's.
+	TimeScale clock.Scale
 
 	// MTU is the largest path MTU to use. The default is the largest that the link carries.
 	MTU     bth.MTU

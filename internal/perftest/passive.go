@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/ibcm"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/rdma"
@@ -44,6 +45,7 @@ type passiveEnd struct {
 	device  rdma.Device
 	account Client
 	local   netip.Addr
+	scale   clock.Scale
 	plan
 	channel *channel
 
@@ -61,8 +63,16 @@ type passiveQP struct {
 
 // ServeTCP is the passive end of one client's test. It leaves nothing on the device.
 func ServeTCP(ctx context.Context, d rdma.Device, client Client, conn net.Conn, local netip.Addr) (Outcome, error) {
-	e := &passiveEnd{ctx: ctx, device: d, account: client, local: local, channel: newChannel(conn, false)}
+	e := &passiveEnd{ctx: ctx, device: d, account: client, scale: scaleOf(d), local: local, channel: newChannel(conn, false)}
 	return e.finish(e.serve(false))
+}
+
+// scaleOf returns the time scale of a device in this process, which a standing server's is.
+func scaleOf(d rdma.Device) clock.Scale {
+	if own, ok := d.(interface{ TimeScale() clock.Scale }); ok {
+		return own.TimeScale()
+	}
+	return 1
 }
 
 func (e *passiveEnd) finish(err error) (Outcome, error) {
@@ -71,6 +81,7 @@ func (e *passiveEnd) finish(err error) (Outcome, error) {
 }
 
 func (e *passiveEnd) serve(overCM bool) error {
+	e.channel.scale = e.scale
 	if err := e.begin(overCM); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 // ServeCM is ServeTCP for such a client's first connection request.
 func ServeCM(ctx context.Context, d rdma.Device, client Client, request *ibcm.Request) (Outcome, error) {
-	e := &passiveEnd{ctx: ctx, device: d, account: client, local: request.Local.Addr()}
+	e := &passiveEnd{ctx: ctx, device: d, account: client, scale: scaleOf(d), local: request.Local.Addr()}
 	return e.finish(e.serveCM(request))
 }
 
@@ -63,8 +63,8 @@ func (e *passiveEnd) acceptQPs() error {
 			if _, err := e.accept(request, e.pairs[len(e.pairs)-1].qp); err != nil {
 				return err
 			}
-		case <-time.After(StepTimeout):
-			return fmt.Errorf("it made no connection for %v", StepTimeout)
+		case <-time.After(e.scale.Stretch(StepTimeout)):
+			return fmt.Errorf("it made no connection for %v", e.scale.Stretch(StepTimeout))
 		case <-spoken:
 			if len(e.pairs) == 0 {
 				return fmt.Errorf("it connected no RC queue pair, and %w", errOtherTest)
@@ -75,7 +75,7 @@ func (e *passiveEnd) acceptQPs() error {
 }
 
 func (e *passiveEnd) accept(request *ibcm.Request, q ibcm.QP) (*ibcm.Conn, error) {
-	ctx, cancel := context.WithTimeout(e.ctx, StepTimeout)
+	ctx, cancel := context.WithTimeout(e.ctx, e.scale.Stretch(StepTimeout))
 	defer cancel()
 	conn, err := request.Accept(ctx, q, ibcm.Defaults())
 	if err == nil {

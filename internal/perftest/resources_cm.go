@@ -55,7 +55,7 @@ func (e *resources) dialQP(ctx context.Context, pair *queuePair, options ibcm.Op
 	if err := pair.qp.PostSend(&introduction, e.region.Segment(pair.source, introductionSize)); err != nil {
 		return err
 	}
-	_, err = awaitIntroduction(ctx, e.sendCQ)
+	_, err = e.awaitIntroduction(ctx, e.sendCQ)
 	return err
 }
 
@@ -77,15 +77,15 @@ func (e *resources) acceptQP(ctx context.Context, pair *queuePair, options ibcm.
 	if !introduced {
 		return nil
 	}
-	introduction, err := awaitIntroduction(ctx, e.receiveCQ)
+	introduction, err := e.awaitIntroduction(ctx, e.receiveCQ)
 	if err != nil {
 		return err
 	}
 	return e.addressQP(ctx, pair, conn.Attributes.Address, bth.QPN(introduction.Immediate), ibcm.DatagramQKey)
 }
 
-func awaitIntroduction(ctx context.Context, cq rdma.CQ) (queue.Completion, error) {
-	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
+func (e *resources) awaitIntroduction(ctx context.Context, cq rdma.CQ) (queue.Completion, error) {
+	ctx, cancel := context.WithTimeout(ctx, e.TimeScale.Stretch(StepTimeout))
 	defer cancel()
 	var completions [1]queue.Completion
 	_, err := cq.Wait(ctx, completions[:])

@@ -42,6 +42,7 @@ func Run(ctx context.Context, d rdma.Device, options Options, reporter Reporter)
 
 // runOver performs the test on a side channel whose end here is local. Over TCP the connector is nil.
 func runOver(ctx context.Context, c *channel, connector *connector, local netip.Addr, d rdma.Device, options Options, reporter Reporter) (err error) {
+	c.scale = options.TimeScale
 	if !options.RDMACM {
 		if local, err = options.localAddress(d.Port(), local); err != nil {
 			return err

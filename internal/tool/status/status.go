@@ -102,6 +102,9 @@ func printSummary(w io.Writer, s *api.Status) {
 	fmt.Fprintf(w, "interface\t%s, %s, %v\n", s.Interface, state, s.Addresses)
 	fmt.Fprintf(w, "backend\t%s, %s mode: %s\n", s.Backend, s.Mode, s.Reason)
 	fmt.Fprintf(w, "receive queues\t%d\noffload\t%s\npath MTU\t%d\nICRC\t%s\n", s.Queues, s.Offload, s.MTU, s.ICRCKernel)
+	if s.TimeScale > 1 {
+		fmt.Fprintf(w, "time scale\tthe timers run %d times slower\n", s.TimeScale)
+	}
 	fmt.Fprintf(w, "control datagram\t%s\n", control)
 	fmt.Fprintf(w, "connection manager\tconnections: %d; IDs: %d; lingering: %d\n", s.CM.Connections, s.CM.IDs, s.CM.Lingering)
 	target := "off"
