@@ -8,14 +8,15 @@ import (
 
 // answer queues what a rule forges in the responder's name, for the sender of a request.
 func (l *lane) answer(r *activeRule, at *place, psn bth.PSN) {
-	fields := bth.Fields{Opcode: bth.Acknowledge, PKey: bth.DefaultPKey, DestQP: at.connection.Remote}
+	fields := bth.Fields{Opcode: bth.Acknowledge, MigReq: true, PKey: bth.DefaultPKey, DestQP: at.connection.Remote}
 	if at.ours {
 		fields.DestQP = at.connection.Local
 	}
 	var rest []byte
 	switch r.Action {
 	case CNP:
-		fields.Opcode, fields.BECN, rest = bth.CNP, true, make([]byte, bth.CNPPayload)
+		fields.Opcode, fields.MigReq, fields.BECN = bth.CNP, false, true
+		rest = make([]byte, bth.CNPPayload)
 	case StaleAck:
 		fields.PSN, rest = at.stale.psn, bth.AETH{Syndrome: bth.Ack, MSN: at.stale.msn}.Append(nil)
 	default:
