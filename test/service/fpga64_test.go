@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/roced/roced/internal/testenv"
 	"github.com/roced/roced/test/testbed"
 )
 
@@ -266,5 +269,18 @@ func TestASignalClosesTheFPGAsQP(t *testing.T) {
 		receive.Signal(signal)
 		equal(t, "the exit status", f.finish(receive), 1)
 		equal(t, "the free QPs", len(f.free), fpga64Pool)
+	}
+}
+
+func TestReceiveFromADaemonThatSpeaks64(t *testing.T) {
+	const size = 1_000_000
+	n, out := testbed.New(t, testbed.Options{}), filepath.Join(t.TempDir(), "data")
+	n.A.StartDaemon("--control-format", "64")
+	for _, arguments := range []string{"", "--immediate --message-size 16KiB --r-key 7", "--opcode send --message-size 4KiB"} {
+		receive := startReceive(n, append(strings.Fields(arguments), "--verify", "--size", fmt.Sprint(size), "--out", out)...)
+		contains(t, receive.Succeed(), "counting-words")
+		got, err := os.ReadFile(out)
+		must(t, err)
+		testenv.SameBytes(t, "the data with "+arguments, got, countingWords(size))
 	}
 }
