@@ -76,7 +76,7 @@ func TestTopShowsRatesRetransmissionsAndErrors(t *testing.T) {
 	daemon := n.A.StartDaemon("--qp-rate", "0.1")
 	daemon.Command("fault", "add", "drop", "--direction", "out", "--probability", "0.01")
 	receive := startReceive(n, "--verify", "--size", "4000000000")
-	busy := regexp.MustCompile(`(?s)rising: [^\n]*packet_seq_err \+.*RC +RTS +192\.0\.2\.2 +0\.000 +0\.\d*[1-9]\d* +[1-9]\d* +[1-9]`)
+	busy := regexp.MustCompile(`(?s)rising: [^\n]*packet_seq_err \+.*RC +RTS +192\.0\.2\.2 +0\.00 bit/s +[1-9][\d.]* [kM]bit/s +[1-9]\d* +[1-9]`)
 	daemon.Await("a busy row", func() bool { return busy.MatchString(daemon.Command("top", "-n", "1", "-i", "300ms")) })
 	receive.Kill()
 	daemon.AwaitTransfer(1)

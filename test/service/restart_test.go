@@ -29,12 +29,12 @@ func TestFiftyKillsLeaveNoProgramAndNeverStopPing(t *testing.T) {
 			socket = []string{"--socket", daemon.Socket}
 		}
 		daemon.Socket = socket[1]
-		contains(t, startReceive(n, "--backend", "packet", "--verify", "--size", "1MiB").Succeed(), "every byte matches")
+		contains(t, startReceive(n, "--format", "44", "--backend", "packet", "--verify", "--size", "1MiB").Succeed(), "every byte matches")
 		if slowest = max(slowest, time.Since(killed)); kills == 50 {
 			break
 		}
 		before := daemon.Status().Counters.TxPackets
-		receive := startReceive(n, "--backend", "packet", "--verify", "--size", "4000000000")
+		receive := startReceive(n, "--format", "44", "--backend", "packet", "--verify", "--size", "4000000000")
 		daemon.Await("data on the move", func() bool { return daemon.Status().Counters.TxPackets > before+500 })
 		equal(t, "a program being attached", attached(), true)
 		killed = time.Now()
