@@ -90,6 +90,9 @@ func (c *triggerCommand) run64(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if whole := d.Messages.Whole(); whole != d.Messages {
+		fmt.Fprintf(os.Stderr, "roced: warning: HOST sends whole 32-bit words, so --length %d acts as %d\n", d.Messages.Length, whole.Length)
+	}
 	route, err := c.dial(ctx)
 	if err != nil {
 		return err

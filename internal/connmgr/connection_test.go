@@ -46,7 +46,7 @@ func TestWordsAndPSNsContinueAcrossStartsUntilAnOpen(t *testing.T) {
 	for range 2 {
 		qpn := b.open()
 		for i := range uint32(2) {
-			ended := b.expect(b.start64(qpn, datagram.Messages{Write: true, Length: 2048, Count: 1000}), Complete, "")
+			ended := b.expect(b.start64(qpn, datagram.Messages{Write: true, Length: 2048 + 3*i, Count: 1000}), Complete, "")
 			if ended.FirstPSN != bth.PSN(100+2000*i) || ended.Bytes != ended.Total() {
 				t.Errorf("start %d: %+v", i, ended)
 			}

@@ -118,8 +118,7 @@ func (g *generator) post() error {
 	if m.WithImmediate {
 		request.Immediate, request.Flags = datagram.Immediate64, queue.Solicited
 	}
-	firstWord := g.generated % patternPeriod &^ 3
-	if err := g.qp.PostSend(&request, queue.Segment{Addr: firstWord, Length: m.Length, Key: g.words.Key}); err != nil {
+	if err := g.qp.PostSend(&request, queue.Segment{Addr: g.generated % patternPeriod, Length: m.Length, Key: g.words.Key}); err != nil {
 		return err
 	}
 	g.posted++

@@ -96,6 +96,12 @@ type Messages struct {
 	Gap           uint32 // clock cycles before each
 }
 
+// Whole returns the messages that the FPGA sends: its parser rounds the length down to whole words.
+func (m Messages) Whole() Messages {
+	m.Length &^= 3
+	return m
+}
+
 // Offset returns how far from the base address message k of a start is written.
 func (m Messages) Offset(k uint32) uint64 {
 	if m.Length > 1<<28 {

@@ -156,7 +156,7 @@ func (p *Pool) start(rules Rules, sender netip.Addr, d datagram.Datagram64) Refu
 		return QPNotOpen
 	case peer.Destination != sender && !within(rules.Allow, peer.Destination):
 		return DestinationNotAllowed
-	case !p.qps.Start(d.Remote.QPN, sender, d.Messages):
+	case !p.qps.Start(d.Remote.QPN, sender, d.Messages.Whole()):
 		return QPBusy
 	}
 	return ""
