@@ -25,7 +25,12 @@ func conformArguments(t *testing.T, n *testbed.Network, more ...string) []string
 
 func expectAllPass(t *testing.T, p *testbed.Process, cases int) {
 	t.Helper()
-	if out, want := p.Succeed(), fmt.Sprintf("\n%d passed, 0 failed, 0 skipped\n", cases); !strings.HasSuffix(out, want) {
+	expectPasses(t, p, cases, 0)
+}
+
+func expectPasses(t *testing.T, p *testbed.Process, cases, skipped int) {
+	t.Helper()
+	if out, want := p.Succeed(), fmt.Sprintf("\n%d passed, 0 failed, %d skipped\n", cases-skipped, skipped); !strings.HasSuffix(out, want) {
 		t.Errorf("the output does not end in %q:\n%s", want, out)
 	}
 }
@@ -51,8 +56,12 @@ func TestServeConforms(t *testing.T) {
 			t.Parallel()
 			n := testbed.New(t, testbed.Options{Lossless: true})
 			n.A.StartDaemon("--control-format", row.format)
-			p := n.B.StartRoced(conformArguments(t, n, append(strings.Fields(row.flags), "--case", row.cases, "--any-length", "--verify")...)...)
-			expectAllPass(t, p, len(selectCases(t, row.cases)))
+			flags, skipped := row.flags+" --any-length", 0
+			if row.format == "64" { // like its FPGA, it sends only whole words
+				flags, skipped = row.flags, 1
+			}
+			p := n.B.StartRoced(conformArguments(t, n, append(strings.Fields(flags), "--case", row.cases, "--verify")...)...)
+			expectPasses(t, p, len(selectCases(t, row.cases)), skipped)
 			p.AwaitOutput("takes the " + row.format + "-byte datagram; path MTU 1024")
 		})
 	}
