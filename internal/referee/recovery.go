@@ -29,8 +29,7 @@ type recovery struct {
 	sequence, rnr nak
 	lastRepeat    bth.PSN
 	hasRepeat     bool
-	// tooFar is a step back beyond the NAK's PSN. It was a probe unless the next PSN follows.
-	tooFar *Violation
+	overshoot     overshoot
 	// early is the first repeat within the present RNR wait, and earlies counts them.
 	early   *Violation
 	earlies int
@@ -45,6 +44,15 @@ type nak struct {
 	psn     bth.PSN
 	at      time.Time
 	wait    time.Duration
+}
+
+// overshoot is a step back beyond the NAK's PSN, and the run of repeats that follows it.
+type overshoot struct {
+	*Violation
+	// need is the shortest run that no probe explains.
+	need, run int
+	// mayBeTimeout says that the NAK may have been lost; prompt, that the step followed it closely all the same.
+	mayBeTimeout, prompt bool
 }
 
 // conduct weighs the lapses that loss might explain against the times that the rule was kept.
@@ -75,7 +83,7 @@ func (f *flow) noteAnswer(p *Packet) {
 	}
 	f.acked, f.hasAck = through, true
 	if f.sequence.pending && through.Sub(f.sequence.psn) >= 0 {
-		f.sequence.pending, f.tooFar = false, nil
+		f.sequence.pending = false
 	}
 	if f.rnr.pending && through.Sub(f.rnr.psn) >= 0 {
 		f.endWait()
@@ -83,7 +91,7 @@ func (f *flow) noteAnswer(p *Packet) {
 	switch {
 	case syndrome == bth.NakSequence:
 		f.lossy = true
-		f.sequence = nak{pending: true, frame: p.Frame, psn: psn}
+		f.sequence = nak{pending: true, frame: p.Frame, psn: psn, at: p.Time}
 	case syndrome.IsRNR() && !f.rnr.pending:
 		f.rnr = nak{true, p.Frame, psn, p.Time, syndrome.RNRWait()}
 	case syndrome.IsRNR():
@@ -101,41 +109,42 @@ func (f *flow) checkRecovery(p *Packet, original *record, options *Options) *Vio
 		f.lossy = true
 		f.disordered = f.disordered || sinceSent(p, original) < probeSilence
 	}
-	if original == nil && f.begun() && psn.Sub(f.highest) < 0 {
+	if original != nil && f.hasAck && psn.Sub(f.acked) <= 0 {
+		f.lossy = true
+	}
+	leaps := original != nil && psn.Sub(f.last) > 1 && psn.Sub(f.acked) > 1 && f.reads.lengthAt(f.last) <= uint32(f.mtu)
+	if leaps || original == nil && f.begun() && psn.Sub(f.highest) < 0 {
 		f.lossy, f.disordered = true, true
 	}
 	if f.begun() && psn.Sub(f.highest) <= 0 {
 		f.lastRepeat, f.hasRepeat = psn, true
 	}
 	f.checkWait(p, original)
-	return f.checkGoBack(p, original, stepsBack, goesOn, options)
+	return f.checkGoBack(p, original, stepsBack, options)
 }
 
 func sinceSent(p *Packet, original *record) time.Duration {
 	return time.Duration(p.Time.UnixNano() - original.sent)
 }
 
-func (f *flow) checkGoBack(p *Packet, original *record, stepsBack, goesOn bool, options *Options) *Violation {
-	tooFar := f.tooFar
-	f.tooFar = nil
+func (f *flow) checkGoBack(p *Packet, original *record, stepsBack bool, options *Options) *Violation {
+	over := f.overshoot
+	f.overshoot = overshoot{}
 	if !f.sequence.pending {
 		return nil
+	}
+	if p.PSN() != f.last.Add(1) {
+		over = overshoot{}
 	}
 	ahead := p.PSN().Sub(f.sequence.psn)
 	switch {
 	case ahead == 0:
 		f.sequence.pending = false
 		f.skips.kept++
-		if tooFar == nil || !goesOn {
-			f.overshoots.kept++
-		}
-		return nil
-	case tooFar != nil && goesOn:
-		f.sequence.pending = false
-		if options.Lossless || !f.disordered {
-			return tooFar
-		}
-		f.overshoots.lapse(tooFar)
+		return f.endOvershoot(over)
+	case over.Violation != nil:
+		over.run++
+		f.overshoot = over
 		return nil
 	case !stepsBack:
 		return nil
@@ -149,15 +158,31 @@ func (f *flow) checkGoBack(p *Packet, original *record, stepsBack, goesOn bool, 
 		f.skips.lapse(v)
 	case original.refused || len(f.reads) > 0 || p.Traits.Any(bth.IsAtomic):
 		// An earlier NAK, or a missing response, sends it further back.
-	case (options.Lossless || !f.disordered) && !p.Traits.Any(bth.Starts) &&
-		!original.mayBeOldest && p.PSN() != f.lowest && !f.followsAck(p.PSN()):
-		// No probe or time-out starts here.
-		f.sequence.pending = false
-		return v
-	case options.Lossless || sinceSent(p, original) < options.MinTimeout:
-		f.tooFar = v
 	default:
-		f.overshoots.lapse(v) // or a time-out, if the NAK was lost
+		f.overshoot = overshoot{
+			Violation: v, run: 1, need: 2, prompt: p.Time.Sub(f.sequence.at) < options.MinTimeout/4,
+			mayBeTimeout: !options.Lossless && sinceSent(p, original) >= options.MinTimeout,
+		}
+		if !original.mayBeOldest && !p.Traits.Any(bth.Starts) && !f.followsAck(p.PSN()) {
+			f.overshoot.need = 1 // no probe starts here
+		}
+	}
+	return nil
+}
+
+// endOvershoot judges a run that has reached the NAK's PSN.
+func (f *flow) endOvershoot(over overshoot) *Violation {
+	switch {
+	case over.Violation == nil:
+		f.overshoots.kept++
+	case over.run < over.need:
+	case over.mayBeTimeout:
+		f.overshoots.lapse(over.Violation)
+		if over.prompt {
+			f.overshoots.lapses += habit / 2
+		}
+	default:
+		return over.Violation
 	}
 	return nil
 }
@@ -200,7 +225,7 @@ func (f *flow) endWait() {
 // conclude decides the lapses, now that the connection has shown all that it will.
 func (f *flow) conclude(v *Verdict) {
 	f.endWait()
-	neverSent := f.sequence.pending && f.skips.kept == 0
+	neverSent := f.sequence.pending && f.skips.kept == 0 && f.last == f.highest
 	v.add(f.skips.first, !f.disordered || neverSent || f.skips.habitual())
 	v.add(f.overshoots.first, f.overshoots.habitual())
 	v.add(f.haste.first, !f.lossy && f.haste.kept <= f.haste.lapses || f.haste.habitual())
