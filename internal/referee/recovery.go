@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// habit is how many lapses, with not one right reaction, loss no longer explains.
+	// habit is how many lapses, for each right reaction and one more, loss no longer explains.
 	habit = 6
 	// A probe repeats the oldest request after at least this much silence.
 	probeSilence = 150 * time.Microsecond
@@ -33,6 +33,8 @@ type recovery struct {
 	// early is the first repeat within the present RNR wait, and earlies counts them.
 	early   *Violation
 	earlies int
+	// unlikeProbe says that an early repeat came at a time when no probe is due.
+	unlikeProbe bool
 
 	skips, overshoots, haste conduct
 }
@@ -44,6 +46,8 @@ type nak struct {
 	psn     bth.PSN
 	at      time.Time
 	wait    time.Duration
+	// skippedAt is when the requester went back to a later PSN.
+	skippedAt time.Time
 }
 
 // overshoot is a step back beyond the NAK's PSN, and the run of repeats that follows it.
@@ -61,12 +65,13 @@ type conduct struct {
 	lapses, kept int
 }
 
-func (c *conduct) lapse(v *Violation) {
+// lapse gives more weight to one that loss explains less well.
+func (c *conduct) lapse(v *Violation, weight int) {
 	c.first = cmp.Or(c.first, v)
-	c.lapses++
+	c.lapses += weight
 }
 
-func (c *conduct) habitual() bool { return c.kept == 0 && c.lapses >= habit }
+func (c *conduct) habitual() bool { return c.lapses >= habit*(1+c.kept) }
 
 func (f *flow) noteAnswer(p *Packet) {
 	psn, syndrome := p.PSN(), p.AETH().Syndrome
@@ -90,10 +95,10 @@ func (f *flow) noteAnswer(p *Packet) {
 	}
 	switch {
 	case syndrome == bth.NakSequence:
-		f.lossy = true
+		f.lossy, f.disordered = true, f.disordered || f.find(psn) == nil
 		f.sequence = nak{pending: true, frame: p.Frame, psn: psn, at: p.Time}
 	case syndrome.IsRNR() && !f.rnr.pending:
-		f.rnr = nak{true, p.Frame, psn, p.Time, syndrome.RNRWait()}
+		f.rnr = nak{pending: true, frame: p.Frame, psn: psn, at: p.Time, wait: syndrome.RNRWait()}
 	case syndrome.IsRNR():
 		// It answers a probe, and the wait runs from the first NAK.
 		f.rnr.wait = min(f.rnr.wait, p.Time.Sub(f.rnr.at)+syndrome.RNRWait())
@@ -140,8 +145,13 @@ func (f *flow) checkGoBack(p *Packet, original *record, stepsBack bool, options 
 	switch {
 	case ahead == 0:
 		f.sequence.pending = false
-		f.skips.kept++
-		return f.endOvershoot(over)
+		if f.sequence.skippedAt.IsZero() {
+			f.skips.kept++
+		} else if p.Time.Sub(f.sequence.skippedAt) < options.MinTimeout/4 {
+			f.skips.kept++ // it was overtaken
+			f.disordered = true
+		}
+		return f.endOvershoot(over, options)
 	case over.Violation != nil:
 		over.run++
 		f.overshoot = over
@@ -154,9 +164,11 @@ func (f *flow) checkGoBack(p *Packet, original *record, stepsBack bool, options 
 	case ahead > 0 && options.Lossless:
 		f.sequence.pending = false
 		return v
-	case ahead > 0:
-		f.skips.lapse(v)
-	case original.refused || len(f.reads) > 0 || p.Traits.Any(bth.IsAtomic):
+	case ahead > 0 && f.sequence.skippedAt.IsZero():
+		f.skips.lapse(v, 1)
+		f.sequence.skippedAt = p.Time
+	case ahead > 0: // one lapse for each NAK
+	case original.refused || len(f.reads) > 0 || !p.Traits.Any(bth.IsSend|bth.IsWrite):
 		// An earlier NAK, or a missing response, sends it further back.
 	default:
 		f.overshoot = overshoot{
@@ -171,18 +183,19 @@ func (f *flow) checkGoBack(p *Packet, original *record, stepsBack bool, options 
 }
 
 // endOvershoot judges a run that has reached the NAK's PSN.
-func (f *flow) endOvershoot(over overshoot) *Violation {
+func (f *flow) endOvershoot(over overshoot, options *Options) *Violation {
 	switch {
 	case over.Violation == nil:
 		f.overshoots.kept++
 	case over.run < over.need:
-	case over.mayBeTimeout:
-		f.overshoots.lapse(over.Violation)
-		if over.prompt {
-			f.overshoots.lapses += habit / 2
-		}
-	default:
+	case options.Lossless:
 		return over.Violation
+	case !over.mayBeTimeout:
+		f.overshoots.lapse(over.Violation, habit)
+	case over.prompt:
+		f.overshoots.lapse(over.Violation, habit/2)
+	default:
+		f.overshoots.lapse(over.Violation, 1)
 	}
 	return nil
 }
@@ -208,16 +221,19 @@ func (f *flow) checkWait(p *Packet, original *record) {
 		return
 	}
 	f.earlies++
-	crossed := f.earlies == 1 && p.AckReq() && waited < crossing && original != nil && sinceSent(p, original) >= probeSilence
-	if f.early == nil && !crossed {
+	probe := p.AckReq() && original != nil && sinceSent(p, original) >= probeSilence
+	if probe && f.earlies == 1 && waited < crossing {
+		return
+	}
+	f.unlikeProbe = f.unlikeProbe || !probe || f.earlies == 1 && sinceSent(p, original) > 4*probeSilence
+	if f.early == nil {
 		f.early = violation(RNRWait, p, "it comes again %v after the RNR NAK of frame %d, which asked for %v", waited, f.rnr.frame, f.rnr.wait)
 	}
 }
 
 func (f *flow) endWait() {
 	if f.early != nil {
-		f.haste.lapse(f.early)
-		f.haste.lapses += f.earlies - 1
+		f.haste.lapse(f.early, f.earlies)
 	}
 	f.rnr.pending, f.early, f.earlies = false, nil, 0
 }
@@ -226,7 +242,7 @@ func (f *flow) endWait() {
 func (f *flow) conclude(v *Verdict) {
 	f.endWait()
 	neverSent := f.sequence.pending && f.skips.kept == 0 && f.last == f.highest
-	v.add(f.skips.first, !f.disordered || neverSent || f.skips.habitual())
+	v.add(f.skips.first, !f.disordered && f.skips.kept <= f.skips.lapses || neverSent || f.skips.habitual())
 	v.add(f.overshoots.first, f.overshoots.habitual())
-	v.add(f.haste.first, !f.lossy && f.haste.kept <= f.haste.lapses || f.haste.habitual())
+	v.add(f.haste.first, !f.lossy && f.unlikeProbe && f.haste.kept <= f.haste.lapses || f.haste.habitual())
 }

@@ -18,6 +18,8 @@ const (
 	MaxFlows = 1 << 13
 	// maxRecords bounds the histories of all flows together.
 	maxRecords = 1 << 21
+	// maxMisfits is how many answers in a row undo a pairing.
+	maxMisfits = 16
 )
 
 // Packet is a packet as it passed the point of observation. Leave out those with a bad ICRC.
@@ -88,6 +90,7 @@ type flow struct {
 
 	answers  *flow // whose requests this flow answers
 	answerer *flow
+	misfits  int // answers in a row that do not fit those requests
 }
 
 // New returns a referee that has seen nothing.
@@ -186,11 +189,21 @@ func (r *Referee) answer(f *flow, p *Packet) *Violation {
 // pair finds the requests that a packet answers. No header names the sender's QP, so the PSN must tell.
 func (r *Referee) pair(f *flow, p *Packet) *flow {
 	if f.answers != nil && f.answers.covers(p.PSN()) {
+		f.misfits = 0
 		return f.answers
+	}
+	if f.misfits++; f.answers != nil && f.misfits < maxMisfits {
+		return nil
 	}
 	var found *flow
 	for _, other := range r.between[hosts{p.Dest, p.Source}] {
-		if other.answerer != nil || !other.reliable || !other.covers(p.PSN()) {
+		if other.answerer != nil || !other.reliable {
+			continue
+		}
+		if !other.covers(p.PSN()) {
+			if lost := other.lowest.Sub(p.PSN()); lost > 0 && lost < minHistory && p.AETH().Syndrome == bth.NakSequence {
+				return nil // it may ask for that flow's first packets
+			}
 			continue
 		}
 		if found != nil {

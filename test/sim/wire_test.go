@@ -36,6 +36,7 @@ type frame struct {
 	header  int
 	arrives clock.Instant
 	packets []packet
+	isTwin  bool
 }
 
 // port is one host's end of the wire.
@@ -113,6 +114,7 @@ func (p *port) carry(data []byte, header, stride int) {
 		w.buffers.packets = append(w.buffers.packets, p.observe(b, &f))
 	}
 	f.packets = w.buffers.packets[first:]
+	w.referees.show(w.now, &f, p.host, p.peer.host, p.host)
 	var passes bool
 	f.arrives, passes = p.out.carry(w.now, len(data))
 	if !passes || f.arrives.Sub(w.now) > p.out.delay+maxDelay {
@@ -225,6 +227,7 @@ func (p *port) mistreat(f frame) {
 		return
 	case "wire: duplicated":
 		twin := f
+		twin.isTwin = true
 		twin.Data, twin.arrives = w.buffers.join(f.Data, nil), f.arrives.Add(w.upTo(pick(w, 1, latency, maxDelay)))
 		p.peer.enqueue(twin)
 	case "wire: reordered":
@@ -260,6 +263,7 @@ func (p *port) enqueue(f frame) {
 func (p *port) Receive(frames []link.Frame) (n int) {
 	for ; n < len(frames) && n < len(p.inbound) && p.inbound[n].arrives <= p.world.now; n++ {
 		frames[n] = p.inbound[n].Frame
+		p.world.referees.show(p.world.now, &p.inbound[n], p.peer.host, p.host, p.host)
 		for _, packet := range p.inbound[n].packets {
 			switch f := packet.flow; {
 			case f == nil || packet.damaged:

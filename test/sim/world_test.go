@@ -77,6 +77,8 @@ type world struct {
 	deadAt       clock.Instant
 	plant        bth.Opcode // the request that the wire keeps a specimen of
 
+	referees *referees // nil for none
+
 	digest   uint64 // of every packet and completion, with its time
 	problems []error
 }
