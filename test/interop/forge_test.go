@@ -81,7 +81,7 @@ func TestRxeFailsOnAForgedFatalNak(t *testing.T) {
 		t.Run(syndrome.String(), func(t *testing.T) {
 			f := forge(t, "packet", false, fault.In, at(8, 1, fault.Nak, syndrome))
 			f.serve(testbed.Write, forgedLength)
-			f.rxe.Post(testbed.Request{Operation: testbed.Write, Length: forgedLength, Address: f.nic.Region.Addr, RKey: uint32(f.nic.Region.Key)})
+			f.rxe.Post(testbed.Request{Operation: testbed.Write, Length: forgedLength, Address: f.nic.Region.Addr, RKey: f.nic.Region.Key})
 			c, _ := f.rxe.Poll(testbed.Deadline)
 			equal(t, "the status", c.Status, status)
 		})

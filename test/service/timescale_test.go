@@ -32,7 +32,7 @@ func sendToSlowReceiver(t *testing.T, arguments ...string) connmgr.Transfer {
 	}
 	start := datagram.Datagram{
 		QPValid: true, TransferValid: true, Start: true,
-		QP:       datagram.QPInfo{LocalQPN: senderQPN, RemoteQPN: q.Number(), RKey: uint32(nic.Region.Key), BaseAddr: nic.Region.Addr},
+		QP:       datagram.QPInfo{LocalQPN: senderQPN, RemoteQPN: q.Number(), RKey: nic.Region.Key, BaseAddr: nic.Region.Addr},
 		Transfer: datagram.Transfer{RemoteIP: n.B.IPv4.As4(), Length: uint32(len(nic.Memory)), UDPPort: bth.Port},
 	}
 	n.B.SendControl(n.A.IPv4, start.Append(nil))
