@@ -251,7 +251,7 @@ func FuzzBench(f *testing.F) {
 		s.mangle = func(transport []byte) []byte {
 			if len(script) >= 3 {
 				transport[int(script[0])%len(transport)] ^= script[1]
-				transport, script = transport[:max(0, len(transport)-int(script[2]))], script[3:]
+				transport, script = transport[:max(bth.Size, len(transport)-int(script[2]))], script[3:]
 			}
 			return transport
 		}
