@@ -30,9 +30,9 @@ type recovery struct {
 	lastRepeat    bth.PSN
 	hasRepeat     bool
 	overshoot     overshoot
-	// early is the first repeat within the present RNR wait, and earlies counts them.
-	early   *Violation
-	earlies int
+	// early is the first repeat within the present RNR wait, and earlyCount counts them.
+	early      *Violation
+	earlyCount int
 	// unlikeProbe says that an early repeat came at a time when no probe is due.
 	unlikeProbe bool
 
@@ -213,19 +213,19 @@ func (f *flow) checkWait(p *Packet, original *record) {
 	waited := p.Time.Sub(f.rnr.at)
 	if waited >= f.rnr.wait-f.rnr.wait/100-clockSlack {
 		// What came before was a probe, unless the sender merely kept on until the time was over.
-		if f.earlies < habit && (f.early == nil || original == nil || sinceSent(p, original) > f.rnr.wait/2) {
+		if f.earlyCount < habit && (f.early == nil || original == nil || sinceSent(p, original) > f.rnr.wait/2) {
 			f.haste.kept++
 			f.early = nil
 		}
 		f.endWait()
 		return
 	}
-	f.earlies++
+	f.earlyCount++
 	probe := p.AckReq() && original != nil && sinceSent(p, original) >= probeSilence
-	if probe && f.earlies == 1 && waited < crossing {
+	if probe && f.earlyCount == 1 && waited < crossing {
 		return
 	}
-	f.unlikeProbe = f.unlikeProbe || !probe || f.earlies == 1 && sinceSent(p, original) > 4*probeSilence
+	f.unlikeProbe = f.unlikeProbe || !probe || f.earlyCount == 1 && sinceSent(p, original) > 4*probeSilence
 	if f.early == nil {
 		f.early = violation(RNRWait, p, "it comes again %v after the RNR NAK of frame %d, which asked for %v", waited, f.rnr.frame, f.rnr.wait)
 	}
@@ -233,9 +233,9 @@ func (f *flow) checkWait(p *Packet, original *record) {
 
 func (f *flow) endWait() {
 	if f.early != nil {
-		f.haste.lapse(f.early, f.earlies)
+		f.haste.lapse(f.early, f.earlyCount)
 	}
-	f.rnr.pending, f.early, f.earlies = false, nil, 0
+	f.rnr.pending, f.early, f.earlyCount = false, nil, 0
 }
 
 // conclude decides the lapses, now that the connection has shown all that it will.

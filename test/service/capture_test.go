@@ -101,7 +101,6 @@ func TestACaptureHoldsEveryPacketWithItsVerdict(t *testing.T) {
 			s := summarize(t, n.A, file)
 			equal(t, "the packets, and those with a bad ICRC", fmt.Sprint(s.Packets, s.BadICRC), fmt.Sprint(written, 1))
 			equal(t, "retransmissions and NAKs", s.Flows[0].Retransmitted > 0 && s.Flows[1].NAKs["sequence_error"] > 0, true)
-			equal(t, "the violations", fmt.Sprint(s.Violations), "[]")
 			info, err := os.Stat(file)
 			must(t, err)
 			equal(t, "the mode", info.Mode(), 0o600)

@@ -195,3 +195,21 @@ func FuzzMirror(f *testing.F) {
 		}
 	})
 }
+
+// FuzzPeel spends all its effort on the tunnels, and cuts each frame short at every byte.
+func FuzzPeel(f *testing.F) {
+	inner := writeFrame(f, overIPv4(4791)...)
+	for _, m := range mirrorsOf(inner, inner[14:]) {
+		f.Add(overOuterIPv4(m.protocol, m.payload, 0, false))
+		f.Add(overOuterIPv6(m.protocol, m.payload, 0, true))
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		var p peeler
+		for size := range min(len(frame), 300) + 1 {
+			found, _ := p.peel(ethernetHeader, frame[:size:size])
+			if _, readable := firstLayers[found]; !readable && reasonNames[found] == "" {
+				t.Fatalf("%d bytes give neither a packet nor a reason, but %#x", size, found)
+			}
+		}
+	})
+}
