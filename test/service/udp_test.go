@@ -21,7 +21,7 @@ func TestWithoutCapabilitiesAutoTakesUDPAndSaysSo(t *testing.T) {
 	for _, capabilities := range []string{"", ",+net_raw"} { // a container's usual set has the second
 		n := testbed.New(t, testbed.Options{})
 		for _, name := range []string{testbed.Interface, "lo"} {
-			directory, err := os.MkdirTemp("", "roced-") // a test's own has too long a name for a socket
+			directory, err := os.MkdirTemp("", "roced-") //nolint:usetesting // a test's own has too long a name for a socket
 			must(t, err)
 			t.Cleanup(func() { os.RemoveAll(directory) })
 			socket := directory + "/s"
