@@ -159,7 +159,8 @@ func (r *responder) refuse(now clock.Instant, frame int) bool {
 		r.send(answer{nak, r.expected})
 	case r.copies < r.rnrNaks:
 		r.copies, r.lastCopy = r.copies+1, now
-		r.await(now.Add(nak.RNRWait()), debt{RuleResendsOnRNR, r.send(answer{nak, r.expected}), "the end of its RNR wait"})
+		since := fmt.Sprintf("the end of its RNR wait of %v (a simulator draws that out: give it --rnr-timer 1)", nak.RNRWait())
+		r.await(now.Add(nak.RNRWait()), debt{RuleResendsOnRNR, r.send(answer{nak, r.expected}), since})
 	case r.fatal != 0 && r.expected == middle.index(r.count):
 		r.stop(now, r.send(answer{r.fatal, r.expected}))
 	default:

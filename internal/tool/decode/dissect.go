@@ -65,6 +65,7 @@ var firstLayers = map[header]gopacket.LayerType{
 
 var reasonNames = map[header]string{
 	otherTraffic: "other_traffic", cutShort: "cut_short", unknownTunnel: "unknown_tunnel", ipFragment: "ip_fragment", unknownLink: "unknown_link_type",
+	badIPLength: "bad_ip_length",
 }
 
 func (d *dissector) passOver(reason header) record {

@@ -31,6 +31,7 @@ const (
 	// The rest say why a frame is passed over.
 	otherTraffic
 	cutShort
+	badIPLength
 	unknownTunnel
 	ipFragment
 	unknownLink
@@ -60,7 +61,7 @@ func (p *peeler) peel(next header, b []byte) (header, []byte) {
 				return next, b
 			}
 			next, b = inner, rest
-		case grhHeader, lrhHeader, otherTraffic, cutShort, unknownTunnel, ipFragment:
+		case grhHeader, lrhHeader, otherTraffic, cutShort, badIPLength, unknownTunnel, ipFragment:
 			return next, b
 		default:
 			next, b = p.link(next, b)
@@ -124,6 +125,9 @@ func (p *peeler) ip(version header, b []byte) (next header, rest []byte, tunnel 
 	case !ok:
 		return cutShort, nil, true
 	case !d.more && d.offset == 0:
+		if d.protocol == protocolUDP && !d.snapped && len(d.payload) < udpHeaderSize {
+			return badIPLength, nil, true
+		}
 		return p.ipPayload(d.protocol, d.payload)
 	}
 	// A mirror of a full frame outgrows the MTU. RoCE itself is never reassembled.

@@ -145,6 +145,7 @@ func (s *summary) print(out io.Writer) error {
 var reasonMeanings = map[string]string{
 	"other_traffic":     "they are neither RoCE nor control datagrams",
 	"cut_short":         "they end within their outer headers; raise the snap length",
+	"bad_ip_length":     "they are malformed, with an IP length too small for a UDP header; check their sender",
 	"unknown_tunnel":    "they are in a tunnel whose contents cannot be read",
 	"ip_fragment":       "they are IP fragments that complete no mirrored packet",
 	"unknown_link_type": "their link type is not supported",

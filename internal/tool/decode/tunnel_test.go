@@ -183,6 +183,15 @@ func TestNoPacketsAreNoAllClear(t *testing.T) {
 	}
 }
 
+func TestAWrongIPLengthIsNotBlamedOnTheCapture(t *testing.T) {
+	write := writeFrame(t, overIPv4(4791)...)
+	be.PutUint16(write[16:], 24)
+	s, text := summaryOf(t, write)
+	if fmt.Sprint(s.PassedOverBy) != "map[bad_ip_length:1]" || !strings.Contains(text, "malformed") {
+		t.Error(s.PassedOverBy, text)
+	}
+}
+
 func FuzzMirror(f *testing.F) {
 	inner := writeFrame(f, overIPv4(4791)...)
 	for _, m := range mirrorsOf(inner, inner[14:]) {
