@@ -29,9 +29,10 @@ test-race:
 	CGO_ENABLED=1 $(GO) test -race -skip 'DriversModel//nothing_allocates' $(RACE)
 
 # Cross-builds the daemon and the public packages, and runs the ICRC's tests under Debian's qemu-user.
+# The proof about flipped bits holds for any processor, and takes minutes there.
 test-arm64:
 	GOARCH=arm64 $(GO) build ./cmd/roced ./verbs ./layers
-	GOARCH=arm64 $(GO) test -exec qemu-aarch64 ./internal/icrc
+	GOARCH=arm64 $(GO) test -exec qemu-aarch64 -skip NoIDExplainsAFlippedBit ./internal/icrc
 
 # Against Soft-RoCE's own code, and under Debian's verbs programs. Needs root; installs the Debian packages that it lacks.
 interop:
