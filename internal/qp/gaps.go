@@ -22,6 +22,15 @@ func (q *QP) mendsPieces() bool {
 	return w.class() == answeredOp && a.end-a.first < uint64(w.packets)
 }
 
+// oldestAsks returns those of the oldest request.
+func (r *requester) oldestAsks() []ask {
+	count := 0
+	for count < len(r.asks.open) && r.asks.open[count].end <= r.at(r.oldest).end() {
+		count++
+	}
+	return r.asks.open[:count]
+}
+
 // takeEarlyResponse handles a response, or an ACK, that came ahead of one that is due.
 func (q *QP) takeEarlyResponse(a *Arrival, sequence uint64, now clock.Instant) drop.Reason {
 	r, s := &q.req, &q.req.asks
@@ -109,7 +118,7 @@ func (q *QP) goBackToGap(now clock.Instant) {
 
 func (q *QP) judgePieces(now clock.Instant) {
 	r, s := &q.req, &q.req.asks
-	for i := 0; i < len(s.open) && s.open[i].end <= r.at(r.oldest).end(); i++ {
+	for i := range r.oldestAsks() {
 		a := &s.open[i]
 		if a.passedAt == clock.Never {
 			continue
@@ -173,9 +182,9 @@ func (q *QP) askForLostPiece(sequence uint64, now clock.Instant) {
 	r.fetches.HeldUp()
 	s.notePassed(sequence-1, true, now)
 	s.judgeAt = now
-	for i := range s.open {
+	for i := range r.oldestAsks() {
 		a := &s.open[i]
-		if a.end > sequence && a.end <= r.at(r.oldest).end() && (a.first <= sequence || sequence == s.nakedEnd) {
+		if a.end > sequence && (a.first <= sequence || sequence == s.nakedEnd) {
 			s.setDue(a, true)
 		}
 	}
@@ -186,7 +195,7 @@ func (q *QP) askForLostPiece(sequence uint64, now clock.Instant) {
 // askForAllMissing follows a silence, in which no piece was passed by a later one.
 func (q *QP) askForAllMissing() {
 	r, s := &q.req, &q.req.asks
-	for i := 0; i < len(s.open) && s.open[i].end <= r.at(r.oldest).end(); i++ {
+	for i := range r.oldestAsks() {
 		s.setDue(&s.open[i], true)
 	}
 }

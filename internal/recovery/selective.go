@@ -25,9 +25,6 @@ type Peer struct {
 	naks, trialAfter int
 }
 
-// Keeps reports whether the responder has been seen to keep early packets.
-func (p *Peer) Keeps() bool { return p.keeps }
-
 func (p *Peer) trialDue() bool {
 	if p.naks++; p.naks < max(p.trialAfter, firstTrialAfter) {
 		return false
