@@ -44,10 +44,11 @@ interop-bottleneck:
 	test/rxepeer/build >/dev/null
 	$(GO) test -tags interop -count=1 -timeout 30m ./test/interop -bottleneck
 
+# With -trimpath, Go's cache hands the linter the cgo output of any other checkout, whose paths may be gone.
 lint:
 	$(GO) vet -tags interop,soak,packaging,container ./...
 	golangci-lint run
-	CGO_ENABLED=1 golangci-lint run ./bench/isal
+	CGO_ENABLED=1 GOFLAGS=-trimpath=false golangci-lint run ./bench/isal
 	git grep -lE '^#!.*(ba)?sh$$' -- ':!*.go' ':!*.md' | xargs shellcheck
 
 # Needs root, two idle cores, and the packages in docs/performance.md. BENCH passes flags, such as --only xdp or --against REV.
