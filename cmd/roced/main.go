@@ -11,7 +11,11 @@ import (
 	"github.com/willabides/kongplete"
 
 	"github.com/roced/roced/internal/daemon"
+	"github.com/roced/roced/internal/tool/conform"
 	"github.com/roced/roced/internal/tool/perfargs"
+	"github.com/roced/roced/internal/tool/perfcmd"
+	"github.com/roced/roced/internal/tool/receive"
+	"github.com/roced/roced/internal/tool/trigger"
 )
 
 // commandLine has a field for each subcommand, whose type has Run(ctx context.Context) error. The context
@@ -25,11 +29,11 @@ type commandLine struct {
 	Top      topCommand      `cmd:"" help:"Show live rates, retransmissions and errors for each queue pair."`
 	Capture  captureCommand  `cmd:"" help:"Record the packets of a running daemon as pcapng, with the reason for each drop."`
 	Doctor   doctorCommand   `cmd:"" help:"Check whether an interface is ready for roced, and say what would fix it."`
-	Trigger  triggerCommand  `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
-	Receive  receiveCommand  `cmd:"" help:"Fetch data from an FPGA or another roced into a file."`
-	Conform  conformCommand  `cmd:"" help:"Test how an FPGA or another RC sender copes with loss, late ACKs and NAKs."`
+	Trigger  trigger.Command `cmd:"" help:"Send a control datagram to roced or to an FPGA."`
+	Receive  receive.Flags   `cmd:"" help:"Fetch data from an FPGA or another roced into a file."`
+	Conform  conform.Flags   `cmd:"" help:"Test how an FPGA or another RC sender copes with loss, late ACKs and NAKs."`
 	Demo     demoCommand     `cmd:"" help:"Move a gibibyte between two made-up hosts, and verify it."`
-	Perftest perftestCommand `cmd:"" help:"Be the other end of ib_write_bw or another perftest program."`
+	Perftest perfcmd.Command `cmd:"" help:"Be the other end of ib_write_bw or another perftest program."`
 	Decode   decodeCommand   `cmd:"" help:"Print the RoCE packets and control datagrams in a capture file."`
 	Fault    faultCommand    `cmd:"" help:"Make a running daemon drop, duplicate, reorder, delay, corrupt or mark packets."`
 	Config   configCommand   `cmd:"" help:"Work with the configuration file of the daemon."`

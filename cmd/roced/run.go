@@ -2,9 +2,9 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/roced/roced/internal/daemon/api"
+	"github.com/roced/roced/internal/tool/faults"
 	"github.com/roced/roced/internal/tool/launch"
 )
 
@@ -23,14 +23,11 @@ type runCommand struct {
 }
 
 func (c *runCommand) Run(ctx context.Context) error {
-	trial := launch.Trial{Capture: c.Capture, Stats: c.Stats, RequireTraffic: c.RequireTraffic, GoBackN: c.Recovery == "go-back-n"}
-	for _, text := range c.Fault {
-		rule, err := parseFault(text)
-		if err != nil {
-			return fmt.Errorf("--fault %q: %w", text, err)
-		}
-		trial.Faults = append(trial.Faults, rule)
+	rules, err := faults.Parse(c.Fault)
+	if err != nil {
+		return err
 	}
+	trial := launch.Trial{Faults: rules, Capture: c.Capture, Stats: c.Stats, RequireTraffic: c.RequireTraffic, GoBackN: c.Recovery == "go-back-n"}
 	return launch.Run(ctx, c.Command, launch.Options{Socket: c.Socket, Memory: c.Memory, Interface: c.Interface, Trial: trial})
 }
 

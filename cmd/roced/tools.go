@@ -7,18 +7,22 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/ipc/admin"
 	"github.com/roced/roced/internal/tool/decode"
 	"github.com/roced/roced/internal/tool/demo"
+	"github.com/roced/roced/internal/tool/devargs"
 	"github.com/roced/roced/internal/tool/doctor"
+	"github.com/roced/roced/internal/tool/manual"
 	"github.com/roced/roced/internal/tool/record"
 	"github.com/roced/roced/internal/tool/status"
 	"github.com/roced/roced/internal/tool/top"
 )
 
 type statusCommand struct {
-	socketFlag
+	devargs.SocketFlag
 	JSON bool `help:"Print one JSON object."`
 }
 
@@ -27,7 +31,7 @@ func (c *statusCommand) Run(ctx context.Context) error {
 }
 
 type topCommand struct {
-	socketFlag
+	devargs.SocketFlag
 	Interval time.Duration `short:"i" default:"1s" help:"Time between screens."`
 	Count    uint          `short:"n" placeholder:"N" help:"Stop after this many screens (default: at Ctrl-C)."`
 }
@@ -37,7 +41,7 @@ func (c *topCommand) Run(ctx context.Context) error {
 }
 
 type captureCommand struct {
-	socketFlag
+	devargs.SocketFlag
 	Write   string `short:"w" required:"" placeholder:"FILE" help:"The pcapng file to write, or - for standard output."`
 	Count   uint64 `short:"c" placeholder:"N" help:"Stop after this many frames (default: at Ctrl-C)."`
 	Snaplen uint16 `short:"s" placeholder:"BYTES" help:"Keep only this much of each frame; 128 holds the headers (default: all)."`
@@ -81,3 +85,7 @@ func (c *decodeCommand) Run(ctx context.Context) error {
 	}
 	return decode.File(ctx, c.File, c.Summary, decode.Options{JSON: c.JSON, ControlPort: uint16(c.ControlPort)})
 }
+
+type manualCommand struct{}
+
+func (manualCommand) Run(commandLine *kong.Context) error { return manual.Print(commandLine.Model) }

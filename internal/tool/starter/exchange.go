@@ -64,26 +64,37 @@ func (s *Starter) send64(d datagram.Datagram64) error {
 // await shows the sender's replies to wanted for one interval, and reports whether it took one. Once ctx has ended
 // the interval is not scaled: a queue pair is still worth closing, but the user is waiting.
 func (s *Starter) await(ctx context.Context, wanted func(datagram.Datagram64) bool) (bool, error) {
+	patience := func() time.Duration {
+		if ctx.Err() != nil {
+			return replyInterval
+		}
+		return s.config.Scale.Stretch(replyInterval)
+	}
+	return AwaitReply(s.conn64, s.config.Sender.Addr(), patience, func(d datagram.Datagram64) bool {
+		s.config.Format = Format64
+		return wanted(d)
+	})
+}
+
+// AwaitReply shows a sender's 64-byte replies to wanted, and reports whether it took one before the patience ran
+// out. The patience may shrink meanwhile.
+func AwaitReply(conn *net.UDPConn, sender netip.Addr, patience func() time.Duration, wanted func(datagram.Datagram64) bool) (bool, error) {
 	began, buffer := time.Now(), make([]byte, datagram.Size64+1)
-	for {
-		if err := s.conn64.SetReadDeadline(time.Now().Add(replyInterval / 10)); err != nil {
+	for left := patience(); left > 0; left = patience() - time.Since(began) {
+		if err := conn.SetReadDeadline(time.Now().Add(min(left, replyInterval/10))); err != nil {
 			return false, err
 		}
-		n, from, err := s.conn64.ReadFromUDPAddrPort(buffer)
+		n, from, err := conn.ReadFromUDPAddrPort(buffer)
 		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			return false, fmt.Errorf("read the sender's reply: %w", err)
 		}
 		d, err := datagram.Parse64(buffer[:max(n, 0)])
-		if err == nil && d.QPValid && d.AckValid && from.Addr() == s.config.Sender.Addr().WithZone("") {
-			s.config.Format = Format64
-			if wanted(d) {
-				return true, nil
-			}
-		}
-		if waited := time.Since(began); waited >= s.config.Scale.Stretch(replyInterval) || waited >= replyInterval && ctx.Err() != nil {
-			return false, nil
+		isReply := err == nil && d.QPValid && d.AckValid && from.Addr().Unmap().WithZone("") == sender.Unmap().WithZone("")
+		if isReply && wanted(d) {
+			return true, nil
 		}
 	}
+	return false, nil
 }
 
 // opened reports whether a reply names a queue pair that one of our opens took. An error takes one too.

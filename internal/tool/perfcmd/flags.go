@@ -1,29 +1,25 @@
-package main
+package perfcmd
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/daemon"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/perftest"
-	"github.com/roced/roced/internal/rdma"
-	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/tool/devargs"
 )
 
-// perftestCommand spells its flags as perftest does.
-type perftestCommand struct {
+// Command is roced perftest. It spells its flags as perftest does.
+type Command struct {
 	Test string `arg:"" help:"write_bw, write_lat, read_bw, read_lat, send_bw, send_lat, atomic_bw or atomic_lat."`
 	Host string `arg:"" optional:"" help:"The server. Without it, this end is the server."`
-	deviceFlags
+	devargs.Flags
 
 	Connection    string      `group:"Both ends" short:"c" default:"RC" help:"RC, UC or UD."`
 	Size          messageSize `group:"Both ends" short:"s" placeholder:"SIZE" help:"Message size: 64, 4K, 1M (default 65536; 2 for latency)."`
@@ -80,7 +76,8 @@ type perftestCommand struct {
 	ShortNegotiation bool       `group:"Only in roced" help:"For a server of 6.28 or later that was built without the mlx5 headers."`
 }
 
-func (*perftestCommand) Help() string {
+// Help is the long text of --help.
+func (*Command) Help() string {
 	return "Give it the flags of the other end, abbreviated or not. Those that only choose or tune a card, such as -d, -i, -x, -F and -I, " +
 		"are ignored. Any other of perftest's that is not listed here is refused, with what to do instead."
 }
@@ -113,7 +110,7 @@ func (s *messageSize) UnmarshalText(text []byte) error {
 	return nil
 }
 
-func (c *perftestCommand) options() (perftest.Options, error) {
+func (c *Command) options() (perftest.Options, error) {
 	test, err := perftest.ParseTest(c.Test)
 	if err != nil {
 		return perftest.Options{}, err
@@ -150,39 +147,4 @@ func (c *perftestCommand) options() (perftest.Options, error) {
 		options.Margin = new(time.Duration(*c.Margin) * time.Second)
 	}
 	return options, options.Validate()
-}
-
-func (c *perftestCommand) Run(ctx context.Context) error {
-	options, err := c.options()
-	if err != nil {
-		return err
-	}
-	reporter := perftest.Table(os.Stdout)
-	if c.Output != "" {
-		reporter, err = perftest.Figure(os.Stdout, options.Test, c.Output)
-	} else if c.JSON {
-		reporter = perftest.JSON(os.Stdout)
-	}
-	if err != nil {
-		return err
-	}
-	d, err := c.openFor(ctx, options)
-	if err != nil {
-		return err
-	}
-	options.TimeScale = c.TimeScale // which may be the daemon's
-	return errors.Join(perftest.Run(ctx, d, options, reporter), d.Close())
-}
-
-// openFor gives a NIC of our own a connection manager, if the test needs one. The daemon has its own.
-func (c *perftestCommand) openFor(ctx context.Context, options perftest.Options) (rdma.Device, error) {
-	checkHost := func(routes route.Table) error { return daemon.BlameBinding(options.CheckHost(ctx, routes.Port())) }
-	if c.Interface == "" || !c.RDMACM && !c.CommRDMACM {
-		return c.open(ctx, 0, checkHost)
-	}
-	d, err := c.Open(0, warnings(), checkHost)
-	if err != nil {
-		return nil, err
-	}
-	return perftest.WithCM(d)
 }

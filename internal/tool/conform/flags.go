@@ -1,4 +1,4 @@
-package main
+package conform
 
 import (
 	"context"
@@ -10,11 +10,12 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/daemon/config"
-	"github.com/roced/roced/internal/tool/conform"
+	"github.com/roced/roced/internal/tool/devargs"
 	"github.com/roced/roced/internal/tool/starter"
 )
 
-type conformCommand struct {
+// Flags are the command line of roced conform.
+type Flags struct {
 	Host     string   `arg:"" optional:"" help:"Name or address of the sender to test."`
 	List     bool     `help:"Print the cases, and run none."`
 	Case     []string `placeholder:"NAME" help:"Run only these cases; lost-* is a pattern."`
@@ -48,16 +49,17 @@ type untested struct{ error }
 
 func (untested) ExitCode() int { return 2 }
 
-func (c *conformCommand) Run(ctx context.Context) error {
+// Run checks the flags, and performs the command.
+func (c *Flags) Run(ctx context.Context) error {
 	err := c.run(ctx)
-	if err == nil || errors.Is(err, conform.ErrFailed) {
+	if err == nil || errors.Is(err, ErrFailed) {
 		return err
 	}
 	return untested{err}
 }
 
-func (c *conformCommand) run(ctx context.Context) error {
-	cases, err := conform.Select(c.Case)
+func (c *Flags) run(ctx context.Context) error {
+	cases, err := Select(c.Case)
 	if err != nil {
 		return err
 	}
@@ -70,18 +72,18 @@ func (c *conformCommand) run(ctx context.Context) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	command := conform.Command{
+	command := Command{
 		Cases: cases, Host: c.Host, Port: uint16(c.Port), Format: c.Format, Wait: c.Wait, ReadQPN: c.ReadQPN,
-		Interface: c.Interface, Backend: c.Backend, Scale: c.TimeScale, JUnit: c.JUnit, Captures: c.Captures, Log: warnings(),
-		Options: conform.Options{
+		Interface: c.Interface, Backend: c.Backend, Scale: c.TimeScale, JUnit: c.JUnit, Captures: c.Captures, Log: devargs.Warnings(),
+		Options: Options{
 			MTU: c.MTU, SenderQPN: bth.QPN(c.LocQPN), RKey: uint32(c.RKey), Send: c.Opcode == "send", AnyLength: c.AnyLength, Verify: c.Verify,
-			Limits: conform.Limits{Timeout: c.Timeout, Settle: c.Settle, Quiet: c.Quiet, Retries: int(c.Retries), RNRTimer: c.RNRTimer},
+			Limits: Limits{Timeout: c.Timeout, Settle: c.Settle, Quiet: c.Quiet, Retries: int(c.Retries), RNRTimer: c.RNRTimer},
 		},
 	}
 	return command.Run(ctx)
 }
 
-func (c *conformCommand) check() error {
+func (c *Flags) check() error {
 	const longestWait, highestRNRTimer = time.Hour, 31
 	switch {
 	case c.Host == "":

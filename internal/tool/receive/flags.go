@@ -1,4 +1,4 @@
-package main
+package receive
 
 import (
 	"context"
@@ -12,11 +12,12 @@ import (
 	"github.com/roced/roced/internal/pattern"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
-	"github.com/roced/roced/internal/tool/receive"
+	"github.com/roced/roced/internal/tool/devargs"
 	"github.com/roced/roced/internal/tool/starter"
 )
 
-type receiveCommand struct {
+// Flags are the command line of roced receive.
+type Flags struct {
 	Host string          `arg:"" help:"Name or address of the FPGA or roced that sends the data."`
 	Size config.ByteSize `required:"" help:"Bytes to receive, such as 1024 or 1GiB; less than 4GiB."`
 	Out  string          `placeholder:"FILE" help:"Where to save them. FILE is replaced only once all are in."`
@@ -37,18 +38,19 @@ type receiveCommand struct {
 	Port    config.Number   `default:"17185" help:"HOST's control port."`
 	Buffer  config.ByteSize `default:"256MiB" help:"Memory for data that waits for the disk."`
 
-	deviceFlags
+	devargs.Flags
 	MTU bth.MTU `group:"NIC" placeholder:"N" help:"Path MTU (default: the sender's)."`
 }
 
-const defaultReceiveTimeout = 10 * time.Second
+const defaultTimeout = 10 * time.Second
 
-var receivePatterns = map[string]pattern.Width{"counting": pattern.Counting, "64": pattern.Bits64, "512": pattern.Bits512}
+var patternsByName = map[string]pattern.Width{"counting": pattern.Counting, "64": pattern.Bits64, "512": pattern.Bits512}
 
-func (c *receiveCommand) Run(ctx context.Context) error {
-	transfer := receive.Config{
+// Run checks the flags, and performs the command.
+func (c *Flags) Run(ctx context.Context) error {
+	transfer := Config{
 		SenderQPN: bth.QPN(c.LocQPN), Size: uint32(c.Size), Offset: uint64(c.Offset), MTU: c.MTU,
-		Buffer: int64(min(c.Buffer, math.MaxUint32)), Timeout: defaultReceiveTimeout,
+		Buffer: int64(min(c.Buffer, math.MaxUint32)), Timeout: defaultTimeout,
 		Format: c.Format, Send: c.Opcode == "send", Immediate: c.Immediate, MessageSize: uint32(c.MessageSize),
 	}
 	if c.Timeout != nil {
@@ -58,7 +60,7 @@ func (c *receiveCommand) Run(ctx context.Context) error {
 		transfer.StartTimeout = transfer.Timeout
 	}
 	if c.Verify {
-		transfer.Verify = receivePatterns[c.Pattern]
+		transfer.Verify = patternsByName[c.Pattern]
 	}
 	if c.PSN != nil {
 		transfer.PSN = new(bth.PSN(*c.PSN))
@@ -71,12 +73,12 @@ func (c *receiveCommand) Run(ctx context.Context) error {
 		return errors.New("the data would go nowhere: give --out FILE, --verify, or both")
 	case c.Size > math.MaxUint32:
 		return fmt.Errorf("--size is %d, and one start moves at most %d bytes: fetch the rest with --offset", c.Size, uint32(math.MaxUint32))
-	case c.Offset > receive.MaxOffset:
-		return fmt.Errorf("--offset is %d; the most is %d", c.Offset, receive.MaxOffset)
+	case c.Offset > MaxOffset:
+		return fmt.Errorf("--offset is %d; the most is %d", c.Offset, MaxOffset)
 	case c.LocQPN == 1 || c.LocQPN >= config.Number(bth.MulticastQPN):
 		return fmt.Errorf("--loc-qpn cannot be %d: use 2 to 0xfffffe", c.LocQPN)
-	case c.MessageSize%receive.WordSize != 0 || c.MessageSize > bth.MaxMessage:
-		return fmt.Errorf("--message-size is %d; it must be a multiple of %d, and 2GiB at most", c.MessageSize, receive.WordSize)
+	case c.MessageSize%WordSize != 0 || c.MessageSize > bth.MaxMessage:
+		return fmt.Errorf("--message-size is %d; it must be a multiple of %d, and 2GiB at most", c.MessageSize, WordSize)
 	case c.PSN != nil && *c.PSN > config.Number(bth.MaxPSN):
 		return fmt.Errorf("--psn is %d; the most is 0xffffff", *c.PSN)
 	case c.RKey != nil && *c.RKey > math.MaxUint32:
@@ -86,9 +88,9 @@ func (c *receiveCommand) Run(ctx context.Context) error {
 	case transfer.Timeout < 0:
 		return errors.New("--timeout cannot be negative")
 	}
-	command := receive.Command{Config: transfer, Host: c.Host, Port: uint16(c.Port), Out: c.Out, Wait: c.Wait}
+	command := Command{Config: transfer, Host: c.Host, Port: uint16(c.Port), Out: c.Out, Wait: c.Wait}
 	command.OpenDevice = func(check func(route.Table) error) (rdma.Device, error) {
-		d, err := c.open(ctx, c.MTU, check)
+		d, err := c.OpenDevice(ctx, c.MTU, check)
 		command.Scale = c.TimeScale // which may be the daemon's
 		return d, err
 	}

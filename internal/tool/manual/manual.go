@@ -1,4 +1,5 @@
-package main
+// Package manual makes roced(1) from the command line's model, so that the page cannot fall behind the flags.
+package manual
 
 import (
 	"fmt"
@@ -9,17 +10,15 @@ import (
 	"github.com/muesli/roff"
 )
 
-// manualCommand prints roced(1), so that the page cannot fall behind the flags.
-type manualCommand struct{}
-
-func (manualCommand) Run(commandLine *kong.Context) error {
-	_ = kong.Visit(commandLine.Model, func(node kong.Visitable, next kong.Next) error {
+// Print writes the page to standard output, as roff.
+func Print(model *kong.Application) error {
+	_ = kong.Visit(model, func(node kong.Visitable, next kong.Next) error {
 		if flag, ok := node.(*kong.Flag); ok {
 			flag.Help = strings.ReplaceAll(flag.Help, "%", " percent") // roff takes its text for a format
 		}
 		return next(nil)
 	})
-	page := mangokong.NewManPage(1, commandLine.Model).
+	page := mangokong.NewManPage(1, model).
 		WithLongDescription("roced speaks RoCEv2 on an ordinary Ethernet interface, to an RDMA card, an FPGA or another roced. "+
 			"Unmodified verbs programs run on it with no kernel module.").
 		WithSection("Files", "/etc/roced/IF.toml holds the settings of the systemd unit roced@IF. Its keys are the flags of roced serve, "+

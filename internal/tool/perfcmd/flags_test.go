@@ -1,4 +1,4 @@
-package main
+package perfcmd
 
 import (
 	"os"
@@ -18,8 +18,11 @@ import (
 	"github.com/roced/roced/internal/tool/perfargs"
 )
 
-func perftestParser() (*kong.Kong, *perftestCommand) {
-	line := new(commandLine)
+func perftestParser() (*kong.Kong, *Command) {
+	line := new(struct {
+		Version  kong.VersionFlag
+		Perftest Command `cmd:""`
+	})
 	return kong.Must(line, kong.Vars{"version": ""}), &line.Perftest
 }
 

@@ -1,4 +1,5 @@
-package main
+// Package devargs has the flags by which a command finds its device: a running daemon's, or one of its own.
+package devargs
 
 import (
 	"context"
@@ -17,22 +18,22 @@ import (
 	"github.com/roced/roced/internal/route"
 )
 
-// socketFlag is the flag of every command that talks to a running daemon.
-type socketFlag struct {
+// SocketFlag is the flag of every command that talks to a running daemon.
+type SocketFlag struct {
 	Socket api.Socket `placeholder:"PATH" env:"ROCED_SOCKET" help:"The daemon's socket (default: the only one under /run/roced)."`
 }
 
-// deviceFlags are the flags of a command that uses a running daemon, or with --interface a NIC of its own.
-type deviceFlags struct {
-	socketFlag
+// Flags are the flags of a command that uses a running daemon, or with --interface a NIC of its own.
+type Flags struct {
+	SocketFlag
 	daemon.NICSettings
 }
 
-// open opens the device. The path MTU and the check before attaching are only for a NIC of our own.
+// OpenDevice opens the device. The path MTU and the check before attaching are only for a NIC of our own.
 // Afterwards f.TimeScale is the device's.
-func (f *deviceFlags) open(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (rdma.Device, error) {
+func (f *Flags) OpenDevice(ctx context.Context, mtu bth.MTU, beforeAttach func(route.Table) error) (rdma.Device, error) {
 	if f.Interface != "" {
-		d, err := f.Open(mtu, warnings(), beforeAttach)
+		d, err := f.Open(mtu, Warnings(), beforeAttach)
 		if err != nil {
 			return nil, err
 		}
@@ -56,7 +57,7 @@ func (f *deviceFlags) open(ctx context.Context, mtu bth.MTU, beforeAttach func(r
 }
 
 // followTimeScale takes the daemon's scale for the command's own waits, since the transport's timers are the daemon's.
-func (f *deviceFlags) followTimeScale(d rdma.Device) error {
+func (f *Flags) followTimeScale(d rdma.Device) error {
 	status, err := d.Status()
 	if err != nil {
 		return err
@@ -73,7 +74,7 @@ func (f *deviceFlags) followTimeScale(d rdma.Device) error {
 	return nil
 }
 
-// warnings is the log of a NIC of our own.
-func warnings() *zap.Logger {
+// Warnings is the log of a NIC of our own.
+func Warnings() *zap.Logger {
 	return logs.NewLimiter().Bounded(logs.New(os.Stderr, zap.WarnLevel, false))
 }

@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"strings"
@@ -27,7 +27,7 @@ var goodFaults = map[string]string{
 
 func TestFaultTextMeansWhatTheFlagsDo(t *testing.T) {
 	for text, want := range goodFaults {
-		if rule, err := parseFault(text); err != nil || api.FaultArguments(rule) != want {
+		if rule, err := parse(text); err != nil || api.FaultArguments(rule) != want {
 			t.Errorf("%q is %q (%v), want %q", text, api.FaultArguments(rule), err, want)
 		}
 	}
@@ -44,7 +44,7 @@ func TestBadFaultTextIsExplained(t *testing.T) {
 		"drop code=0": "takes no timer or code", "drop round=0": "counts from 1", "drop psn=1 relative-psn=1": "not both",
 		"cnp opcode=RC_ACKNOWLEDGE": "cannot answer", "stale-ack opcode=UC_SEND_ONLY": "cannot answer",
 	} {
-		if _, err := parseFault(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parse(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %q", text, err, want)
 		}
 	}
@@ -55,7 +55,7 @@ func FuzzFaultText(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if rule, err := parseFault(text); err == nil && (rule.Check() != nil || string(rule.Action) != strings.Fields(text)[0]) {
+		if rule, err := parse(text); err == nil && (rule.Check() != nil || string(rule.Action) != strings.Fields(text)[0]) {
 			t.Errorf("%q gives %+v", text, rule)
 		}
 	})

@@ -1,4 +1,4 @@
-package main
+package faults
 
 import (
 	"encoding"
@@ -12,13 +12,25 @@ import (
 	"github.com/roced/roced/internal/link/fault"
 )
 
-// parseFault reads a rule of roced run --fault: an action, and then words in any order.
-func parseFault(text string) (fault.Rule, error) {
+// Parse reads the values of roced run --fault.
+func Parse(texts []string) (rules []fault.Rule, err error) {
+	for _, text := range texts {
+		rule, err := parse(text)
+		if err != nil {
+			return nil, fmt.Errorf("--fault %q: %w", text, err)
+		}
+		rules = append(rules, rule)
+	}
+	return rules, nil
+}
+
+// parse reads one rule: an action, and then words in any order.
+func parse(text string) (fault.Rule, error) {
 	words := strings.Fields(text)
 	if len(words) == 0 {
 		return fault.Rule{}, errors.New("give an action, as in 'drop 1%'")
 	}
-	flags := faultRuleFlags{Action: words[0], Direction: string(fault.Both), Probability: 1}
+	flags := RuleFlags{Action: words[0], Direction: string(fault.Both), Probability: 1}
 	given := map[string]bool{}
 	for _, word := range words[1:] {
 		field, err := flags.set(word)
@@ -34,7 +46,7 @@ func parseFault(text string) (fault.Rule, error) {
 }
 
 // set takes one word, and returns which field it was.
-func (c *faultRuleFlags) set(word string) (field string, err error) {
+func (c *RuleFlags) set(word string) (field string, err error) {
 	if key, value, ok := strings.Cut(word, "="); ok {
 		target := c.field(key)
 		if target == nil {
@@ -63,7 +75,7 @@ func (c *faultRuleFlags) set(word string) (field string, err error) {
 	return "time", nil
 }
 
-func (c *faultRuleFlags) field(key string) encoding.TextUnmarshaler {
+func (c *RuleFlags) field(key string) encoding.TextUnmarshaler {
 	numbers := map[string]**config.Number{
 		"qp": &c.QP, "psn": &c.PSN, "relative-psn": &c.RelativePSN, "round": &c.Round, "nth": &c.Nth, "count": &c.Count, "seed": &c.Seed,
 	}

@@ -1,25 +1,26 @@
-package main
+package trigger
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/daemon/config"
 	"github.com/roced/roced/internal/datagram"
+	"github.com/roced/roced/internal/tool/starter"
 )
 
 const defaultReplyTimeout = 2 * time.Second
 
-// trigger64Flags are those that only the 64-byte format has.
-type trigger64Flags struct {
+// flags64 are those that only the 64-byte format has.
+type flags64 struct {
 	Request    *string        `enum:"open,close,rts,info" placeholder:"open|close|rts|info" help:"Open a QP, or close --rem-qpn. The FPGA ignores info, and rts spoils its later opens."`
 	LocIP      *netip.Addr    `name:"loc-ip" placeholder:"IPV4" help:"Where the reply and the data go (default: this host's address towards HOST)."`
 	ListenPort *config.Number `placeholder:"PORT" help:"Where the reply goes (default: any free port)."`
@@ -33,7 +34,7 @@ var requests = map[string]datagram.Request{
 	"open": datagram.RequestOpen, "close": datagram.RequestClose, "rts": datagram.RequestRTS, "info": datagram.RequestInfo,
 }
 
-func (c *triggerCommand) datagram64() (d datagram.Datagram64, err error) {
+func (c *Command) datagram64() (d datagram.Datagram64, err error) {
 	if c.Offset != nil || c.RemUDPPort != nil || c.RemIP != nil {
 		return d, errors.New("--offset, --rem-udp-port and --rem-ip belong to --format 44: here the open gives the address, and --loc-ip the receiver")
 	}
@@ -85,13 +86,13 @@ func (c *triggerCommand) datagram64() (d datagram.Datagram64, err error) {
 	return d, errors.Join(err, errors.Join(fields.problems...))
 }
 
-func (c *triggerCommand) run64(ctx context.Context) error {
+func (c *Command) run64(ctx context.Context, out, warnings io.Writer) error {
 	d, err := c.datagram64()
 	if err != nil {
 		return err
 	}
 	if whole := d.Messages.Whole(); whole != d.Messages {
-		fmt.Fprintf(os.Stderr, "roced: warning: HOST sends whole 32-bit words, so --length %d acts as %d\n", d.Messages.Length, whole.Length)
+		fmt.Fprintf(warnings, "roced: warning: HOST sends whole 32-bit words, so --length %d acts as %d\n", d.Messages.Length, whole.Length)
 	}
 	route, err := c.dial(ctx)
 	if err != nil {
@@ -116,37 +117,22 @@ func (c *triggerCommand) run64(ctx context.Context) error {
 	if _, err := conn.WriteToUDP(d.Append(nil), host); err != nil {
 		return err
 	}
-	if _, err := fmt.Printf("sent to %s: %v\n", host, d); err != nil || !d.QPValid || d.Request == datagram.RequestInfo {
+	if _, err := fmt.Fprintf(out, "sent to %s: %v\n", host, d); err != nil || !d.QPValid || d.Request == datagram.RequestInfo {
 		return err
 	}
-	reply, err := awaitReply(conn, host.IP, *cmp.Or(c.Timeout, new(defaultReplyTimeout)))
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), err)
+	timeout := *cmp.Or(c.Timeout, new(defaultReplyTimeout))
+	var reply datagram.Datagram64
+	answered, err := starter.AwaitReply(conn, host.AddrPort().Addr(), func() time.Duration { return timeout },
+		func(first datagram.Datagram64) bool { reply = first; return true })
+	if !answered {
+		return cmp.Or(context.Cause(ctx), err, fmt.Errorf("no reply in %v: check that HOST speaks the 64-byte format (roced serve needs --control-format 64), "+
+			"that it allows this host, and that --loc-ip is this host's; an FPGA with no free QP may answer another host", timeout))
 	}
-	return printReply(d.Request, reply)
+	return printReply(out, d.Request, reply)
 }
 
-func awaitReply(conn *net.UDPConn, host net.IP, timeout time.Duration) (datagram.Datagram64, error) {
-	if err := conn.SetReadDeadline(time.Now().Add(timeout)); err != nil {
-		return datagram.Datagram64{}, err
-	}
-	for payload := make([]byte, datagram.Size64+1); ; {
-		n, from, err := conn.ReadFromUDP(payload)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			err = fmt.Errorf("no reply in %v: check that HOST speaks the 64-byte format (roced serve needs --control-format 64), "+
-				"that it allows this host, and that --loc-ip is this host's; an FPGA with no free QP may answer another host", timeout)
-		}
-		if err != nil {
-			return datagram.Datagram64{}, err
-		}
-		if reply, err := datagram.Parse64(payload[:n]); err == nil && reply.QPValid && reply.AckValid && from.IP.Equal(host) {
-			return reply, nil
-		}
-	}
-}
-
-func printReply(request datagram.Request, reply datagram.Datagram64) error {
-	if _, err := fmt.Println(reply); err != nil {
+func printReply(out io.Writer, request datagram.Request, reply datagram.Datagram64) error {
+	if _, err := fmt.Fprintln(out, reply); err != nil {
 		return err
 	}
 	switch {
@@ -157,7 +143,7 @@ func printReply(request datagram.Request, reply datagram.Datagram64) error {
 	case reply.Reply != datagram.ReplyACK:
 		return fmt.Errorf("HOST answered %v to %v", reply.Reply, request)
 	case request == datagram.RequestOpen:
-		_, err := fmt.Printf("opened QP %d: connect to it, and start and close it with --rem-qpn %[1]d\n", reply.Local.QPN)
+		_, err := fmt.Fprintf(out, "opened QP %d: connect to it, and start and close it with --rem-qpn %[1]d\n", reply.Local.QPN)
 		return err
 	}
 	return nil
