@@ -19,6 +19,7 @@ func (d *Device) Resolve(ctx context.Context, address rdma.Address) (route.Hop, 
 type addressHandle struct {
 	pd     *Domain
 	number uint32
+	slot   int
 	closed bool
 }
 
@@ -31,8 +32,10 @@ func (pd *Domain) CreateAddressHandle(ctx context.Context, address rdma.Address)
 	}
 	h := &addressHandle{pd: pd}
 	err = pd.do(func() (err error) {
-		h.number, err = d.nic.AddHandle(d.nic.NewPath(hop, address.Marks, 0, 0), &pd.domain)
+		path := d.nic.NewPath(hop, address.Marks, 0, 0)
+		h.number, err = d.nic.AddHandle(path, &pd.domain)
 		if err == nil {
+			h.slot = d.handles.Add(path)
 			pd.domain.Users++
 		}
 		return err
@@ -45,6 +48,7 @@ func (h *addressHandle) Close() error {
 	return h.pd.device.doUnless(&h.closed, func() error {
 		h.closed = true
 		h.pd.domain.Users--
+		h.pd.device.handles.Remove(h.slot)
 		h.pd.device.nic.RemoveHandle(h.number)
 		return nil
 	})

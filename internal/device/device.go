@@ -22,6 +22,7 @@ import (
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/slots"
 )
 
 // Config sets up a device.
@@ -68,6 +69,7 @@ type Device struct {
 	own     *Tenant
 	tenants map[*Tenant]struct{}
 	owners  map[subject]*Tenant
+	handles slots.Table[nic.Path] // those of address handles
 
 	blocking blocking.Caller
 

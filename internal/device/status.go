@@ -8,9 +8,6 @@ import (
 	"github.com/roced/roced/internal/rdma"
 )
 
-// statusPage is how many queue pairs a status reads in one step of the loop, which moves no packet meanwhile.
-const statusPage = 256
-
 // Status returns the device's state, counters and queue pairs. Those made or closed meanwhile may be missed.
 func (d *Device) Status() (rdma.Status, error) { return d.status(d.nic.Bells, d.list) }
 
@@ -56,10 +53,10 @@ func (d *Device) status(choose func() []*nic.Bell, add func(*rdma.Status, *nic.E
 		return nil
 	})
 	for _, bell := range bells {
-		for first, more := 0, true; more && err == nil; first += statusPage {
-			s.QPs = slices.Grow(s.QPs, statusPage) // so that the loop never copies the list
+		for first, more := 0, true; more && err == nil; first += page {
+			s.QPs = slices.Grow(s.QPs, page) // so that the loop never copies the list
 			err = d.do(func() error {
-				more = bell.Visit(first, statusPage, func(e *nic.Endpoint) { add(&s, e) })
+				more = bell.Visit(first, page, func(e *nic.Endpoint) { add(&s, e) })
 				return nil
 			})
 		}

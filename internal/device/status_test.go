@@ -11,7 +11,7 @@ import (
 )
 
 func TestAStatusLetsTheLoopStepBetweenPages(t *testing.T) {
-	const qps = 4*statusPage + 1
+	const qps = 4*page + 1
 	d, err := OpenLocal(Config{})
 	if err != nil {
 		t.Fatal(err)
@@ -38,7 +38,7 @@ func TestAStatusLetsTheLoopStepBetweenPages(t *testing.T) {
 		inStep++
 		most = max(most, inStep)
 	})
-	if err != nil || len(s.QPs) != qps || most != statusPage {
+	if err != nil || len(s.QPs) != qps || most != page {
 		t.Errorf("%d queue pairs, up to %d in a step: %v", len(s.QPs), most, err)
 	}
 	if s, err := d.Summary(); err != nil || len(s.QPs) != 0 || s.ByState[queue.Reset] != qps {

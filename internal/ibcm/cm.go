@@ -21,6 +21,7 @@ import (
 	"github.com/roced/roced/internal/ibcm/mad"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/slots"
 )
 
 // The limits.
@@ -71,6 +72,7 @@ type Manager struct {
 
 	// The loop's.
 	clients   map[*Client]struct{}
+	ids       slots.Table[ID]  // every client's
 	ports     map[uint64][]*ID // by service ID
 	byLocalID map[uint32]*ID
 	byPeerID  map[peerKey]*ID

@@ -4,3 +4,6 @@ package ibcm
 func (m *Manager) Entries() int {
 	return len(m.ports) + len(m.byLocalID) + len(m.byPeerID) + len(m.byPeerQPN) + len(m.early.guests) + len(m.early.held)
 }
+
+// StatusPage is how many IDs a status reads in a step.
+const StatusPage = statusPage

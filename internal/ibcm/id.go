@@ -57,6 +57,7 @@ type ID struct {
 
 	// The loop's.
 	serial   uint64   // the order of making, so that nothing depends on a map's
+	slot     int      // in the manager's table
 	channel  *Channel // nil once closed
 	unread   []*list.Element
 	state    state
@@ -165,6 +166,7 @@ func (ch *Channel) newID(space mad.Space, transport bth.Transport) *ID {
 		id.attributes.QKey = DatagramQKey
 	}
 	ch.client.ids[id] = struct{}{}
+	id.slot = m.ids.Add(id)
 	return id
 }
 
@@ -263,6 +265,7 @@ func (id *ID) abandon(reason mad.Reason, now clock.Instant) {
 	id.leaveGuests()
 	id.unbind()
 	delete(id.client.ids, id)
+	id.m.ids.Remove(id.slot)
 	id.channel = nil
 	if id.state == over {
 		return

@@ -53,25 +53,31 @@ type ListenerStatus struct {
 	Backlog int            `json:"backlog"`
 }
 
-// Status returns the listeners and the counts.
+// statusPage is how many IDs a status reads in one step of the loop, which moves no packet meanwhile.
+const statusPage = 256
+
+// Status returns the listeners and the counts. IDs that are made or closed meanwhile may be missed.
 func (m *Manager) Status() (s Status, err error) {
-	err = m.do(func(clock.Instant) error {
-		s = Status{Lingering: m.lingering, Listeners: []ListenerStatus{}, Counters: m.counters}
-		for c := range m.clients {
-			s.IDs += len(c.ids)
-			for id := range c.ids {
-				switch id.state {
-				case established:
-					s.Connections++
-				case listening:
-					s.Listeners = append(s.Listeners, ListenerStatus{id.space.String(), id.local, id.waiting, id.backlog})
-				}
-			}
-		}
-		return nil
-	})
+	for first, more := 0, true; more && err == nil; first += statusPage {
+		s.Listeners = slices.Grow(s.Listeners, statusPage) // so that the loop never copies the list
+		err = m.do(func(clock.Instant) error {
+			s.Lingering, s.Counters = m.lingering, m.counters
+			more = m.ids.Visit(first, statusPage, s.add)
+			return nil
+		})
+	}
 	slices.SortFunc(s.Listeners, func(a, b ListenerStatus) int {
 		return cmp.Or(cmp.Compare(a.Space, b.Space), a.Address.Compare(b.Address))
 	})
 	return s, err
+}
+
+func (s *Status) add(id *ID) {
+	s.IDs++
+	switch id.state {
+	case established:
+		s.Connections++
+	case listening:
+		s.Listeners = append(s.Listeners, ListenerStatus{id.space.String(), id.local, id.waiting, id.backlog})
+	}
 }

@@ -51,6 +51,8 @@ type host struct {
 	received uint64 // by every queue pair
 	client   *ibcm.Client
 	channel  *ibcm.Channel
+
+	afterStep func() // follows each call on the loop, except those that it makes itself
 }
 
 func newWorld(t rapid.TB) *world {
@@ -68,15 +70,24 @@ func (w *world) newHost(number byte) *host {
 	return h
 }
 
-func (h *host) Attach(agent rdma.Agent) error        { h.agent = agent; return nil }
-func (h *host) Do(f func(clock.Instant) error) error { return f(h.w.now) }
-func (h *host) Stopped() <-chan struct{}             { return nil }
-func (h *host) Port() route.Port                     { return h.routes.Port() }
-func (h *host) Timers() *clock.Timers                { return &h.w.timers }
-func (h *host) Random() uint32                       { return h.random.Uint32() }
-func (h *host) Owns(address netip.Addr) bool         { return h.Port().Owns(address) }
-func (h *host) PathMTU(route.Hop) bth.MTU            { return h.mtu }
-func (h *host) Received(bth.QPN) uint64              { return h.received }
+func (h *host) Attach(agent rdma.Agent) error { h.agent = agent; return nil }
+func (h *host) Stopped() <-chan struct{}      { return nil }
+func (h *host) Port() route.Port              { return h.routes.Port() }
+func (h *host) Timers() *clock.Timers         { return &h.w.timers }
+func (h *host) Random() uint32                { return h.random.Uint32() }
+func (h *host) Owns(address netip.Addr) bool  { return h.Port().Owns(address) }
+func (h *host) PathMTU(route.Hop) bth.MTU     { return h.mtu }
+func (h *host) Received(bth.QPN) uint64       { return h.received }
+
+func (h *host) Do(f func(clock.Instant) error) error {
+	err := f(h.w.now)
+	if after := h.afterStep; after != nil {
+		h.afterStep = nil
+		after()
+		h.afterStep = after
+	}
+	return err
+}
 
 func (h *host) Resolve(ctx context.Context, address rdma.Address) (route.Hop, error) {
 	return h.routes.Resolve(ctx, address.Source, address.Destination)

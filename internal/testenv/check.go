@@ -9,6 +9,19 @@ import (
 // Deadline is the longest that a test waits for anything.
 const Deadline = 40 * time.Second
 
+// Check panics on an error. It is for set-up that has no test at hand, such as a simulation's.
+func Check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// Must is Check for a call that returns a value too.
+func Must[T any](value T, err error) T {
+	Check(err)
+	return value
+}
+
 // Eventually waits up to Deadline for a condition.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
