@@ -12,14 +12,8 @@ import (
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/testenv"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func TestRunningDevicesMoveData(t *testing.T) {
 	la, lb := link.NewMemoryPair(1 << 20)
@@ -35,13 +29,13 @@ func TestRunningDevicesMoveData(t *testing.T) {
 		s := &sides[i]
 		s.addr = netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})
 		port := route.Port{Name: "mem", MAC: route.StaticMAC(s.addr), MTU: 4200, Up: true, Addresses: []netip.Prefix{netip.PrefixFrom(s.addr, 24)}}
-		d := must(device.New(l, route.Static(port), device.Config{}))
+		d := testenv.Must(device.New(l, route.Static(port), device.Config{}))
 		t.Cleanup(func() { _ = d.Close() })
-		pd := must(d.NewDomain())
+		pd := testenv.Must(d.NewDomain())
 		s.memory = make([]byte, 8<<20)
-		s.region = must(pd.Register(s.memory, mr.LocalWrite|mr.Remote))
-		s.cq = must(d.CreateCQ(16))
-		s.qp = must(pd.CreateQP(rdma.QPConfig{SendCQ: s.cq, SendDepth: 8, SignalAll: true}))
+		s.region = testenv.Must(pd.Register(s.memory, mr.LocalWrite|mr.Remote))
+		s.cq = testenv.Must(d.CreateCQ(16))
+		s.qp = testenv.Must(pd.CreateQP(rdma.QPConfig{SendCQ: s.cq, SendDepth: 8, SignalAll: true}))
 	}
 	for i := range sides {
 		a := rdma.Defaults()
@@ -58,7 +52,7 @@ func TestRunningDevicesMoveData(t *testing.T) {
 			t.Fatal(err)
 		}
 		var c [1]queue.Completion
-		if must(a.cq.Wait(t.Context(), c[:])); c[0].Status != queue.Success {
+		if testenv.Must(a.cq.Wait(t.Context(), c[:])); c[0].Status != queue.Success {
 			t.Fatalf("operation %d: %v", op, a.qp.Err())
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/roced/roced/internal/device"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/testenv"
 )
 
 const (
@@ -40,7 +41,7 @@ func newHost(w *world, index int, strict bool) *host {
 	routes := route.Static(route.Port{
 		Name: "sim", MAC: route.StaticMAC(h.addr), MTU: 1500, Up: true, Addresses: []netip.Prefix{netip.PrefixFrom(h.addr, 24)},
 	})
-	h.device = must(device.NewStepped(h.port, routes, device.Config{Seed: h.random.Uint64() | 1, GoBackN: strict}))
+	h.device = testenv.Must(device.NewStepped(h.port, routes, device.Config{Seed: h.random.Uint64() | 1, GoBackN: strict}))
 	h.stallAt = clock.Never
 	if !w.path.steady {
 		h.stallAt = w.now.Add(between(h.random, leastStallGap, mostStallGap))
@@ -79,4 +80,4 @@ func (h *host) step(now clock.Instant) {
 	}
 }
 
-func (h *host) counters() rdma.Counters { return must(h.device.Status()).Counters }
+func (h *host) counters() rdma.Counters { return testenv.Must(h.device.Status()).Counters }

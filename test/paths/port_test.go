@@ -10,6 +10,7 @@ import (
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/testenv"
 )
 
 const (
@@ -81,7 +82,7 @@ func (p *port) Commit(size, header, stride int) {
 
 func (p *port) send(headers, packet []byte) {
 	var parsed bth.Packet
-	check(parsed.Parse(packet))
+	testenv.Check(parsed.Parse(packet))
 	again := p.count(&parsed)
 	at, what := p.out.carry(p.world.now, len(headers)+len(packet))
 	p.leftAt = p.out.sentUntil

@@ -13,6 +13,7 @@ import (
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/testenv"
 )
 
 const (
@@ -55,11 +56,11 @@ func (heapRings) Take(shape queue.Shape) (queue.Place, error) { return shape.OnH
 func (heapRings) Give(queue.Place)                            {}
 
 func newClient(h *host, completions int) client {
-	tenant := must(h.device.NewTenant(new(queue.Doorbell), heapRings{}, func(rdma.Event) {}))
+	tenant := testenv.Must(h.device.NewTenant(new(queue.Doorbell), heapRings{}, func(rdma.Event) {}))
 	pd := tenant.NewDomain()
 	return client{
-		pd: pd, cq: must(tenant.CreateCQ(completions, nil)),
-		source: must(pd.RegisterAt(noise(), 0, mr.RemoteRead)), sink: must(pd.RegisterAt(sink(), 0, mr.LocalWrite|mr.RemoteWrite)),
+		pd: pd, cq: testenv.Must(tenant.CreateCQ(completions, nil)),
+		source: testenv.Must(pd.RegisterAt(noise(), 0, mr.RemoteRead)), sink: testenv.Must(pd.RegisterAt(sink(), 0, mr.LocalWrite|mr.RemoteWrite)),
 	}
 }
 
@@ -100,8 +101,8 @@ func newStream(w *world, l load) *stream {
 	}
 	for range l.qps {
 		c := &connection{
-			near:     must(s.near.pd.CreateQP(rdma.QPConfig{SendCQ: s.near.cq, SendDepth: l.depth, SignalAll: true})),
-			far:      must(s.far.pd.CreateQP(rdma.QPConfig{SendCQ: s.far.cq, ReceiveDepth: l.depth})),
+			near:     testenv.Must(s.near.pd.CreateQP(rdma.QPConfig{SendCQ: s.near.cq, SendDepth: l.depth, SignalAll: true})),
+			far:      testenv.Must(s.far.pd.CreateQP(rdma.QPConfig{SendCQ: s.far.cq, ReceiveDepth: l.depth})),
 			messages: make([]message, l.depth),
 		}
 		for i := range c.messages {
@@ -116,7 +117,7 @@ func newStream(w *world, l load) *stream {
 	if l.dead {
 		for _, c := range s.connections {
 			near.port.gone[c.far.Number()] = true
-			check(c.far.Close())
+			testenv.Check(c.far.Close())
 		}
 	}
 	near.streams = append(near.streams, s)
@@ -127,7 +128,7 @@ func newStream(w *world, l load) *stream {
 func connect(q, peer *rdma.QP, at *host, sendPSN, receivePSN bth.PSN) {
 	a := rdma.Defaults()
 	a.Address.Destination, a.RemoteQPN, a.MTU, a.SendPSN, a.ReceivePSN = at.addr, peer.Number(), mtu, sendPSN, receivePSN
-	check(q.Connect(context.Background(), a))
+	testenv.Check(q.Connect(context.Background(), a))
 }
 
 // step reports whether there was anything to do.
@@ -144,7 +145,7 @@ func (s *stream) step(now clock.Instant) bool {
 	if now >= s.quitAt {
 		s.quitAt = clock.Never
 		for _, c := range s.connections {
-			check(c.near.Close())
+			testenv.Check(c.near.Close())
 		}
 		return true
 	}
@@ -171,9 +172,9 @@ func (s *stream) post(index int, now clock.Instant) {
 	case queue.OpRead:
 		request.RemoteAddr, request.RKey, local = uint64(m.from), s.far.source.Key, s.near.sink.Segment(m.to, s.size)
 	case queue.OpSend:
-		check(c.far.PostRecv(0, s.far.sink.Segment(m.to, s.size)))
+		testenv.Check(c.far.PostRecv(0, s.far.sink.Segment(m.to, s.size)))
 	}
-	check(c.near.PostSend(&request, local))
+	testenv.Check(c.near.PostSend(&request, local))
 }
 
 func (s *stream) complete(index int, status queue.Status, now clock.Instant) {
@@ -209,9 +210,9 @@ func (s *stream) received() []int {
 		switch {
 		case s.dead:
 		case s.op == queue.OpRead:
-			counts[i] = int(must(c.near.Status()).ReceivedBytes)
+			counts[i] = int(testenv.Must(c.near.Status()).ReceivedBytes)
 		default:
-			counts[i] = int(must(c.far.Status()).ReceivedBytes)
+			counts[i] = int(testenv.Must(c.far.Status()).ReceivedBytes)
 		}
 	}
 	return counts

@@ -21,17 +21,6 @@ var (
 // maxOffered ends a run that has collapsed: it is how many times the bottleneck's capacity may be sent to it.
 const maxOffered = 4
 
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
-
 // scenario is one run. Host A makes the requests and host B answers, unless a load says otherwise.
 type scenario struct {
 	path   path

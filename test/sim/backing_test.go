@@ -5,6 +5,7 @@ import (
 
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/mr"
+	"github.com/roced/roced/internal/testenv"
 )
 
 const (
@@ -36,9 +37,9 @@ type stall struct {
 // register makes a region of a host's memory, mapped or not.
 func (w *world) register(h *host, memory []byte, start uint64, access mr.Access) mr.Key {
 	if !w.unmapped || w.oneIn(4) {
-		return must(h.pd.RegisterAt(memory, start, access)).Key
+		return testenv.Must(h.pd.RegisterAt(memory, start, access)).Key
 	}
-	return must(h.pd.RegisterBacking(&backing{world: w, host: h, memory: memory}, start, uint64(len(memory)), access)).Key
+	return testenv.Must(h.pd.RegisterBacking(&backing{world: w, host: h, memory: memory}, start, uint64(len(memory)), access)).Key
 }
 
 // stalls may begin a stall, and reports whether one is under way.
@@ -94,7 +95,7 @@ func (b *backing) Write(src []byte, offset uint64, endsMessage bool) error {
 	if len(b.gathered) > 0 && offset == b.gatheredAt+uint64(len(b.gathered)) {
 		b.world.tally["backing: gathered"]++
 	} else {
-		check(b.Flush())
+		testenv.Check(b.Flush())
 		b.gatheredAt = offset
 	}
 	b.gathered = append(b.gathered, src...)

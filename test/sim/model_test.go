@@ -8,6 +8,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/testenv"
 )
 
 // judge compares a finished run with the model: the plan, executed in order on a copy of memory.
@@ -43,7 +44,9 @@ func (f *flow) failure() (queue.Completion, bool) {
 }
 
 // executed returns how many PSNs the responder has moved past. Memory and completions must bear it out.
-func (f *flow) executed() int { return int(must(f.back.qp.Query()).ReceivePSN.Since(f.firstPSN)) }
+func (f *flow) executed() int {
+	return int(testenv.Must(f.back.qp.Query()).ReceivePSN.Since(f.firstPSN))
+}
 
 // mayHaveRefused reports whether the responder has come as far as a request that ends it.
 func (f *flow) mayHaveRefused() bool {

@@ -7,6 +7,7 @@ import (
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/testenv"
 )
 
 // view is memory as a key shows it.
@@ -273,7 +274,7 @@ func (w *world) planLoan(f *flow, r *request) {
 	if v.kind != mr.Window1 && w.oneIn(3) {
 		v.addr, r.Access = 0, r.Access|uint32(mr.ZeroBased)
 	}
-	r.RKey = must(f.from.pd.Allocate(v.kind)).Key
+	r.RKey = testenv.Must(f.from.pd.Allocate(v.kind)).Key
 	v.key = mr.NextKey(r.RKey)
 	r.Immediate, r.RemoteAddr, r.segments, r.packets = v.key, v.addr, target.segments(v.extent), 0
 	r.Flags |= queue.Signaled
@@ -287,7 +288,7 @@ func (w *world) planFastSource(f *flow, r *request) {
 		return
 	}
 	if f.fastRegion == 0 {
-		f.fastRegion = must(f.from.pd.Allocate(mr.Fast)).Key
+		f.fastRegion = testenv.Must(f.from.pd.Allocate(mr.Fast)).Key
 	}
 	r.RKey, f.fastRegion = f.fastRegion, mr.NextKey(f.fastRegion)
 	f.fastSource = &view{extent: f.from.source, addr: 0x9001, key: f.fastRegion}

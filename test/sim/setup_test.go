@@ -16,6 +16,7 @@ import (
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
 	"github.com/roced/roced/internal/route"
+	"github.com/roced/roced/internal/testenv"
 )
 
 const (
@@ -195,7 +196,7 @@ func (w *world) allowStalls() {
 func (w *world) close() {
 	for i, h := range w.hosts {
 		w.buffers.inbound[i] = h.port.inbound
-		check(h.device.Close())
+		testenv.Check(h.device.Close())
 	}
 }
 
@@ -211,8 +212,8 @@ func (w *world) newHost(index int, addr netip.Addr, strict bool) *host {
 	})
 	config := device.Config{Seed: w.random.Uint64() | 1, Offload: pick(w, rdma.OffloadAuto, rdma.OffloadOn), GoBackN: strict}
 	w.trace("host %d: go-back-N %v", index, strict)
-	h.device = must(device.NewStepped(h.port, routes, config))
-	h.pd, h.cq = must(h.device.NewDomain()), must(h.device.CreateCQ(w.connections*completionsEach))
+	h.device = testenv.Must(device.NewStepped(h.port, routes, config))
+	h.pd, h.cq = testenv.Must(h.device.NewDomain()), testenv.Must(h.device.CreateCQ(w.connections*completionsEach))
 	h.writable = w.register(h, b.memory[index], localBase, mr.LocalWrite)
 	h.readOnly = w.register(h, b.memory[index], localBase, mr.LocalRead)
 	w.allocate(h, 0)
@@ -248,18 +249,18 @@ func (w *world) open(f *flow) {
 	}
 	if f.transport == bth.RC && w.oneIn(3) {
 		if h.srq == nil {
-			h.srq = must(h.pd.CreateSRQ(w.connections*(maxRequests+1), maxSegments))
+			h.srq = testenv.Must(h.pd.CreateSRQ(w.connections*(maxRequests+1), maxSegments))
 			h.shared = &receiveQueue{post: h.srq.PostRecv, late: !w.crowded && w.oneIn(2)}
 		}
 		config.SRQ, config.ReceiveDepth, f.back.receives = h.srq, 0, h.shared
 	}
-	f.qp = must(h.pd.CreateQP(config))
+	f.qp = testenv.Must(h.pd.CreateQP(config))
 	h.flows[uint32(f.qp.Number())] = f
 	if config.SRQ == nil {
 		f.back.receives = &receiveQueue{post: f.qp.PostRecv, late: w.oneIn(3)}
 	}
 	if f.transport == bth.UD {
-		f.handle = must(h.pd.CreateAddressHandle(background, rdma.Address{Destination: f.to.addr})).Number
+		f.handle = testenv.Must(h.pd.CreateAddressHandle(background, rdma.Address{Destination: f.to.addr})).Number
 	}
 	f.firstPSN = pick(w, bth.PSN(w.random.Uint32())&bth.MaxPSN, bth.MaxPSN-bth.PSN(w.random.IntN(20)))
 	if f.noFlush, f.pauseAt = w.oneIn(4), clock.Never; w.oneIn(4) {
@@ -293,5 +294,5 @@ func (w *world) connect(f *flow, readDepth, serveDepth uint8) {
 	if f.runsOutOfRNRRetries() {
 		a.RNRRetry, f.receives.late = uint8(w.random.IntN(rdma.RetryForever)), false
 	}
-	check(f.qp.Connect(background, a))
+	testenv.Check(f.qp.Connect(background, a))
 }

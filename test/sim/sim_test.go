@@ -14,6 +14,7 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/testenv"
 )
 
 // seedsForCoverage is enough for every outcome to occur.
@@ -91,11 +92,11 @@ func TestASeedReplaysExactly(t *testing.T) {
 	const count = 200
 	b, digests := newBuffers(), map[uint64]uint64{}
 	for seed := range uint64(count) {
-		digests[seed] = must(simulate(seed, b, map[string]int{}, nil))
+		digests[seed] = testenv.Must(simulate(seed, b, map[string]int{}, nil))
 	}
 	// In another order, so that the reused buffers hold other leftovers.
 	for seed := uint64(count - 1); seed < count; seed-- {
-		if again := must(simulate(seed, b, map[string]int{}, nil)); again != digests[seed] {
+		if again := testenv.Must(simulate(seed, b, map[string]int{}, nil)); again != digests[seed] {
 			t.Errorf("seed %d gave digest %#x, then %#x", seed, digests[seed], again)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/testenv"
 )
 
 const (
@@ -155,7 +156,7 @@ func (f *frame) noteMistreatment() {
 	}
 }
 
-func (f *flow) acked() uint64 { return must(f.qp.Status()).AckedPackets }
+func (f *flow) acked() uint64 { return testenv.Must(f.qp.Status()).AckedPackets }
 
 func (f *frame) packetSize() int {
 	if f.Stride > 0 {
@@ -167,7 +168,7 @@ func (f *frame) packetSize() int {
 func (p *port) observe(b []byte, in *frame) packet {
 	w := p.world
 	var parsed bth.Packet
-	check(parsed.Parse(b))
+	testenv.Check(parsed.Parse(b))
 	w.record(uint64(binary.LittleEndian.Uint32(b[len(b)-bth.ICRCSize:])))
 	if *trace {
 		w.trace("host %d sends %v to %#x, PSN %d, AckReq %v, syndrome %#x", p.host.index, parsed.Opcode(),

@@ -12,6 +12,7 @@ import (
 	"github.com/roced/roced/internal/clock"
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
+	"github.com/roced/roced/internal/testenv"
 )
 
 // maxSteps is far more than any connection's plan needs; a run that takes more is going in circles.
@@ -19,17 +20,6 @@ const maxSteps = 100_000
 
 // crowdTurn is how many steps pass between the turns of a crowd's programs, which would otherwise take most of the time.
 const crowdTurn = 32
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
 
 // buffers pass from seed to seed, which spares the garbage collector.
 type buffers struct {
@@ -208,7 +198,7 @@ func (w *world) takeEvents(h *host) (some bool) {
 
 func (w *world) postReceives(q *receiveQueue) (some bool) {
 	for ; q.posted < len(q.receives) && q.postAt <= w.now; q.posted++ {
-		check(q.post(uint64(q.posted), q.receives[q.posted].segments...))
+		testenv.Check(q.post(uint64(q.posted), q.receives[q.posted].segments...))
 		if some = true; q.late && w.oneIn(3) {
 			q.postAt = w.now.Add(w.upTo(300 * time.Microsecond))
 		}
@@ -231,7 +221,7 @@ func (w *world) postRequests(f *flow) (some bool) {
 		if errors.Is(err, queue.ErrFull) {
 			break
 		}
-		check(err)
+		testenv.Check(err)
 		if some = true; w.oneIn(6) {
 			f.postAt = w.now.Add(w.upTo(30 * time.Microsecond))
 		}
@@ -257,11 +247,11 @@ func (w *world) pauseOrResume(f *flow) bool {
 	switch f.qp.State() {
 	case queue.ReadyToSend:
 		f.pause, a.State, a.NotifyDrain = draining, queue.SendDrained, true
-		check(f.qp.Modify(background, a, rdma.SetState|rdma.SetNotifyDrain))
+		testenv.Check(f.qp.Modify(background, a, rdma.SetState|rdma.SetNotifyDrain))
 		w.takeEvents(f.from)
 	case queue.SendDrained:
 		f.pause, a.State = running, queue.ReadyToSend
-		check(f.qp.Modify(background, a, rdma.SetState))
+		testenv.Check(f.qp.Modify(background, a, rdma.SetState))
 	}
 	w.trace("%v is in %v", f, f.qp.State())
 	return true
