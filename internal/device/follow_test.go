@@ -33,7 +33,8 @@ func (r *changingRoutes) Resolve(ctx context.Context, source, destination netip.
 func TestARouteChangeLetsTheLoopStepBetweenPages(t *testing.T) {
 	const count, peers = 4*page + 1, 32 // of queue pairs, and of address handles
 	port := route.Port{Name: "test", MTU: 1500, Up: true, Addresses: []netip.Prefix{netip.MustParsePrefix("192.0.2.1/24")}}
-	moved, renumbered := port, port
+	moved, renumbered, narrowed := port, port, port
+	narrowed.MTU = 1000
 	moved.MAC = route.MAC{2, 0, 0, 0, 0, 1}
 	renumbered.Addresses = []netip.Prefix{netip.MustParsePrefix("198.51.100.1/24")}
 
@@ -44,6 +45,7 @@ func TestARouteChangeLetsTheLoopStepBetweenPages(t *testing.T) {
 	}{
 		{"a new MAC reroutes every path", moved, 2*count + 1},
 		{"a lost address fails every queue pair", renumbered, count},
+		{"a smaller MTU fails every queue pair", narrowed, count},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			routes := &changingRoutes{Table: route.Static(port), changes: make(chan struct{}, 1)}
