@@ -1,7 +1,7 @@
 /* Connecting, accepting, rejecting and disconnecting. */
 #include "objects.h"
 
-enum { MOST_RETRIES = 7, MAX_ACCEPT_DATA = 196 };
+enum { MOST_RETRIES = 7 };
 
 static int add_private(struct roced_cm_params *params, const void *data, uint8_t size)
 {
@@ -42,13 +42,10 @@ int rdma_connect(struct rdma_cm_id *public, struct rdma_conn_param *param)
 		      call_and_await(id, ROCED_CALL_CM_CONNECT, &offer, sizeof(offer)));
 }
 
-/* An offer that the daemon would refuse leaves the queue pair as it was, for another try. */
 static int ready_for_offer(struct id *id, const struct roced_cm_params *params)
 {
 	struct roced_cm_description description;
 
-	if (params->max_rd_atomic > ROCED_MAX_RD_ATOMIC || params->max_dest_rd_atomic > ROCED_MAX_RD_ATOMIC || params->private_length > MAX_ACCEPT_DATA)
-		return EINVAL;
 	if (id_describe(id, &description))
 		return errno;
 	description.attributes.max_rd_atomic = params->max_rd_atomic;
@@ -56,6 +53,7 @@ static int ready_for_offer(struct id *id, const struct roced_cm_params *params)
 	return description.agreed ? qp_make_ready(id, &description.attributes) : EINVAL;
 }
 
+/* As with Linux, a failure in the library leaves the request open for another try, and one in the daemon rejects it. */
 int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *param)
 {
 	struct id *id = id_of(public);
@@ -68,6 +66,8 @@ int rdma_accept(struct rdma_cm_id *public, struct rdma_conn_param *param)
 		return result(TELL(id->device, ROCED_CALL_CM_ACCEPT, &offer));
 	if (!id->passive) /* older programs confirm a response so */
 		return rdma_establish(public);
+	if (offer.params.max_rd_atomic > ROCED_MAX_RD_ATOMIC || offer.params.max_dest_rd_atomic > ROCED_MAX_RD_ATOMIC)
+		return result(EINVAL);
 	if (public->qp && (error = ready_for_offer(id, &offer.params)))
 		return result(error);
 	if ((error = call_and_await(id, ROCED_CALL_CM_ACCEPT, &offer, sizeof(offer))))

@@ -64,17 +64,27 @@ func (v *Service) ServeCM(m *ibcm.Manager) {
 	onID(v, protocol.CallCMEstablish, func(id *cmID, _ protocol.CMNumber) error { return id.Establish() })
 	onID(v, protocol.CallCMNotify, func(id *cmID, _ protocol.CMNumber) error { return id.Notify() })
 	onID(v, protocol.CallCMDisconnect, func(id *cmID, _ protocol.CMNumber) error { return id.Disconnect() })
-	for call, offer := range map[protocol.Call]func(*ibcm.ID, ibcm.Params) error{
-		protocol.CallCMConnect: (*ibcm.ID).Connect, protocol.CallCMAccept: (*ibcm.ID).Accept,
-	} {
-		handleCM(v, call, func(c *connections, r protocol.CMOffer) (None, error) {
-			// A peer that is offered a queue pair twice ends the older connection.
-			if c.session.isOthers(r.Params.QPN) {
-				return None{}, Refuse(unix.EPERM, "queue pair %#x is not this process's", r.Params.QPN)
-			}
-			return c.on(r.Number, func(id *cmID) error { return offer(id.ID, r.Params.Unpack()) })
-		})
+	handleCM(v, protocol.CallCMConnect, func(c *connections, r protocol.CMOffer) (None, error) {
+		return c.offer(r, (*ibcm.ID).Connect)
+	})
+	handleCM(v, protocol.CallCMAccept, (*connections).accept)
+}
+
+func (c *connections) offer(r protocol.CMOffer, send func(*ibcm.ID, ibcm.Params) error) (None, error) {
+	// A peer that is offered a queue pair twice ends the older connection.
+	if c.session.isOthers(r.Params.QPN) {
+		return None{}, Refuse(unix.EPERM, "queue pair %#x is not this process's", r.Params.QPN)
 	}
+	return c.on(r.Number, func(id *cmID) error { return send(id.ID, r.Params.Unpack()) })
+}
+
+// accept rejects the request if it fails, as in Linux, so that the peer does not wait for its time-out.
+func (c *connections) accept(r protocol.CMOffer) (None, error) {
+	_, err := c.offer(r, (*ibcm.ID).Accept)
+	if err != nil {
+		_, _ = c.on(r.Number, func(id *cmID) error { return id.Reject(nil) }) // there may be no request
+	}
+	return None{}, err
 }
 
 // onID is handleCM for a request about one of the session's IDs that has no reply.

@@ -16,7 +16,7 @@ static struct ibv_qp_attr query(struct ibv_qp *qp)
 void offers(void)
 {
 	struct rig rig;
-	char full[197];
+	char full[196];
 	uint8_t class = 104, timeout = 12;
 
 	open_rig(&rig, RDMA_PS_TCP);
@@ -40,9 +40,9 @@ void offers(void)
 	CHECK(got->responder_resources == 8 && got->initiator_depth == 2 && got->retry_count == 5 && got->rnr_retry_count == 3);
 	CHECK(!memcmp(rdma_get_peer_addr(passive), rdma_get_local_addr(active), sizeof(struct sockaddr_in6)));
 	CHECK(!memcmp(rdma_get_local_addr(passive), rdma_get_peer_addr(active), sizeof(struct sockaddr_in6)));
-	offer = (struct rdma_conn_param){ full, 197, .responder_resources = 4, .initiator_depth = 1, .rnr_retry_count = 6 };
+	offer = (struct rdma_conn_param){ full, 196, .responder_resources = 17, .initiator_depth = 1, .rnr_retry_count = 6 };
 	FAILS(rdma_accept(passive, &offer), EINVAL);
-	offer.private_data_len = 196;
+	offer.responder_resources = 4;
 	CHECK(!rdma_accept(passive, &offer) && !rdma_ack_cm_event(event));
 
 	event = next(rig.dialling, RDMA_CM_EVENT_ESTABLISHED);
@@ -108,6 +108,45 @@ void refusals(void)
 	CHECK(!rdma_create_id(rig.dialling, &id, NULL, RDMA_PS_TCP) && !rdma_resolve_addr(id, NULL, address("255.255.255.255", 1), 1));
 	event = next(rig.dialling, RDMA_CM_EVENT_ADDR_ERROR);
 	CHECK(event->status == -ENETUNREACH && !event->param.conn.private_data && !rdma_ack_cm_event(event) && !rdma_destroy_id(id));
+	close_rig(&rig);
+}
+
+/* The peer hears of it while the ID still exists. */
+void failed_accepts(void)
+{
+	static const char excess[197];
+	struct rig rig;
+
+	open_rig(&rig, RDMA_PS_TCP);
+	struct rdma_cm_id *active = dial(rig.dialling), *passive = with_qp(expect(rig.serving, RDMA_CM_EVENT_CONNECT_REQUEST));
+
+	FAILS(rdma_accept(passive, &(struct rdma_conn_param){ .private_data = excess, .private_data_len = 197 }), EINVAL);
+	wants_rejection(&rig, active, 28, "");
+	CHECK(query(passive->qp).qp_state == IBV_QPS_ERR);
+	FAILS(rdma_accept(passive, NULL), EINVAL);
+	rdma_destroy_ep(passive);
+
+	/* What the library itself finds wrong leaves the answer to the program. */
+	active = dial(rig.dialling);
+	passive = expect(rig.serving, RDMA_CM_EVENT_CONNECT_REQUEST);
+	FAILS(rdma_accept(passive, &(struct rdma_conn_param){ .qp_num = active->qp->qp_num, .initiator_depth = 17 }), EINVAL);
+	CHECK(!ibv_modify_qp(with_qp(passive)->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE));
+	FAILS(rdma_accept(passive, NULL), EINVAL);
+	CHECK(!rdma_reject(passive, "sorry", 5));
+	wants_rejection(&rig, active, 28, "sorry");
+	rdma_destroy_ep(passive);
+	close_rig(&rig);
+
+	open_rig(&rig, RDMA_PS_UDP);
+	active = with_qp(resolve(rig.dialling, RDMA_PS_UDP, SERVICE));
+	CHECK(!rdma_connect(active, NULL));
+	passive = with_qp(expect(rig.serving, RDMA_CM_EVENT_CONNECT_REQUEST));
+	FAILS(rdma_accept(passive, &(struct rdma_conn_param){ .private_data = excess, .private_data_len = 137 }), EINVAL);
+	struct rdma_cm_event *event = next(rig.dialling, RDMA_CM_EVENT_UNREACHABLE);
+
+	CHECK(event->status == 2 && !rdma_ack_cm_event(event));
+	rdma_destroy_ep(active);
+	rdma_destroy_ep(passive);
 	close_rig(&rig);
 }
 

@@ -123,6 +123,7 @@ static const struct {
 	void (*run)(void);
 	bool alone; /* it needs nothing from its caller */
 } scenarios[] = {
+	ALONE(failed_accepts),
 	ALONE(offers), ALONE(refusals), ALONE(endpoints), ALONE(own_qps), ALONE(datagrams), ALONE(groups), ALONE(shared_receives),
 	ALONE(bad_calls), ALONE(descriptors), ALONE(migration), ALONE(waiters), ALONE(forks),
 	ALONE(vendor_options), ALONE(destroy_after_a_poll), DIRECTED(many_endpoints), DIRECTED(other_interfaces),

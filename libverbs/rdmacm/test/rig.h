@@ -45,5 +45,5 @@ void transfer(struct rdma_cm_id *from, struct rdma_cm_id *to, unsigned seed);
 bool readable(int fd, int milliseconds);
 
 void offers(void), refusals(void), endpoints(void), own_qps(void), datagrams(void), groups(void), shared_receives(void), bad_calls(void);
-void many_endpoints(void), vendor_options(void), other_interfaces(void), destroy_after_a_poll(void);
+void failed_accepts(void), many_endpoints(void), vendor_options(void), other_interfaces(void), destroy_after_a_poll(void);
 void descriptors(void), migration(void), waiters(void), forks(void), cycles(void), serving(void), dialling(void);
