@@ -65,6 +65,7 @@ struct channel {
 struct tally {
 	uint32_t key; /* zero until it is in a table */
 	_Atomic uint32_t count;
+	struct srq *shared; /* which counts in its place */
 	struct tally *next;
 };
 
@@ -92,6 +93,7 @@ struct srq {
 	struct ibv_srq verbs;
 	struct subject subject;
 	struct ring ring;
+	_Atomic uint32_t freed; /* slots so far */
 };
 
 struct qp {
@@ -171,6 +173,7 @@ void unwatch_slots(struct qp *qp);
 void count_polled(struct cq *cq, const struct completion_entry *entry);
 void free_send_slots(struct qp *qp);
 void free_all_slots(struct qp *qp);
+void free_abandoned_slot(struct qp *qp, enum ibv_qp_state last);
 
 /* payloads.c */
 void add_unshared_region(const struct ibv_mr *mr, uint64_t start, unsigned access);

@@ -72,8 +72,10 @@ static void discard_from(struct ibv_cq *verbs, uint32_t qpn)
 	while (index != first) {
 		const struct completion_entry *entry = ring_entry(&cq->ring, --index);
 
-		if (entry->qpn == qpn)
+		if (entry->qpn == qpn) {
+			count_polled(cq, entry);
 			continue;
+		}
 		kept--;
 		if (kept == index)
 			continue;

@@ -176,14 +176,13 @@ int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 	return error;
 }
 
-/* A shared queue has no tally. */
-static int add_receive(struct ring *ring, const struct tally *polled, uint32_t index, const struct ibv_recv_wr *wr)
+static int add_receive(struct ring *ring, const _Atomic uint32_t *freed, uint32_t index, const struct ibv_recv_wr *wr)
 {
 	struct receive_entry *entry = ring_vacancy(ring, index);
 
 	if ((size_t)wr->num_sge > (ring->stride - sizeof(*entry)) / sizeof(*wr->sg_list))
 		return EINVAL;
-	if (!entry || (polled && (int32_t)(index - polled->count) >= (int32_t)ring->depth))
+	if (!entry || (int32_t)(index - *freed) >= (int32_t)ring->depth)
 		return ENOMEM;
 	*entry = (struct receive_entry){ .id = wr->wr_id, .count = wr->num_sge };
 	for (int i = 0; i < wr->num_sge; i++)
@@ -191,7 +190,7 @@ static int add_receive(struct ring *ring, const struct tally *polled, uint32_t i
 	return 0;
 }
 
-static int post_receives(struct ibv_context *context, struct ring *ring, const struct tally *polled, int error,
+static int post_receives(struct ibv_context *context, struct ring *ring, const _Atomic uint32_t *freed, int error,
 			 struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	if (context_of(context)->gone)
@@ -199,7 +198,7 @@ static int post_receives(struct ibv_context *context, struct ring *ring, const s
 	if (!error) {
 		pthread_mutex_lock(&ring->lock);
 		uint32_t index = ring_produced(ring);
-		for (; wr && !(error = add_receive(ring, polled, index, wr)); wr = wr->next)
+		for (; wr && !(error = add_receive(ring, freed, index, wr)); wr = wr->next)
 			index++;
 		ring_publish(ring, index);
 		pthread_mutex_unlock(&ring->lock);
@@ -212,7 +211,7 @@ static int post_receives(struct ibv_context *context, struct ring *ring, const s
 int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct qp *qp = (struct qp *)verbs;
-	int error = post_receives(verbs->context, &qp->receives, &qp->polled_receives,
+	int error = post_receives(verbs->context, &qp->receives, &qp->polled_receives.count,
 				  verbs->srq || state_of(qp) == IBV_QPS_RESET ? EINVAL : 0, wr, bad);
 
 	if (error != EIO && state_of(qp) == IBV_QPS_ERR) /* only a flush needs the engine's attention */
@@ -220,7 +219,9 @@ int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr *
 	return error;
 }
 
-int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+int post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	return post_receives(srq->context, &((struct srq *)srq)->ring, NULL, 0, wr, bad);
+	struct srq *srq = (struct srq *)verbs;
+
+	return post_receives(verbs->context, &srq->ring, &srq->freed, 0, wr, bad);
 }

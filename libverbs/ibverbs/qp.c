@@ -105,6 +105,7 @@ int ibv_destroy_qp(struct ibv_qp *verbs)
 	if (close_object(verbs->context, ROCED_KIND_QP, verbs->handle))
 		return errno;
 	discard_completions(verbs);
+	free_abandoned_slot(qp, verbs->state);
 	unwatch_slots(qp);
 	subject_remove(verbs->context, &qp->subject, NULL);
 	await_acks(&verbs->mutex, &verbs->cond, &verbs->events_completed, qp->subject.async_events);

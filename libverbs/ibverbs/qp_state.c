@@ -67,12 +67,13 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 	if ((mask & IBV_QP_AV && address_from(verbs->context, &attr->ah_attr, &request.attributes.address)) ||
 	    (request.mask && call_towards(verbs->context, &request.attributes.address, ROCED_CALL_MODIFY_QP, &request, sizeof(request), NULL, 0)))
 		return errno;
-	if (mask & IBV_QP_STATE)
-		verbs->state = attr->qp_state;
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
 		discard_completions(verbs);
 		free_all_slots(qp);
+		free_abandoned_slot(qp, verbs->state);
 	}
+	if (mask & IBV_QP_STATE)
+		verbs->state = attr->qp_state;
 	uint8_t static_rate = qp->static_rate;
 
 	if (mask & IBV_QP_AV) {

@@ -83,14 +83,36 @@ int watch_slots(struct qp *qp)
 {
 	const struct ibv_qp *verbs = &qp->verbs;
 
+	qp->polled_receives.shared = (struct srq *)verbs->srq;
 	return add_tally(verbs->send_cq, &qp->polled_sends, key_of(verbs->qp_num, false)) ?:
-	       verbs->srq ? 0 : add_tally(verbs->recv_cq, &qp->polled_receives, key_of(verbs->qp_num, true));
+	       add_tally(verbs->recv_cq, &qp->polled_receives, key_of(verbs->qp_num, true));
 }
 
 void unwatch_slots(struct qp *qp)
 {
 	remove_tally(qp->verbs.send_cq, &qp->polled_sends);
 	remove_tally(qp->verbs.recv_cq, &qp->polled_receives);
+}
+
+/*
+ * Several completion queues may do this at once. It frees no more than the engine has taken, which in time takes back a
+ * wrong guess of free_abandoned_slot.
+ */
+static void free_shared_slot(struct ibv_context *context, struct srq *srq)
+{
+	if (context_of(context)->gone) /* and the queue may have been destroyed before its users */
+		return;
+	uint32_t freed = srq->freed;
+
+	while (freed != srq->ring.control->consumed && !atomic_compare_exchange_weak(&srq->freed, &freed, freed + 1))
+		;
+}
+
+/* A queue pair that is reset or destroyed in mid-message completes nothing for its buffer. One in ERR has flushed it. */
+void free_abandoned_slot(struct qp *qp, enum ibv_qp_state last)
+{
+	if (qp->verbs.srq && last >= IBV_QPS_RTR && last != IBV_QPS_ERR)
+		free_shared_slot(qp->verbs.context, (struct srq *)qp->verbs.srq);
 }
 
 /* The caller holds the queue's lock, so the count has one writer. */
@@ -101,7 +123,9 @@ void count_polled(struct cq *cq, const struct completion_entry *entry)
 
 	while (tally && tally->key != key)
 		tally = tally->next;
-	if (tally)
+	if (tally && tally->shared)
+		free_shared_slot(cq->verbs.context, tally->shared);
+	else if (tally)
 		atomic_store_explicit(&tally->count, atomic_load_explicit(&tally->count, memory_order_relaxed) + 1, memory_order_release);
 }
 

@@ -90,6 +90,94 @@ void full_queues(struct rig *rig)
 	}
 }
 
+static int refill(struct ibv_srq *srq)
+{
+	struct ibv_recv_wr *bad;
+	int room = 0;
+
+	while (!ibv_post_srq_recv(srq, &(struct ibv_recv_wr){ 0 }, &bad))
+		room++;
+	CHECK(errno == ENOMEM);
+	return room;
+}
+
+static struct ibv_qp *sharing_qp(struct rig *rig, struct ibv_cq *receives, struct ibv_srq *srq)
+{
+	struct ibv_qp *qp = ibv_create_qp(rig->pd, &(struct ibv_qp_init_attr){
+		.send_cq = rig->cq, .recv_cq = receives, .srq = srq, .cap = { SHALLOW, 0, 1, 0, 0 }, .qp_type = IBV_QPT_RC,
+	});
+
+	CHECK(qp);
+	initialise(qp);
+	connect_to(qp, qp);
+	return qp;
+}
+
+static void use_buffers(struct rig *rig, struct ibv_qp *qp, int count)
+{
+	while (count--) {
+		CHECK(!send_nothing(qp, IBV_SEND_SIGNALED));
+		expect(rig->cq, IBV_WC_SUCCESS);
+	}
+	settle(rig);
+}
+
+void full_shared_queue(struct rig *rig)
+{
+	struct ibv_srq *srq = ibv_create_srq(rig->pd, &(struct ibv_srq_init_attr){ .attr = { SHALLOW, 1, 0 } });
+	struct ibv_cq *cqs[2];
+	struct ibv_qp *qps[2];
+
+	CHECK(srq && refill(srq) == SHALLOW);
+	for (int i = 0; i < 2; i++)
+		qps[i] = sharing_qp(rig, cqs[i] = ibv_create_cq(rig->context, SHALLOW, NULL, NULL, 0), srq);
+	for (int round = 0; round < 3 * SHALLOW; round++) {
+		use_buffers(rig, qps[0], 1);
+		use_buffers(rig, qps[1], 1);
+		for (int i = 0; i < 2; i++) {
+			CHECK(refill(srq) == 0);
+			expect(cqs[i], IBV_WC_SUCCESS);
+			CHECK(refill(srq) == 1);
+		}
+	}
+
+	/* A queue pair's end frees the slots of its own completions. */
+	use_buffers(rig, qps[0], 3);
+	use_buffers(rig, qps[1], 5);
+	move_to(qps[0], IBV_QPS_ERR);
+	CHECK(!ibv_destroy_qp(qps[0]) && refill(srq) == 3);
+	move_to(qps[1], IBV_QPS_RESET);
+	CHECK(refill(srq) == 5);
+	CHECK(!ibv_destroy_qp(qps[1]) && !ibv_destroy_srq(srq) && !ibv_destroy_cq(cqs[0]) && !ibv_destroy_cq(cqs[1]));
+}
+
+/* A rate limit keeps each message unfinished until its queue pair ends. */
+void abandoned_buffers(struct rig *rig)
+{
+	static char bytes[1 << 20];
+	struct ibv_mr *mr = ibv_reg_mr(rig->pd, bytes, sizeof(bytes), ALL_ACCESS);
+	struct ibv_srq *srq = ibv_create_srq(rig->pd, &(struct ibv_srq_init_attr){ .attr = { SHALLOW, 1, 0 } });
+
+	CHECK(mr && srq);
+	for (int destroy = 0; destroy < 2; destroy++) {
+		struct ibv_recv_wr *bad, wr = { .sg_list = &(struct ibv_sge){ (uintptr_t)bytes, sizeof(bytes), mr->lkey }, .num_sge = 1 };
+		struct ibv_qp *qp = sharing_qp(rig, rig->cq, srq);
+		struct ibv_async_event event;
+
+		CHECK(!ibv_post_srq_recv(srq, &wr, &bad) && !ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = 1 }, IBV_SRQ_LIMIT));
+		CHECK(!ibv_modify_qp_rate_limit(qp, &(struct ibv_qp_rate_limit_attr){ .rate_limit = 100 }));
+		CHECK(!post(qp, IBV_WR_SEND, bytes, sizeof(bytes), mr->lkey, NULL, 0));
+		do {
+			CHECK(!ibv_get_async_event(rig->context, &event));
+			ibv_ack_async_event(&event);
+		} while (event.event_type != IBV_EVENT_SRQ_LIMIT_REACHED);
+		if (!destroy)
+			move_to(qp, IBV_QPS_RESET);
+		CHECK(!ibv_destroy_qp(qp));
+	}
+	CHECK(refill(srq) == SHALLOW && !ibv_destroy_srq(srq) && !ibv_dereg_mr(mr));
+}
+
 static int count_mappings(void)
 {
 	FILE *file = fopen("/proc/self/maps", "r");

@@ -103,6 +103,7 @@ static const struct {
 } scenarios[] = {
 	ALONE(any_memory), ALONE(bad_memory), ALONE(lost_memory), ALONE(guarded_memory),
 	ALONE(windows), ALONE(extended_posts), ALONE(refused_posts), ALONE(full_queues), ALONE(many_queues), ALONE(card_habits),
+	ALONE(full_shared_queue), ALONE(abandoned_buffers),
 	ALONE(datagrams), ALONE(threads), ALONE(completion_events), ALONE(stale_events), ALONE(async_events), ALONE(forks),
 	ALONE(protected_memory), ALONE(main_thread_exits), ALONE(unpolled_payloads), ALONE(copied_requests),
 	ALONE(on_demand_remapped), ALONE(on_demand_guarded), ALONE(on_demand_sparse), ALONE(on_demand_implicit),

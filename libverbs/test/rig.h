@@ -39,7 +39,7 @@ bool readable(int fd);
 
 void any_memory(struct rig *), bad_memory(struct rig *), lost_memory(struct rig *), windows(struct rig *);
 void extended_posts(struct rig *), refused_posts(struct rig *), datagrams(struct rig *), threads(struct rig *), traced(struct rig *);
-void full_queues(struct rig *), many_queues(struct rig *), card_habits(struct rig *);
+void full_queues(struct rig *), full_shared_queue(struct rig *), abandoned_buffers(struct rig *), many_queues(struct rig *), card_habits(struct rig *);
 void completion_events(struct rig *), stale_events(struct rig *), async_events(struct rig *), forks(struct rig *), outliving(struct rig *);
 void guarded_memory(struct rig *), protected_memory(struct rig *), main_thread_exits(struct rig *);
 void unanswered_faults(struct rig *), late_fault(struct rig *);
