@@ -9,8 +9,10 @@ build: daemon
 	@if $(CC) -E -include rdma/rdma_verbs.h - </dev/null >/dev/null 2>&1; then $(MAKE) libraries; else \
 		echo "The libraries for roced run are left out: install gcc, libibverbs-dev and librdmacm-dev, and build again." >&2; fi
 
+# The entry point notes which signals roced run must leave ignored or blocked.
+ENTRY = $(if $(filter amd64 arm64,$(shell $(GO) env GOARCH)),-ldflags=-E=roced_entry)
 daemon:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/roced ./cmd/roced
+	CGO_ENABLED=0 $(GO) build -trimpath $(ENTRY) -o bin/roced ./cmd/roced
 
 libraries:
 	$(MAKE) -C libverbs

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -33,7 +34,11 @@ var buildRoced = sync.OnceValues(func() (string, error) {
 		return "", errors.New("call testbed.Main from TestMain")
 	}
 	path := filepath.Join(binaryDirectory, "bin", "roced")
-	build := exec.Command("go", "build", "-o", path, "./cmd/roced")
+	build := exec.Command("go", "build", "-o", path)
+	if runtime.GOARCH == "amd64" || runtime.GOARCH == "arm64" {
+		build.Args = append(build.Args, "-ldflags=-E=roced_entry") // as in the Makefile
+	}
+	build.Args = append(build.Args, "./cmd/roced")
 	build.Dir = testenv.ModuleRoot()
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build roced: %w\n%s", err, output)

@@ -63,12 +63,35 @@ func TestRunsWorkUnderOrdinaryLimits(t *testing.T) {
 	}
 }
 
-func TestIgnoredInterruptsAndHangUpsStayIgnored(t *testing.T) {
+func TestIgnoredAndBlockedSignalsStaySo(t *testing.T) {
 	h := newHost(t)
 	r := h.MemoryRunner()
-	for _, r.Flags = range [][]string{{"--memory"}, {"--memory", "--stats"}} {
-		h.StartCommand(behind("env --ignore-signal=INT,HUP", r.Command("sh", "-c", "kill -INT $$; kill -HUP $$"))).Succeed()
+	show := []string{"grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"}
+	for _, prefix := range []string{
+		"env --default-signal",
+		"env --ignore-signal=INT,HUP",
+		"env --ignore-signal=QUIT,PIPE,TERM,USR1,ALRM,URG,XFSZ,TSTP,TTOU,RTMAX",
+		"env --ignore-signal=PIPE --block-signal=HUP,INT,TERM,CHLD,USR2,RTMAX",
+	} {
+		want := h.StartCommand(behind(prefix, exec.Command(show[0], show[1:]...))).Succeed()
+		for _, r.Flags = range [][]string{{"--memory"}, {"--memory", "--stats"}} {
+			run := h.StartCommand(behind(prefix, r.Command(show[0], show[1:]...)))
+			if run.Succeed(); run.Stdout() != want {
+				t.Errorf("behind %q, with %v, the program has\n%swant\n%s", prefix, r.Flags, run.Stdout(), want)
+			}
+		}
 	}
+}
+
+func TestAParentThatStaysOutlastsIgnoredSignals(t *testing.T) {
+	h := newHost(t)
+	r := h.MemoryRunner()
+	r.Flags = append(r.Flags, "--stats")
+	p := h.StartCommand(behind("env --ignore-signal=TERM,CHLD",
+		r.Command("env", "--default-signal", "sh", "-c", "trap 'echo caught; exit 7' TERM; echo ready; while sleep 0.05; do :; done")))
+	p.AwaitOutput("ready")
+	p.Signal(unix.SIGTERM)
+	fails(t, p, 7, "caught")
 }
 
 func TestALongTMPDIRWorks(t *testing.T) {

@@ -18,11 +18,16 @@ var passedOn = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM,
 func runChild(program *exec.Cmd) (syscall.WaitStatus, error) {
 	signals := make(chan os.Signal, len(passedOn))
 	signal.Notify(signals, passedOn...)
-	ignoreAsAtStart()
 	runtime.LockOSThread() // the parent that the kernel watches is the thread
 	program.Stdin, program.Stdout, program.Stderr = os.Stdin, os.Stdout, os.Stderr
 	program.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
-	if err := program.Start(); err != nil {
+	inherited := atStart
+	inherited.ignored &^= bit(unix.SIGCHLD) // or the kernel would discard the program's status
+	ours := inherited.restore()
+	err := program.Start()
+	mask(unix.SIG_SETMASK, ours)
+	signal.Notify(signals, passedOn...) // the program may come to handle one that was ignored
+	if err != nil {
 		return 0, notRunError{fmt.Errorf("run %s: %w", program.Path, err)}
 	}
 	go func() {
@@ -55,7 +60,6 @@ func endAs(status syscall.WaitStatus) {
 	}
 	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // our core must not replace the program's
 	// Go's own handler would ignore some signals, and print its stacks for others.
-	const sigsetSize = 8
 	var byDefault [4]uint64
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(status.Signal()), uintptr(unsafe.Pointer(&byDefault)), 0, sigsetSize, 0, 0)
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), status.Signal())
