@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -31,6 +32,25 @@ const unpack = `
 	find tests -name '*.gz' -exec gunzip {} +
 	cp "$2" .`
 
+// reserveHugePages adds a few to the host's pool for the length of the test, and reports whether it could.
+func reserveHugePages(t *testing.T) bool {
+	const pool, needed = "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", 4
+	size := func() int {
+		text, _ := os.ReadFile(pool) // a kernel without the file has none
+		pages, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+		return pages
+	}
+	resize := func(pages int) error { return os.WriteFile(pool, []byte(strconv.Itoa(pages)), 0) }
+	before := size()
+	if err := resize(before + needed); err != nil {
+		t.Log("no huge pages were reserved: ", err)
+		return false
+	}
+	added := size() - before
+	t.Cleanup(func() { must(t, resize(max(size()-added, 0))) })
+	return added == needed
+}
+
 // TestPythonSuite holds each of rdma-core's vendor-neutral tests to its line in testdata/pyverbs.txt, since a
 // skip looks like success. It runs them on the sanitized libraries.
 func TestPythonSuite(t *testing.T) {
@@ -47,6 +67,7 @@ func TestPythonSuite(t *testing.T) {
 	runtime, err := exec.Command("cc", "-print-file-name=libasan.so").Output()
 	must(t, err)
 	r.Env = []string{"PYTHONPATH=tests", "ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1"}
+	hasHugePages := reserveHugePages(t)
 	suite := r.Start("sh", "-c", `LD_LIBRARY_PATH=$1 LD_PRELOAD=$2:${LD_PRELOAD%:*/libibverbs.so.1*}:$1/libibverbs.so.1 exec /usr/bin/python3 outcomes.py --dev roced0`,
 		"sh", testbed.SanitizedLibraries(t), strings.TrimSpace(string(runtime)))
 	suite.Deadline = 5 * time.Minute
@@ -58,6 +79,10 @@ func TestPythonSuite(t *testing.T) {
 	}
 	want := outcomes(t, "testdata/pyverbs.txt")
 	for _, line := range got {
+		if !hasHugePages && strings.HasPrefix(line, "skip ") && strings.Contains(line, "_huge_") {
+			t.Log(line)
+			continue
+		}
 		if !slices.Contains(want, line) || strings.HasPrefix(line, "FAIL") {
 			t.Errorf("unexpected: %s", line)
 		}

@@ -9,8 +9,7 @@ from pathlib import Path
 from args_parser import parser
 
 VENDORS = ("test_mlx5", "test_efa", "test_cuda")
-# The timestamp tests are filed under mlx5. The others there need libmlx5's own clock, or raw packet QPs.
-NEUTRAL = ["tests.test_mlx5_timestamp.TimeStampTest.test_timestamp_real_time_rc_traffic"]
+NEUTRAL = ["tests.test_mlx5_timestamp"]  # in part, though it is filed under mlx5
 
 
 def cases(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -22,7 +21,7 @@ def cases(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
 
 
 def outcome(case: unittest.TestCase) -> str:
-    """The suite overlooks a child process that crashes, so its children are checked here."""
+    """Returns the case's line. The suite overlooks a child process that crashes, so its children are checked here."""
     children: list[multiprocessing.process.BaseProcess] = []
     start = multiprocessing.process.BaseProcess.start
 
@@ -35,16 +34,19 @@ def outcome(case: unittest.TestCase) -> str:
         case.run(result)
     for _, trace in result.errors + result.failures:
         print(case.id(), trace)
+    name = case.id().removeprefix("tests.")
     if result.skipped:
-        return "skip"
-    return "pass" if result.wasSuccessful() and not any(child.exitcode for child in children) else "FAIL"
+        reason = "dma-buf" if "DmaBuf" in name else result.skipped[0][1]  # theirs depends on the host's GPU
+        return f"skip {name}: {reason}"
+    passed = result.wasSuccessful() and not any(child.exitcode for child in children)
+    return f"{'pass' if passed else 'FAIL'} {name}"
 
 
 def main() -> None:
     parser.parse_args()
     modules = [f"tests.{path.stem}" for path in sorted(Path("tests").glob("test_*.py")) if not path.stem.startswith(VENDORS)]
     suite = unittest.defaultTestLoader.loadTestsFromNames(modules + NEUTRAL)
-    lines = [f"{outcome(case)} {case.id().removeprefix('tests.')}\n" for case in cases(suite)]
+    lines = [f"{outcome(case)}\n" for case in cases(suite)]
     Path("outcomes.txt").write_text("".join(lines))
 
 
