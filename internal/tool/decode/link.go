@@ -12,12 +12,12 @@ var unwrappers = map[linkType]unwrapper{
 	0:   loopback,
 	1:   startsWith(ethernetHeader),
 	101: rawIP,
-	113: linuxCooked(16, 14),
+	113: linuxCooked(16, 14, 2),
 	197: endaceRecord,
 	228: rawIP,
 	229: rawIP,
 	247: startsWith(lrhHeader),
-	276: linuxCooked(20, 0),
+	276: linuxCooked(20, 0, 8),
 }
 
 func (l linkType) supported() bool { return unwrappers[l] != nil }
@@ -47,8 +47,20 @@ func rawIP(frame []byte) (header, []byte) {
 func loopback(frame []byte) (header, []byte) { return rawIP(frame[min(4, len(frame)):]) }
 
 // linuxCooked unwraps either version of the header that "tcpdump -i any" writes.
-func linuxCooked(size, etherTypeAt int) unwrapper {
-	return func(frame []byte) (header, []byte) { return typed(frame, size, etherTypeAt) }
+func linuxCooked(size, etherTypeAt, deviceTypeAt int) unwrapper {
+	const greOverIPv4, greOverIPv6 = 778, 823
+	return func(frame []byte) (header, []byte) {
+		next, rest := typed(frame, size, etherTypeAt)
+		if next == cutShort {
+			return cutShort, nil
+		}
+		if device := be.Uint16(frame[deviceTypeAt:]); device == greOverIPv4 || device == greOverIPv6 {
+			if inner, payload := grePayload(next, rest); inner != unknownTunnel {
+				return inner, payload
+			}
+		}
+		return next, rest
+	}
 }
 
 // endaceRecord unwraps ERF, in which ibdump stores InfiniBand.

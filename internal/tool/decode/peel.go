@@ -21,6 +21,10 @@ const (
 	mplsMulticast  header = 0x8848
 	nshHeader      header = 0x894F
 	ciscoMetadata  header = 0x8909
+	aristaHeader   header = 0xD28B
+	vnTagHeader    header = 0x8926
+	eTagHeader     header = 0x893F // 802.1BR
+	backboneHeader header = 0x88E7 // 802.1ah
 	erspanHeader   header = 0x88BE // types I and II
 	erspan3Header  header = 0x22EB
 	grhHeader      header = 0x8915
@@ -28,6 +32,8 @@ const (
 
 const (
 	lrhHeader header = 1<<16 + iota
+	osiHeader
+	pppBridgingHeader
 	// The rest say why a frame is passed over.
 	otherTraffic
 	cutShort
@@ -56,6 +62,9 @@ func (p *peeler) peel(next header, b []byte) (header, []byte) {
 	for range maxHeaders {
 		switch next {
 		case ipv4Header, ipv6Header:
+			if len(b) > 0 && b[0]>>4 == 6 { // some tunnels have one number for both
+				next = ipv6Header
+			}
 			inner, rest, tunnel := p.ip(next, b)
 			if !tunnel {
 				return next, b
@@ -97,8 +106,18 @@ func (p *peeler) link(this header, b []byte) (header, []byte) {
 			p.vlans = append(p.vlans, be.Uint16(b)&0xFFF)
 		}
 		return typed(b, 4, 2)
-	case ciscoMetadata:
+	case ciscoMetadata, eTagHeader:
 		return typed(b, 8, 6)
+	case aristaHeader:
+		return aristaTimestamp(b)
+	case vnTagHeader:
+		return typed(b, 6, 4)
+	case backboneHeader:
+		return skip(ethernetHeader, b, 4)
+	case osiHeader:
+		return osi(b)
+	case pppBridgingHeader:
+		return pppBridging(b)
 	case mplsHeader, mplsMulticast:
 		return p.mpls(b)
 	case nshHeader:
@@ -107,6 +126,21 @@ func (p *peeler) link(this header, b []byte) (header, []byte) {
 		return p.erspan(b, !looksLikeEthernet(b))
 	case erspan3Header:
 		return p.erspan(b, true)
+	default:
+		return otherTraffic, nil
+	}
+}
+
+// aristaTimestamp passes the time that a switch puts into a frame that it mirrors.
+func aristaTimestamp(b []byte) (header, []byte) {
+	const timestamp, bits64, bits48 = 1, 1, 2
+	switch {
+	case len(b) < 4:
+		return cutShort, nil
+	case be.Uint16(b) == timestamp && b[3]>>4 == bits64:
+		return typed(b, 14, 12)
+	case be.Uint16(b) == timestamp && b[3]>>4 == bits48:
+		return typed(b, 12, 10)
 	default:
 		return otherTraffic, nil
 	}

@@ -1,7 +1,5 @@
 package decode
 
-import "bytes"
-
 var udpTunnels = map[uint16]func(*peeler, []byte) (header, []byte){
 	4754: (*peeler).gre,
 	4789: (*peeler).vxlan,
@@ -9,82 +7,6 @@ var udpTunnels = map[uint16]func(*peeler, []byte) (header, []byte){
 	6081: (*peeler).geneve,
 	6635: (*peeler).mpls,
 	8472: (*peeler).vxlan, // Linux's default
-}
-
-const (
-	greChecksum, greRouting, greKey, greSequence = 0x8000, 0x4000, 0x2000, 0x1000
-	greAcknowledgement                           = 0x0080
-
-	greEoIP, grePPP, greWCCP, greMellanox header = 0x6400, 0x880B, 0x883E, 0x8949
-	greArubaFirst, greArubaLast           header = 0x8200, 0x8370
-
-	mellanoxHeaderSize = 22
-)
-
-func (p *peeler) gre(b []byte) (header, []byte) {
-	size, ok := greSize(b)
-	if !ok {
-		return cutShort, nil
-	}
-	flags, protocol := be.Uint16(b), header(be.Uint16(b[2:]))
-	b = b[size:]
-	if protocol == erspanHeader || protocol == erspan3Header {
-		// Type I has no header of its own, and no sequence number.
-		return p.erspan(b, protocol == erspan3Header || flags&greSequence != 0 || hasERSPAN2Header(b))
-	}
-	p.enter("gre")
-	switch protocol {
-	case ethernetHeader, ipv4Header, ipv6Header, mplsHeader, mplsMulticast, nshHeader, vlanHeader, grhHeader:
-		return protocol, b
-	case greEoIP:
-		return ethernetHeader, b
-	case ciscoMetadata: // here its EtherType comes first
-		return typed(b, 8, 0)
-	case grePPP:
-		return ppp(b)
-	case greWCCP:
-		if len(b) >= 4 && b[0]>>4 != 4 { // version 2's redirect header
-			b = b[4:]
-		}
-		return rawIP(b)
-	case greMellanox:
-		if len(b) > mellanoxHeaderSize && !looksLikeEthernet(b) {
-			return ethernetHeader, b[mellanoxHeaderSize:]
-		}
-	}
-	if protocol >= greArubaFirst && protocol <= greArubaLast {
-		if next, rest := wirelessData(b); next != unknownTunnel {
-			return next, rest
-		}
-	}
-	if looksLikeEthernet(b) { // many switches let their user choose the protocol
-		return ethernetHeader, b
-	}
-	return unknownTunnel, nil
-}
-
-func greSize(b []byte) (size int, ok bool) {
-	if len(b) < 4 {
-		return 0, false
-	}
-	flags := be.Uint16(b)
-	size = 4
-	for _, field := range []uint16{greChecksum | greRouting, greKey, greSequence} {
-		if flags&field != 0 {
-			size += 4
-		}
-	}
-	if flags&greAcknowledgement != 0 && header(be.Uint16(b[2:])) == grePPP {
-		size += 4
-	}
-	for more := flags&greRouting != 0; more; { // source route entries, up to an empty one
-		if len(b) < size+4 {
-			return 0, false
-		}
-		more = be.Uint16(b[size:]) != 0 || b[size+3] != 0
-		size += 4 + int(b[size+3])
-	}
-	return size, len(b) >= size
 }
 
 // looksLikeEthernet guesses, where no header says.
@@ -98,8 +20,10 @@ func looksLikeEthernet(b []byte) bool {
 		return rest[0]>>4 == 4
 	case ipv6Header, grhHeader:
 		return rest[0]>>4 == 6
+	case vlanHeader, providerHeader, oldQinQHeader, vnTagHeader, eTagHeader, backboneHeader, ciscoMetadata, aristaHeader:
+		return true
 	default:
-		return next == vlanHeader || next == providerHeader || next == oldQinQHeader
+		return false
 	}
 }
 
@@ -191,36 +115,4 @@ func (p *peeler) mpls(b []byte) (header, []byte) {
 	default:
 		return ethernetHeader, b
 	}
-}
-
-func ppp(b []byte) (header, []byte) {
-	const carriesIPv4, carriesIPv6 = 0x21, 0x57
-	// The address, the control field and the protocol's first byte may each be left out.
-	b = bytes.TrimPrefix(bytes.TrimPrefix(b, []byte{0xFF, 0x03}), []byte{0})
-	if len(b) == 0 || b[0] != carriesIPv4 && b[0] != carriesIPv6 {
-		return unknownTunnel, nil
-	}
-	return rawIP(b[1:])
-}
-
-// wirelessData unwraps an 802.11 data frame in the clear, as Aruba's controllers send them.
-func wirelessData(b []byte) (header, []byte) {
-	const typeMask, data, qos, fourAddresses, htControl = 0x0F, 0x08, 0x80, 0x03, 0x80
-	size := 24
-	if len(b) < size || b[0]&typeMask != data {
-		return unknownTunnel, nil
-	}
-	if b[1]&fourAddresses == fourAddresses {
-		size += 6
-	}
-	if b[0]&qos != 0 {
-		size += 2
-		if b[1]&htControl != 0 {
-			size += 4
-		}
-	}
-	if len(b) < size || !bytes.HasPrefix(b[size:], []byte{0xAA, 0xAA, 0x03, 0, 0}) { // LLC and SNAP
-		return unknownTunnel, nil
-	}
-	return typed(b[size:], 8, 6)
 }
