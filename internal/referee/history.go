@@ -1,6 +1,7 @@
 package referee
 
 import (
+	"cmp"
 	"encoding/binary"
 	"hash/crc32"
 	"time"
@@ -118,8 +119,13 @@ func (h *history) add(r record, spare *int) {
 	}
 }
 
+// readMTU is the path MTU of the responses to the flow's READs, or zero.
+func (f *flow) readMTU() bth.MTU { return cmp.Or(f.mtu, f.responseMTU) }
+
 // taken returns the most PSNs that the highest request may take.
-func (f *flow) taken() uint32 { return max(f.mtu, bth.MinMTU).Packets(f.reads.lengthAt(f.highest)) }
+func (f *flow) taken() uint32 {
+	return max(f.readMTU(), bth.MinMTU).Packets(f.reads.lengthAt(f.highest))
+}
 
 // skipped returns the fewest PSNs that a request leaves out.
 func (f *flow) skipped(psn bth.PSN) int32 {

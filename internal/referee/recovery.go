@@ -12,11 +12,22 @@ const (
 	habit = 6
 	// A probe repeats the oldest request after at least this much silence.
 	probeSilence = 150 * time.Microsecond
+	// It may arrive this soon after an original that was held up on the way.
+	bunchedProbe = probeSilence / 2
 	// A probe this soon after an answer crossed it.
 	crossing = 100 * time.Microsecond
 	// Timestamps may be this coarse.
 	clockSlack = 2 * time.Microsecond
 )
+
+// path is what all flows between two hosts show of the network, which they share.
+type path struct {
+	// mishaps counts the signs of a packet that was lost or reordered, or of a connection that broke off.
+	mishaps int
+}
+
+// troubled reports more than the one mishap that any NAK needs.
+func (p *path) troubled() bool { return p.mishaps > 1 }
 
 // recovery follows how a requester reacts to NAKs.
 type recovery struct {
@@ -25,6 +36,8 @@ type recovery struct {
 	// lossy says that something was lost anywhere; disordered, that requests were lost, reordered or
 	// doubled before the point of observation.
 	lossy, disordered bool
+	// fetches says that there have been requests with a response of their own, which may go missing.
+	fetches bool
 
 	sequence, rnr nak
 	lastRepeat    bth.PSN
@@ -46,8 +59,12 @@ type nak struct {
 	psn     bth.PSN
 	at      time.Time
 	wait    time.Duration
-	// skippedAt is when the requester went back to a later PSN.
+	// skippedAt is when the requester first went back to a later PSN, skippedTo. It has done so skips times.
 	skippedAt time.Time
+	skippedTo bth.PSN
+	skips     int
+	// lone says that skippedTo was the highest PSN, so that nothing else was repeated.
+	lone bool
 }
 
 // overshoot is a step back beyond the NAK's PSN, and the run of repeats that follows it.
@@ -83,7 +100,12 @@ func (f *flow) noteAnswer(p *Packet) {
 		oldest.mayBeOldest = true
 		oldest.refused = oldest.refused || !syndrome.IsAck()
 	}
+	if p.Opcode() != bth.Acknowledge && f.rnr.pending && psn.Sub(f.rnr.psn) < 0 {
+		// The NAK overtook this response. To the requester it meant that the response was lost, and asked for no wait.
+		f.rnr.pending, f.early, f.earlyCount = false, nil, 0
+	}
 	if f.hasAck && through.Sub(f.acked) < 0 {
+		f.path.mishaps++
 		return // stale
 	}
 	f.acked, f.hasAck = through, true
@@ -95,8 +117,7 @@ func (f *flow) noteAnswer(p *Packet) {
 	}
 	switch {
 	case syndrome == bth.NakSequence:
-		f.lossy, f.disordered = true, f.disordered || f.find(psn) == nil
-		f.sequence = nak{pending: true, frame: p.Frame, psn: psn, at: p.Time}
+		f.noteSequenceNak(p)
 	case syndrome.IsRNR() && !f.rnr.pending:
 		f.rnr = nak{pending: true, frame: p.Frame, psn: psn, at: p.Time, wait: syndrome.RNRWait()}
 	case syndrome.IsRNR():
@@ -105,21 +126,37 @@ func (f *flow) noteAnswer(p *Packet) {
 	}
 }
 
+func (f *flow) noteSequenceNak(p *Packet) {
+	psn := p.PSN()
+	seen := f.find(psn) != nil
+	f.lossy, f.disordered = true, f.disordered || !seen
+	again := f.sequence.pending && f.sequence.psn == psn
+	if !again && (seen || psn.Sub(f.lowest) < 0) { // or else its gap has been counted
+		f.path.mishaps++
+	}
+	f.sequence = nak{pending: true, frame: p.Frame, psn: psn, at: p.Time}
+}
+
 // checkRecovery judges a request by the NAKs before it. The original is nil if the request is new.
 func (f *flow) checkRecovery(p *Packet, original *record, options *Options) *Violation {
 	psn := p.PSN()
 	goesOn := f.hasRepeat && psn == f.lastRepeat.Add(1)
 	stepsBack := original != nil && psn.Sub(f.last) <= 0 && !goesOn
 	if stepsBack && !f.sequence.pending && !original.refused {
+		f.path.mishaps++
 		f.lossy = true
 		f.disordered = f.disordered || sinceSent(p, original) < probeSilence
 	}
 	if original != nil && f.hasAck && psn.Sub(f.acked) <= 0 {
 		f.lossy = true
 	}
-	leaps := original != nil && psn.Sub(f.last) > 1 && psn.Sub(f.acked) > 1 && f.reads.lengthAt(f.last) <= uint32(f.mtu)
+	leaps := original != nil && psn.Sub(f.last) > 1 && psn.Sub(f.acked) > 1 && f.reads.lengthAt(f.last) <= uint32(f.readMTU())
 	if leaps || original == nil && f.begun() && psn.Sub(f.highest) < 0 {
+		f.path.mishaps++
 		f.lossy, f.disordered = true, true
+	}
+	if !p.Traits.Any(bth.IsSend | bth.IsWrite) {
+		f.fetches = true
 	}
 	if f.begun() && psn.Sub(f.highest) <= 0 {
 		f.lastRepeat, f.hasRepeat = psn, true
@@ -166,9 +203,13 @@ func (f *flow) checkGoBack(p *Packet, original *record, stepsBack bool, options 
 		return v
 	case ahead > 0 && f.sequence.skippedAt.IsZero():
 		f.skips.lapse(v, 1)
-		f.sequence.skippedAt = p.Time
+		f.sequence.skippedAt, f.sequence.skippedTo, f.sequence.skips = p.Time, p.PSN(), 1
+		f.sequence.lone = p.PSN() == f.highest
 	case ahead > 0: // one lapse for each NAK
-	case original.refused || len(f.reads) > 0 || !p.Traits.Any(bth.IsSend|bth.IsWrite):
+		if p.PSN() == f.sequence.skippedTo {
+			f.sequence.skips++
+		}
+	case original.refused || f.fetches || f.answerer != nil && f.answerer.strayNak:
 		// An earlier NAK, or a missing response, sends it further back.
 	default:
 		f.overshoot = overshoot{
@@ -221,7 +262,7 @@ func (f *flow) checkWait(p *Packet, original *record) {
 		return
 	}
 	f.earlyCount++
-	probe := p.AckReq() && original != nil && sinceSent(p, original) >= probeSilence
+	probe := p.AckReq() && original != nil && sinceSent(p, original) >= bunchedProbe
 	if probe && f.earlyCount == 1 && waited < crossing {
 		return
 	}
@@ -241,8 +282,20 @@ func (f *flow) endWait() {
 // conclude decides the lapses, now that the connection has shown all that it will.
 func (f *flow) conclude(v *Verdict) {
 	f.endWait()
-	neverSent := f.sequence.pending && f.skips.kept == 0 && f.last == f.highest
-	v.add(f.skips.first, !f.disordered && f.skips.kept <= f.skips.lapses || neverSent || f.skips.habitual())
+	v.add(f.skips.first, !f.disordered && f.skips.kept <= f.skips.lapses || f.neverWentBack() || f.skips.habitual())
 	v.add(f.overshoots.first, f.overshoots.habitual())
-	v.add(f.haste.first, !f.lossy && f.unlikeProbe && f.haste.kept <= f.haste.lapses || f.haste.habitual())
+	// After the point of observation an RNR NAK may have been lost, or have overtaken a response.
+	heard := !f.lossy && !f.path.troubled() && !f.fetches
+	v.add(f.haste.first, heard && f.unlikeProbe && f.haste.kept <= f.haste.lapses || f.haste.habitual())
+}
+
+// neverWentBack reports that the NAK's PSN did not come again, and that loss is no likely reason.
+func (f *flow) neverWentBack() bool {
+	n := &f.sequence
+	if !n.pending || n.skips == 0 {
+		return false
+	}
+	// A lone repeat may be the network's duplicate. A troubled path may have lost the packet twice.
+	repeatedTheRest := f.last == f.highest && !n.lone
+	return n.skips >= habit || repeatedTheRest && f.skips.kept == 0 && !f.path.troubled()
 }

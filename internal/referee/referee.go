@@ -61,6 +61,7 @@ type Referee struct {
 	options Options
 	flows   map[flowKey]*flow
 	between map[hosts][]*flow
+	paths   map[hosts]*path // under both orders
 	from    map[netip.Addr][]*flow
 	spare   int // records that histories may still grow by
 	verdict Verdict
@@ -84,13 +85,21 @@ type flowKey struct {
 type flow struct {
 	history
 	recovery
+	path  *path
 	mtu   bth.MTU
 	write write
 	reads reads
+	// responseMTU is kept apart from mtu, since the pairing that brought it is a guess.
+	responseMTU bth.MTU
 
 	answers  *flow // whose requests this flow answers
 	answerer *flow
 	misfits  int // answers in a row that do not fit those requests
+	// strayNak says that one of the flow's NAKs could not be paired. The requester may have obeyed it.
+	strayNak bool
+	// strayAck is the highest ACK that could not be paired, which makes earlier NAKs stale.
+	strayAck    bth.PSN
+	hasStrayAck bool
 }
 
 // New returns a referee that has seen nothing.
@@ -98,7 +107,7 @@ func New(options Options) *Referee {
 	options.MinTimeout = cmp.Or(options.MinTimeout, time.Millisecond)
 	return &Referee{
 		options: options, spare: maxRecords,
-		flows: map[flowKey]*flow{}, between: map[hosts][]*flow{}, from: map[netip.Addr][]*flow{},
+		flows: map[flowKey]*flow{}, between: map[hosts][]*flow{}, paths: map[hosts]*path{}, from: map[netip.Addr][]*flow{},
 	}
 }
 
@@ -135,12 +144,20 @@ func (r *Referee) flowOf(p *Packet) *flow {
 	key := flowKey{hosts{p.Source, p.Dest}, p.DestQP()}
 	f := r.flows[key]
 	if f == nil && len(r.flows) < MaxFlows {
-		f = &flow{mtu: r.options.MTU}
+		f = &flow{mtu: r.options.MTU, path: r.pathOf(key.hosts)}
 		r.flows[key] = f
 		r.between[key.hosts] = append(r.between[key.hosts], f)
 		r.from[p.Source] = append(r.from[p.Source], f)
 	}
 	return f
+}
+
+func (r *Referee) pathOf(h hosts) *path {
+	if r.paths[h] == nil {
+		shared := new(path)
+		r.paths[h], r.paths[hosts{h.dest, h.source}] = shared, shared
+	}
+	return r.paths[h]
 }
 
 func (r *Referee) request(f *flow, p *Packet) *Violation {
@@ -151,12 +168,14 @@ func (r *Referee) request(f *flow, p *Packet) *Violation {
 	size := f.checkSize(p)
 	var skip *Violation
 	if skipped := f.skipped(p.PSN()); skipped > 0 {
+		f.path.mishaps++
 		f.disordered, f.lossy = true, true
 		if r.options.Lossless {
 			skip = violation(ConsecutivePSNs, p, "it follows PSN %d, and leaves out %d", f.highest, skipped)
 		}
 	}
 	original := f.find(p.PSN())
+	this.refused = f.sequence.pending && f.sequence.psn == this.psn
 	var recovered *Violation
 	if p.Opcode().Transport() == bth.RC {
 		recovered = f.checkRecovery(p, original, &r.options)
@@ -178,12 +197,29 @@ func (r *Referee) answer(f *flow, p *Packet) *Violation {
 		return violation(ReservedSyndrome, p, "it carries the %v", syndrome)
 	}
 	requests := r.pair(f, p)
+	if syndrome > bth.NakSequence || syndrome == bth.NakSequence && requests == nil {
+		f.path.mishaps++
+	}
 	if requests == nil {
+		f.noteStray(p)
 		r.Unpaired++
 		return checkSize(p, r.options.MTU)
 	}
 	requests.noteAnswer(p)
-	return cmp.Or(requests.checkSize(p), requests.reads.check(p, requests.mtu), requests.checkAtomic(p))
+	size := checkSize(p, requests.readMTU())
+	if size == nil && !p.Traits.Any(bth.Ends) {
+		requests.responseMTU = bth.MTU(p.length())
+	}
+	return cmp.Or(size, requests.reads.check(p, requests.readMTU()), requests.checkAtomic(p))
+}
+
+func (f *flow) noteStray(p *Packet) {
+	switch {
+	case !p.AETH().Syndrome.IsAck():
+		f.strayNak = true
+	case !f.hasStrayAck || p.PSN().Sub(f.strayAck) > 0:
+		f.strayAck, f.hasStrayAck = p.PSN(), true
+	}
 }
 
 // pair finds the requests that a packet answers. No header names the sender's QP, so the PSN must tell.
@@ -197,7 +233,7 @@ func (r *Referee) pair(f *flow, p *Packet) *flow {
 	}
 	var found *flow
 	for _, other := range r.between[hosts{p.Dest, p.Source}] {
-		if other.answerer != nil || !other.reliable {
+		if other.answerer != nil || !other.reliable || p.Opcode() != bth.Acknowledge && !other.fetches {
 			continue
 		}
 		if !other.covers(p.PSN()) {
@@ -214,8 +250,13 @@ func (r *Referee) pair(f *flow, p *Packet) *flow {
 	if found != nil {
 		if f.answers != nil {
 			f.answers.answerer, f.answers.lossy, f.answers.disordered = nil, true, true
+			f.answers.responseMTU = 0
 		}
 		f.answers, found.answerer = found, f
+		if f.hasStrayAck && found.covers(f.strayAck) {
+			found.acked, found.hasAck = f.strayAck, true
+		}
+		f.hasStrayAck = false
 	}
 	return found
 }
@@ -240,7 +281,7 @@ func (r *Referee) restart(f *flow) {
 		f.answerer.answers = nil
 	}
 	r.spare += len(f.records)
-	*f = flow{mtu: r.options.MTU, answers: f.answers}
+	*f = flow{mtu: r.options.MTU, path: f.path, answers: f.answers, strayNak: f.strayNak}
 }
 
 // Finish ends every connection, and returns what See could not yet tell, in the order of the frames.

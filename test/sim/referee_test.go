@@ -38,10 +38,21 @@ func (r *referees) show(now clock.Instant, f *frame, from, to, at *host) {
 	}
 }
 
+// misleadingSeeds make a correct sender look wrong: a repeat is lost and the connection ends, an answer cannot be paired,
+// an RNR NAK is lost or overtakes a response, or a response fits another flow.
+var misleadingSeeds = []uint64{6413, 7022, 23853, 24857, 47277, 52329, 53131, 54905, 66422, 82713, 83191, 125691, 160489, 238635, 286361}
+
 func TestTheRefereeFindsNoViolation(t *testing.T) {
 	b := newBuffers()
 	var judged, doubts int
+	var chosen []uint64
+	if !*trace {
+		chosen = slices.Clone(misleadingSeeds)
+	}
 	for seed := *firstSeed; seed <= *firstSeed+*seeds/5; seed++ {
+		chosen = append(chosen, seed)
+	}
+	for _, seed := range chosen {
 		r := &referees{}
 		for i := range r.at {
 			r.at[i], r.lossless[i] = referee.New(referee.Options{}), referee.New(referee.Options{Lossless: true})
