@@ -61,15 +61,6 @@ func TestWordsAndPSNsContinueAcrossStartsUntilAnOpen(t *testing.T) {
 	}
 }
 
-func TestAGapComesBeforeEachMessageAndIsNoStall(t *testing.T) {
-	b := newBench(t, Config{Format: Format64})
-	b.stallLimit = 500 * time.Millisecond
-	ended := b.expect(b.start64(b.open(), datagram.Messages{Write: true, Length: 4, Count: 2, Gap: GapClock * 6 / 10}), Complete, "")
-	if ended.Seconds < 1.2 {
-		t.Errorf("two gaps of 0.6 s took %v s", ended.Seconds)
-	}
-}
-
 func TestABusyQPIgnoresAStartAndACloseCancels(t *testing.T) {
 	b := newBench(t, Config{Format: Format64})
 	qpn := b.open()

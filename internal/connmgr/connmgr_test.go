@@ -52,8 +52,12 @@ func newBench(t *testing.T, config Config) *bench {
 		return d
 	}
 	near, far := link.NewMemoryPair(1 << 20)
+	return benchBetween(t, config, open(near, ours), open(far, theirs))
+}
+
+func benchBetween(t *testing.T, config Config, sender, host *device.Device) *bench {
 	config.MaxMessage = 1 << 30
-	b := &bench{Manager: New(open(near, ours), config, zap.NewNop()), t: t, host: open(far, theirs), memory: make([]byte, regionSize)}
+	b := &bench{Manager: New(sender, config, zap.NewNop()), t: t, host: host, memory: make([]byte, regionSize)}
 	t.Cleanup(b.Close)
 	b.domain = must(b.host.NewDomain())
 	b.region = must(b.domain.Register(b.memory, mr.LocalWrite|mr.RemoteWrite))
