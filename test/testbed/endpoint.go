@@ -70,6 +70,9 @@ func (h *Host) StartEndpoint(options EndpointOptions) *Endpoint {
 	return e
 }
 
+// PID returns the ID of the endpoint's process.
+func (e *Endpoint) PID() int { return e.process.PID() }
+
 // Open replaces the queue pair and the region.
 func (e *Endpoint) Open(o EndpointOptions) {
 	e.process.host.t.Helper()
