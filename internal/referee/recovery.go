@@ -128,13 +128,22 @@ func (f *flow) noteAnswer(p *Packet) {
 
 func (f *flow) noteSequenceNak(p *Packet) {
 	psn := p.PSN()
-	seen := f.find(psn) != nil
-	f.lossy, f.disordered = true, f.disordered || !seen
+	request := f.find(psn)
+	seen := request != nil
+	// A copy behind a packet that got an RNR NAK was discarded, so the NAK is for its repeat, which has not shown.
+	discarded := seen && f.rnr.frame != 0 && psn.Sub(f.rnr.psn) > 0 && f.repeatedSince(f.rnr.psn, request)
+	f.lossy, f.disordered = true, f.disordered || !seen || discarded
 	again := f.sequence.pending && f.sequence.psn == psn
 	if !again && (seen || psn.Sub(f.lowest) < 0) { // or else its gap has been counted
 		f.path.mishaps++
 	}
 	f.sequence = nak{pending: true, frame: p.Frame, psn: psn, at: p.Time}
+}
+
+// repeatedSince reports whether a PSN has gone again after a later request last went.
+func (h *history) repeatedSince(psn bth.PSN, later *record) bool {
+	earlier := h.find(psn)
+	return earlier != nil && earlier.sent > later.sent
 }
 
 // checkRecovery judges a request by the NAKs before it. The original is nil if the request is new.

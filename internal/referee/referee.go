@@ -97,7 +97,7 @@ type flow struct {
 	misfits  int // answers in a row that do not fit those requests
 	// strayNak says that one of the flow's NAKs could not be paired. The requester may have obeyed it.
 	strayNak bool
-	// strayAck is the highest ACK that could not be paired, which makes earlier NAKs stale.
+	// strayAck is the highest PSN that unpaired answers acknowledge, which makes earlier NAKs stale.
 	strayAck    bth.PSN
 	hasStrayAck bool
 }
@@ -214,11 +214,12 @@ func (r *Referee) answer(f *flow, p *Packet) *Violation {
 }
 
 func (f *flow) noteStray(p *Packet) {
-	switch {
-	case !p.AETH().Syndrome.IsAck():
-		f.strayNak = true
-	case !f.hasStrayAck || p.PSN().Sub(f.strayAck) > 0:
-		f.strayAck, f.hasStrayAck = p.PSN(), true
+	through := p.PSN()
+	if !p.AETH().Syndrome.IsAck() {
+		f.strayNak, through = true, through.Prev()
+	}
+	if !f.hasStrayAck || through.Sub(f.strayAck) > 0 {
+		f.strayAck, f.hasStrayAck = through, true
 	}
 }
 

@@ -40,7 +40,9 @@ func (r *referees) show(now clock.Instant, f *frame, from, to, at *host) {
 
 // misleadingSeeds make a correct sender look wrong: a repeat is lost and the connection ends, an answer cannot be paired,
 // an RNR NAK is lost or overtakes a response, or a response fits another flow.
-var misleadingSeeds = []uint64{6413, 7022, 23853, 24857, 47277, 52329, 53131, 54905, 66422, 82713, 83191, 125691, 160489, 238635, 286361}
+var misleadingSeeds = []uint64{
+	6413, 7022, 23853, 24857, 47277, 52329, 53131, 54905, 66422, 82713, 83191, 125691, 160489, 238635, 286361, 349933, 367706,
+}
 
 func TestTheRefereeFindsNoViolation(t *testing.T) {
 	b := newBuffers()
