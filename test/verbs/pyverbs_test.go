@@ -32,23 +32,11 @@ const unpack = `
 	find tests -name '*.gz' -exec gunzip {} +
 	cp "$2" .`
 
-// reserveHugePages adds a few to the host's pool for the length of the test, and reports whether it could.
-func reserveHugePages(t *testing.T) bool {
-	const pool, needed = "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", 4
-	size := func() int {
-		text, _ := os.ReadFile(pool) // a kernel without the file has none
-		pages, _ := strconv.Atoi(strings.TrimSpace(string(text)))
-		return pages
-	}
-	resize := func(pages int) error { return os.WriteFile(pool, []byte(strconv.Itoa(pages)), 0) }
-	before := size()
-	if err := resize(before + needed); err != nil {
-		t.Log("no huge pages were reserved: ", err)
-		return false
-	}
-	added := size() - before
-	t.Cleanup(func() { must(t, resize(max(size()-added, 0))) })
-	return added == needed
+// hostHasHugePages reports whether the two tests that need some will run. The pool is the whole host's, so it is left as it is.
+func hostHasHugePages() bool {
+	text, _ := os.ReadFile("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages") // a kernel without the file has none
+	pages, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return pages >= 4
 }
 
 // TestPythonSuite holds each of rdma-core's vendor-neutral tests to its line in testdata/pyverbs.txt, since a
@@ -67,7 +55,7 @@ func TestPythonSuite(t *testing.T) {
 	runtime, err := exec.Command("cc", "-print-file-name=libasan.so").Output()
 	must(t, err)
 	r.Env = []string{"PYTHONPATH=tests", "ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1"}
-	hasHugePages := reserveHugePages(t)
+	hasHugePages := hostHasHugePages()
 	suite := r.Start("sh", "-c", `LD_LIBRARY_PATH=$1 LD_PRELOAD=$2:${LD_PRELOAD%:*/libibverbs.so.1*}:$1/libibverbs.so.1 exec /usr/bin/python3 outcomes.py --dev roced0`,
 		"sh", testbed.SanitizedLibraries(t), strings.TrimSpace(string(runtime)))
 	suite.Deadline = 5 * time.Minute
