@@ -60,8 +60,7 @@ func (r *row) run(s scenario) result {
 	return got
 }
 
-// maxWaste allows for go-back-N, where each gap costs all that was in flight, and for the repeats that fill a long
-// path while its gaps are mended.
+// maxWaste allows for go-back-N, where each gap costs all that was in flight, as it does in a stream of READs.
 func (r *row) maxWaste(p path) float64 {
 	switch {
 	case r.waste != 0:
