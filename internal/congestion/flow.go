@@ -28,10 +28,9 @@ type burst struct {
 
 // Flow is one queue pair's packets in a Window. Their sequence numbers are PSNs that do not wrap.
 type Flow struct {
-	window    *Window
-	bursts    fifo[burst] // in the order of their sending
-	repeats   int         // bursts that are not Fresh
-	keptBelow uint64      // packets before it were counted as delivered ahead of their ACK
+	window  *Window
+	bursts  fifo[burst] // in the order of their sending
+	repeats int         // bursts that are not Fresh
 
 	// The first packet sent since the window's cuts numbered so many.
 	cuts     uint32
@@ -44,11 +43,11 @@ func (f *Flow) Join(w *Window) {
 	f.window, f.cuts, f.sinceCut = w, w.cuts-1, 0
 }
 
+// Window returns what the flow has joined.
+func (f *Flow) Window() *Window { return f.window }
+
 // Clear forgets all packets.
-func (f *Flow) Clear() {
-	f.drop(f.bursts.count)
-	f.keptBelow = 0
-}
+func (f *Flow) Clear() { f.drop(f.bursts.count) }
 
 // Refused is Clear for packets that have arrived and were turned away.
 func (f *Flow) Refused() {
@@ -124,39 +123,24 @@ func (f *Flow) Acked(now clock.Instant, packets int, before uint64, byNak bool) 
 		f.passed(cause, now, !doubtful && !late)
 	}
 	f.dropEmpty()
-	w.deliver(now, min(packets, int(before-min(before, f.keptBelow))))
-}
-
-// Kept takes a report that all up to a packet behind a gap has left the path, and that so many just before it are missing.
-// One of a gap may have waited for that to fill, and gives no round trip.
-func (f *Flow) Kept(now clock.Instant, unacked, reached uint64, missing int) {
-	if i := f.take(reached, reached+1); i >= 0 {
-		f.passed(i, now, missing == 0 && f.explains(f.bursts.at(i), now))
-	}
-	f.dropEmpty()
-	from := max(f.keptBelow, unacked)
-	f.keptBelow = max(from, reached+1)
-	f.window.deliver(now, max(int(f.keptBelow-from)-missing, 0))
+	w.deliver(now, packets)
 }
 
 // Arrived takes responses, in whatever order.
 func (f *Flow) Arrived(now clock.Instant, first, end uint64) {
-	if i := f.take(first, end); i >= 0 && f.explains(f.bursts.at(i), now) {
-		f.passed(i, now, true)
+	for i := range f.bursts.count {
+		b := f.bursts.at(i)
+		if first < b.first || first >= b.end {
+			continue
+		}
+		f.trim(b, end)
+		if f.explains(b, now) {
+			f.passed(i, now, true)
+		}
+		break
 	}
 	f.dropEmpty()
 	f.window.deliver(now, int(end-first))
-}
-
-// take trims the oldest burst that holds the first of some packets, and returns its index or -1.
-func (f *Flow) take(first, end uint64) int {
-	for i := range f.bursts.count {
-		if b := f.bursts.at(i); b.first <= first && first < b.end {
-			f.trim(b, end)
-			return i
-		}
-	}
-	return -1
 }
 
 // explains reports whether an answer that covers a burst is to that burst, and not to an earlier copy.
@@ -209,6 +193,9 @@ func (f *Flow) drop(count int) {
 // Lost reports a gap that begins at a packet.
 func (f *Flow) Lost(now clock.Instant, first uint64, loss Loss) {
 	w := f.window
+	if !w.trip.queued() {
+		w.noteSpacing(loss.Hidden)
+	}
 	repeat := f.repeatOf(first)
 	w.lose(now, loss, f.cuts == w.cuts && first >= f.sinceCut || repeat != nil && repeat.sentAt > w.cutAt)
 }
@@ -250,9 +237,6 @@ func (f *Flow) repeatOf(sequence uint64) *burst {
 	}
 	return nil
 }
-
-// Repeating reports whether a packet has been repeated, and nothing sent since is known to have arrived.
-func (f *Flow) Repeating(sequence uint64) bool { return f.repeatOf(sequence) != nil }
 
 // JustSent reports whether a packet has been repeated too lately for any answer.
 func (f *Flow) JustSent(now clock.Instant, sequence uint64) bool {

@@ -94,7 +94,7 @@ func (w *Window) room() int { return w.Size() - w.ledger.inFlight }
 func (w *Window) full(turn int) bool { return 2*w.room() < turn }
 
 func (w *Window) paced(now clock.Instant) bool {
-	return !w.lossless && w.trip.least != 0 && (w.trip.least > LongPath || now < w.waryUntil)
+	return !w.lossless && w.trip.least != 0 && (w.trip.least > longPath || now < w.waryUntil)
 }
 
 // interval is the time for each packet at the pace.

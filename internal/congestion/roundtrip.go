@@ -9,8 +9,8 @@ import (
 const (
 	// jitter is what two hosts add to a round trip by themselves.
 	jitter = 200 * time.Microsecond
-	// LongPath is a round trip that hosts alone do not explain.
-	LongPath = 200 * time.Microsecond
+	// longPath is a round trip that hosts alone do not explain.
+	longPath = 200 * time.Microsecond
 	// leastLasts is the age at which the shortest round trip gives way to a longer one that met no queue of ours.
 	leastLasts = 5 * time.Second
 	// A host that loses its CPU just after reading the clock measures too little. So a new shortest round trip needs
@@ -79,10 +79,8 @@ func (t *roundTrip) queued() bool { return t.queue() > 0 }
 // deeplyQueued allows for a path whose delay varies by itself.
 func (t *roundTrip) deeplyQueued() bool { return t.queue() > t.least/4 }
 
-// unqueuedShare is the part of the window that would leave no more than some queue.
-func (t *roundTrip) unqueuedShare(queue time.Duration) float64 {
-	return float64(t.unqueued()+queue) / float64(t.recent())
-}
+// unqueuedShare is the part of the window that would leave no queue.
+func (t *roundTrip) unqueuedShare() float64 { return float64(t.unqueued()) / float64(t.recent()) }
 
 // patience is how long an answer can take, or zero if that is not known.
 func (t *roundTrip) patience() time.Duration {

@@ -42,10 +42,6 @@ const (
 	// Without a queue, loss is taken for damage unless lossSample packets are lost with fewer than leastSpacing
 	// delivered for each. A very small buffer, or a policer, shows only so.
 	lossSample, leastSpacing = 16, 8
-	// So many losses with no queue, each within the wariness of the last, show that a long path damages packets.
-	damageSigns = 8
-	// damagedQueue is what late hosts may add to the round trip of such a path.
-	damagedQueue = 2 * time.Millisecond
 	// Run is so many packets lost in a row as only a full buffer explains.
 	Run = 4
 )
@@ -70,9 +66,9 @@ type Window struct {
 	waryUntil clock.Instant
 	cutCount  *uint64
 
-	delivered, lost int // in this sample of losses
-	damaged         int // losses in a row that no queue explains
-	damagedAt       clock.Instant
+	delivered, lost int     // in this sample of losses
+	sinceLoss       int     // packets delivered
+	spacing         float64 // the usual number of packets between losses, or zero
 }
 
 // NewWindow returns the window of a path that is not yet known. It adds its cuts to a counter.
@@ -111,7 +107,7 @@ func (w *Window) used() int { return max(w.peak, w.formerPeak) }
 // grow follows a delivery. A window that is less than half used has not been put to the test, and stays. So does
 // one that delivers less than a third of itself.
 func (w *Window) grow(now clock.Instant, packets int) {
-	w.delivered, w.got = w.delivered+packets, w.got+packets
+	w.delivered, w.sinceLoss, w.got = w.delivered+packets, w.sinceLoss+packets, w.got+packets
 	limit := min(2*w.used(), 3*max(w.got, w.formerGot), w.largest())
 	if w.Size() >= limit {
 		return
@@ -150,8 +146,8 @@ func (w *Window) measure(now, sentAt clock.Instant) {
 type Loss struct {
 	Packets int
 	InARun  bool
-	// Alone says that only they go again, so that a queue does not add to the cost.
-	Alone bool
+	// Hidden is how many packets were sent twice since the last loss, so that none of theirs could show.
+	Hidden int
 }
 
 // Unheard is the loss of packets that were never answered. It counts for few, since only the answer may be lost.
@@ -160,44 +156,27 @@ func Unheard(packets int) Loss { return Loss{Packets: min(1+packets/8, Run)} }
 // lose may cut the window, unless the packets left before the last cut.
 func (w *Window) lose(now clock.Instant, loss Loss, sinceCut bool) {
 	dense := loss.InARun
+	w.delivered = max(w.delivered-loss.Hidden, 0)
 	if w.lost += loss.Packets; w.lost >= lossSample {
 		dense = dense || w.delivered < leastSpacing*w.lost
 		w.delivered, w.lost = 0, 0
 	}
-	w.noteDamage(now, dense)
 	deepest := deepestCut
 	if w.starting {
 		deepest = firstCut
 	}
-	switch harmless := w.harmlessQueue(loss); {
+	switch {
 	case !sinceCut:
 	case dense:
 		w.cut(now, deepest)
-	case w.fillsQueue(harmless):
-		w.cut(now, min(max(w.trip.unqueuedShare(harmless), deepest), mildestCut))
+	case w.fillsQueue():
+		w.cut(now, min(max(w.trip.unqueuedShare(), deepest), mildestCut))
 	}
-}
-
-func (w *Window) noteDamage(now clock.Instant, dense bool) {
-	if dense || now.Sub(w.damagedAt) > wariness {
-		w.damaged = 0
-	}
-	if !dense && w.trip.least > LongPath && !w.fillsQueue(0) {
-		w.damaged, w.damagedAt = w.damaged+1, now
-	}
-}
-
-// harmlessQueue is what a loss is not blamed on. Where each flight loses a packet anyway, every late host would cut the window.
-func (w *Window) harmlessQueue(loss Loss) time.Duration {
-	if loss.Alone && w.damaged >= damageSigns {
-		return damagedQueue
-	}
-	return 0
 }
 
 // fillsQueue reports whether the window is large enough for a queue to be its doing. Late hosts look like one too.
-func (w *Window) fillsQueue(harmless time.Duration) bool {
-	return w.trip.queue() > harmless && w.size*(1-w.trip.unqueuedShare(harmless)) >= leastQueued
+func (w *Window) fillsQueue() bool {
+	return w.trip.queued() && w.size*(1-w.trip.unqueuedShare()) >= leastQueued
 }
 
 func (w *Window) cut(now clock.Instant, share float64) {
@@ -208,4 +187,23 @@ func (w *Window) cut(now clock.Instant, share float64) {
 	w.starting, w.calm = false, 0
 	w.cuts, w.cutAt, w.waryUntil = w.cuts+1, now, now.Add(wariness)
 	*w.cutCount++
+}
+
+// noteSpacing takes the packets since the last loss, less those whose loss could not have shown.
+func (w *Window) noteSpacing(hidden int) {
+	seen := float64(min(max(w.sinceLoss-hidden, 1), largestWindow))
+	if w.spacing == 0 {
+		w.spacing = seen
+	}
+	w.spacing, w.sinceLoss = w.spacing+(seen-w.spacing)/8, 0
+}
+
+// WorthRepeating returns how many of the packets behind a gap to send again unasked. A NAK names one gap, so
+// a path that holds several at a time mends fewer than it makes, and stands half empty. Repeats fill that room.
+func (w *Window) WorthRepeating(behind int) int {
+	if w.spacing == 0 || w.trip.least < longPath || w.trip.queued() || float64(behind) < 2*w.spacing {
+		return 0
+	}
+	holds := w.size * float64(w.trip.least) / float64(w.trip.smoothed)
+	return min(max(int(holds-w.spacing)/2, 0), behind)
 }

@@ -92,14 +92,12 @@ func (p *path) play(s *sender, event, amount byte) {
 		}
 	case event < 10:
 		s.ack(p.now, some, event == 7)
-	case event == 10 && amount%2 == 0:
-		s.Kept(p.now, s.unacked, s.unacked+some-1, int(amount%3))
 	case event == 10:
 		s.Arrived(p.now, s.unacked+some-1, s.unacked+some)
 	case event == 11:
 		s.Sent(p.now, s.unacked, s.unacked+some, []Kind{Repair, Guess}[amount%2], s.share)
 	case event == 12:
-		s.Lost(p.now, s.unacked, Loss{Packets: int(some), InARun: amount%8 == 0, Alone: amount%3 == 0})
+		s.Lost(p.now, s.unacked, Loss{Packets: int(some), InARun: amount%8 == 0, Hidden: int(amount % 3)})
 		s.Stalled()
 	case event == 13:
 		s.Sent(p.now, s.next, s.next+1+uint64(amount)*8, Fresh, s.share) // a READ that is not split

@@ -14,15 +14,12 @@ import (
 // original, so the pieces stay as they were first cut.
 type ask struct {
 	first, end uint64
-	until      uint64        // the end of what was last asked for
-	parted     bool          // a gap alone was asked for, so that a Last may come early
-	order      uint64        // in which it was last sent
-	askedAt    clock.Instant // until it is repeated, and then when it first was
+	order      uint64 // in which it was last sent
+	askedAt    clock.Instant
 	repeated   bool
 	// passedAt is when the responses moved past it, or Never.
 	passedAt clock.Instant
-	due      bool   // its missing responses are to be asked for again
-	dueFrom  uint64 // those before it have been
+	due      bool // its missing responses are to be asked for again
 }
 
 // asks are those whose responses are due, and what has come of these ahead of a gap.
@@ -41,9 +38,6 @@ type asks struct {
 	// A READ must not return newer data than a later one. So once the oldest has been asked for again, later requests
 	// wait for its end, and any response of theirs from before that is asked for again too.
 	oldestRepeated, laterDropped bool
-
-	// takesParts says that the peer has sent a report, and so answers a repeat that stops short of its original's end.
-	takesParts bool
 }
 
 func (s *asks) holding(sequence uint64) *ask {
@@ -62,7 +56,7 @@ func (s *asks) setDue(a *ask, due bool) {
 	case a.due && !due:
 		s.due--
 	}
-	a.due, a.dueFrom, a.passedAt = due, 0, clock.Never
+	a.due, a.passedAt = due, clock.Never
 }
 
 func (s *asks) closeOldest() {
@@ -90,7 +84,7 @@ func (q *QP) askNext(w *wqe, now clock.Instant, turn *Turn) error {
 	end := w.end()
 	if r.Next < r.Highest {
 		a := r.asks.holding(r.Next)
-		if err := q.ask(r.cursor, a, r.Next, a.end, r.repeatsAs, now, turn); err != nil {
+		if err := q.ask(r.cursor, a, r.Next, r.repeatsAs, now, turn); err != nil {
 			return err
 		}
 		end = a.end
@@ -99,7 +93,7 @@ func (q *QP) askNext(w *wqe, now clock.Instant, turn *Turn) error {
 			end = min(end, r.Next+uint64(q.pieceLength(now, turn)))
 		}
 		a := ask{first: r.Next, end: end}
-		if err := q.ask(r.cursor, &a, r.Next, end, congestion.Fresh, now, turn); err != nil {
+		if err := q.ask(r.cursor, &a, r.Next, congestion.Fresh, now, turn); err != nil {
 			return err
 		}
 		r.asks.open = append(r.asks.open, a)
@@ -111,39 +105,27 @@ func (q *QP) askNext(w *wqe, now clock.Instant, turn *Turn) error {
 	return nil
 }
 
-// leastPieces fill the window, where a gap costs no more in a long piece than in a short one.
-const leastPieces = 6
-
 func (q *QP) pieceLength(now clock.Instant, turn *Turn) int {
 	if !turn.Alone {
 		return turn.granted
 	}
-	path := &q.peer.Fetches
-	piece := path.Piece(now, int(q.attributes.MaxRdAtomic))
-	if q.req.asks.takesParts { // a gap keeps its piece open, and short ones would use up the depth
-		piece = max(piece, path.Size()/leastPieces)
-	}
-	return min(piece, reorder.Reach)
+	return min(q.peer.Fetches.Piece(now, int(q.attributes.MaxRdAtomic)), reorder.Reach)
 }
 
-// ask sends a request for some of an ask's responses.
-func (q *QP) ask(index uint32, a *ask, from, end uint64, kind congestion.Kind, now clock.Instant, turn *Turn) error {
+// ask sends a request for an ask's responses from a sequence number on.
+func (q *QP) ask(index uint32, a *ask, from uint64, kind congestion.Kind, now clock.Instant, turn *Turn) error {
 	r := &q.req
-	if err := q.transmit(index, from, end, true); err != nil {
+	if err := q.transmit(index, from, a.end, true); err != nil {
 		return err
 	}
 	r.asks.count++
-	if !a.repeated {
-		a.askedAt = now
-	}
-	a.order, a.repeated = r.asks.count, kind != congestion.Fresh
-	a.until, a.parted = end, a.parted || end < a.end
+	a.order, a.askedAt, a.repeated = r.asks.count, now, kind != congestion.Fresh
 	r.asks.setDue(a, false)
-	r.fetches.Sent(now, from, end, kind, turn.Share)
+	r.fetches.Sent(now, from, a.end, kind, turn.Share)
 	r.recovery.Sent(now)
 	turn.Steps--
 	if !a.repeated || !q.GoBackN { // a whole READ that is not asked for again would go on arriving, in vain
-		turn.Responses -= int(end - from)
+		turn.Responses -= int(a.end - from)
 	}
 	return nil
 }
@@ -151,11 +133,7 @@ func (q *QP) ask(index uint32, a *ask, from, end uint64, kind congestion.Kind, n
 // repeatAsk asks again for a part of the oldest request, without going back.
 func (q *QP) repeatAsk(a *ask, from uint64, kind congestion.Kind, now clock.Instant, turn *Turn) error {
 	r, s := &q.req, &q.req.asks
-	end := a.end
-	if next, _ := s.early.From(psnOf(from)); s.takesParts && next != nil {
-		end = min(end, from+uint64(max(next.PSN().Since(psnOf(from)), 1)))
-	}
-	if err := q.ask(r.oldest, a, from, end, kind, now, turn); err != nil {
+	if err := q.ask(r.oldest, a, from, kind, now, turn); err != nil {
 		return err
 	}
 	s.oldestRepeated = true

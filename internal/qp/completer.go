@@ -33,8 +33,6 @@ func (q *QP) takeResponse(a *Arrival, now clock.Instant) drop.Reason {
 		if !isAck { // a second copy, which has had its place in the window
 			sequence -= uint64(bth.MaxPSN) + 1
 			r.fetches.Arrived(now, sequence, sequence+1)
-		} else if syndrome.IsAck() && q.takeReport(a.PSN(), now) {
-			return drop.None
 		}
 		return drop.StaleResponse
 	}
@@ -187,8 +185,7 @@ func (q *QP) checkAnswer(w *wqe, p *bth.Packet, offset uint32, last bool) error 
 	case w.isAtomic():
 		return nil
 	// A resumed READ may go on with Middle or start again with First, so only its end is checked.
-	case len(p.Payload) != int(min(w.length-offset, uint32(q.attributes.MTU))),
-		p.Traits.Any(bth.Ends) != last && (last || !q.req.asks.open[0].parted):
+	case len(p.Payload) != int(min(w.length-offset, uint32(q.attributes.MTU))) || p.Traits.Any(bth.Ends) != last:
 		return cmp.Or(q.mtuMismatch(p), errResponseLength)
 	}
 	return nil

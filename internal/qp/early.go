@@ -5,7 +5,6 @@ import (
 
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/clock"
-	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/drop"
 	"github.com/roced/roced/internal/reorder"
 )
@@ -26,8 +25,6 @@ type earlyRequests struct {
 	gapAt clock.Instant
 
 	renaked bool // the gap has had a second NAK
-	// Gaps before these have had their first report, and a second if their repair was lost.
-	reportedTo, repairedTo bth.PSN
 
 	// following is the PSN after the last that came out of order. A sender that repeats goes on with that.
 	following bth.PSN
@@ -74,7 +71,6 @@ func (q *QP) takeEarlyRequest(a *Arrival, now clock.Instant) drop.Reason {
 	q.keep(&r.kept, a, r.expected, now)
 	q.engine.Counters.OutOfSequence += uint64(a.Count)
 	q.judgeGap(now)
-	q.reportEarly(a, now)
 	return drop.None
 }
 
@@ -101,20 +97,15 @@ func (q *QP) nakGap(now clock.Instant) {
 	}
 }
 
-func (r *responder) nakAge(now clock.Instant) time.Duration { return now.Add(keepTime).Sub(r.gapAt) }
-
 // fillGap executes the expected packet, and the kept ones that follow it.
 func (q *QP) fillGap(a *Arrival, now clock.Instant) drop.Reason {
 	r := &q.resp
 	naked, late := r.nakSent, now.Sub(r.kept.First().ArrivedAt)
 	repeated := naked || a.PSN() == r.following
-	if naked { // a READ also comes twice when its response is lost
-		r.suspect, r.latePSN, r.lateAfter = a.Traits.Any(bth.IsSend|bth.IsWrite), a.PSN(), late
+	if naked {
+		r.suspect, r.latePSN, r.lateAfter = true, a.PSN(), late
 	} else if !repeated {
 		q.peer.tolerance.Reordered(late)
-	}
-	if naked && a.AckReq() && r.nakAge(now) >= congestion.LongPath {
-		q.peer.habit.MendedAlone()
 	}
 	dropped := q.takeExpected(a, now)
 	r.following = r.expected
@@ -157,11 +148,8 @@ func (q *QP) noteDuplicate(p *bth.Packet, now clock.Instant) {
 		r.suspect = false
 		q.peer.tolerance.Reordered(r.lateAfter)
 	}
-	if p.PSN() == r.following {
-		q.peer.habit.WentOn()
-	}
 	switch lone := p.AckReq() && p.PSN() != r.following; {
-	case lone && r.nakSent && !r.renaked && r.kept.Len() > 0 && r.nakAge(now) >= renakAfter:
+	case lone && r.nakSent && !r.renaked && r.kept.Len() > 0 && now.Add(keepTime-renakAfter) >= r.gapAt:
 		r.renaked = true // it is a probe, so the NAK is lost
 		r.queueAck(bth.NakSequence, r.expected)
 	case p.AckReq():

@@ -10,7 +10,7 @@ import (
 )
 
 // A gap in responses first gets a while to fill by itself. Then a READ in pieces asks again for the rest of each
-// piece that has one, or for just the gap if the peer takes that. Anything else goes back N.
+// piece that has one. Anything else goes back N.
 
 // mendsPieces reports whether the oldest request is a READ in pieces, and the requester has not gone back.
 func (q *QP) mendsPieces() bool {
@@ -72,7 +72,7 @@ func (s *asks) notePassed(sequence uint64, isAck bool, now clock.Instant) {
 	answered := s.holding(sequence)
 	for i := range s.open {
 		switch a := &s.open[i]; {
-		case a.due, a.until > sequence+1:
+		case a.due, a.end > sequence+1:
 		case isAck && a.repeated: // the ACK may be older than the repeat
 		case isAck, answered == nil, a.order <= answered.order:
 			a.passedAt = min(a.passedAt, now)
@@ -144,12 +144,12 @@ func (s *asks) lossIn(a *ask, from uint64) congestion.Loss {
 		return congestion.Unheard(missing)
 	}
 	inARun := missing >= congestion.Run && s.early.Between(psnOf(from), psnOf(from+congestion.Run)) == 0
-	return congestion.Loss{Packets: missing, InARun: inARun, Alone: s.takesParts}
+	return congestion.Loss{Packets: missing, InARun: inARun}
 }
 
 // firstMissing returns an ask's first response that has not come, or its end.
 func (r *requester) firstMissing(a *ask) uint64 {
-	from := max(a.first, a.dueFrom, r.Unacked)
+	from := max(a.first, r.Unacked)
 	return from + uint64(r.asks.early.Unbroken(psnOf(from), int(a.end-from)))
 }
 
@@ -169,20 +169,10 @@ func (q *QP) askForMissing(now clock.Instant, turn *Turn) error {
 		err := q.repeatAsk(a, from, congestion.Repair, now, turn)
 		if err == nil {
 			q.engine.Counters.SelectiveRepairs++
-			r.keepDue(a)
 		}
 		return err
 	}
 	return nil
-}
-
-// keepDue leaves an ask due if it has a gap behind the one that was just asked for.
-func (r *requester) keepDue(a *ask) {
-	a.dueFrom = a.until
-	from := r.firstMissing(a)
-	if r.asks.setDue(a, from < a.end); a.due {
-		a.dueFrom = from
-	}
 }
 
 // askForLostPiece answers a NAK for a piece's request. If the next is missing too, the responder has kept none.

@@ -27,30 +27,22 @@ func (r *requester) path() recovery.Path {
 func (q *QP) takeSequenceNak(sequence uint64, now clock.Instant) {
 	r := &q.req
 	q.engine.Counters.PacketSeqErr++
-	if q.mendsPieces() && sequence < r.at(r.oldest).end() {
-		q.askForLostPiece(sequence, now)
-	} else {
-		q.mendOldest(now)
-	}
-}
-
-// mendOldest is for when the peer is missing the oldest packet.
-func (q *QP) mendOldest(now clock.Instant) {
-	r := &q.req
 	w, flow := r.at(r.oldest), r.oldestFlow()
+	if q.mendsPieces() && sequence < w.end() {
+		q.askForLostPiece(sequence, now)
+		return
+	}
 	var action recovery.Action
 	loss := congestion.Loss{Packets: 1}
 	if q.GoBackN || w.class() != pushOp {
 		action = r.recovery.GoBack(r.Flight)
 	} else {
-		gap := recovery.Gap{JustSent: flow.JustSent(now, r.Unacked), OnItsWay: flow.Repeating(r.Unacked)}
+		gap := recovery.Gap{JustSent: flow.JustSent(now, r.Unacked), Extra: q.peer.Pushes.WorthRepeating(r.Count())}
 		action, loss = r.recovery.Nak(r.Flight, &q.peer.responder, gap)
 	}
 	if action != recovery.Continue {
 		flow.Lost(now, r.Unacked, loss)
-		if !r.recovery.GetsReports(r.Flight) {
-			flow.Stalled()
-		}
+		flow.Stalled()
 		q.news |= WantsRepair
 	}
 	q.recover(action, congestion.Repair, r.oldest, queue.RetryExceeded)
@@ -89,7 +81,7 @@ func (q *QP) recover(action recovery.Action, kind congestion.Kind, index uint32,
 		q.goBack(kind)
 	case recovery.Repair:
 		q.engine.Counters.SelectiveRepairs++
-		q.req.recovery.Missing.End = q.req.endOfPushes(q.req.recovery.Missing.End)
+		q.req.clipRepair()
 	case recovery.GiveUp:
 		q.failRequest(index, &RequestFailure{Status: status})
 	}
@@ -142,21 +134,21 @@ func (q *QP) probe(now clock.Instant, turn *Turn) (err error) {
 	return err
 }
 
-// endOfPushes returns how far a repair can go towards a limit. It stops short of a READ or an atomic, which would be
-// answered again.
-func (r *requester) endOfPushes(limit uint64) uint64 {
-	end := r.Unacked
-	for index := r.oldest; end < limit && r.at(index).class() == pushOp; index++ {
-		end = r.at(index).end()
+// clipRepair stops a repair short of a READ or an atomic, which would be answered again.
+func (r *requester) clipRepair() {
+	missing := &r.recovery.Missing
+	for index := r.oldest; r.at(index).end() < missing.End; index++ {
+		if r.at(index+1).class() != pushOp {
+			missing.End = r.at(index).end()
+		}
 	}
-	return min(end, limit)
 }
 
 // repair sends what the peer is missing. Only its last packet asks for an ACK, since the answer is the NAK for the
 // next gap.
 func (q *QP) repair(now clock.Instant, turn *Turn) error {
 	r := &q.req
-	missing := r.recovery.NextRepair()
+	missing := &r.recovery.Missing
 	for index := r.holder(missing.First); missing.First < missing.End && turn.Steps > 0; missing.First++ {
 		if missing.First == r.at(index).end() {
 			index++

@@ -18,7 +18,6 @@ type Peer struct {
 	lossless  bool
 	responder recovery.Peer
 	tolerance reorder.Tolerance
-	habit     reorder.Habit
 }
 
 // NewPeer returns a peer of which nothing is known. A lossless link makes senders wait instead of dropping packets.

@@ -9,7 +9,6 @@ import (
 	"github.com/roced/roced/internal/congestion"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/rdma"
-	"github.com/roced/roced/internal/reorder"
 )
 
 // answer is the response to one READ, atomic or FLUSH: what is left to send, and what a duplicate needs.
@@ -27,21 +26,7 @@ type answer struct {
 
 	repeatedFrom uint32
 	repeats      uint8
-
-	later []part // asked for while an earlier part was due
 }
-
-// part is what a repeated READ asks for.
-type part struct {
-	next uint32
-	rest bth.RETH
-}
-
-// mostParts bounds those that wait for one answer. The requester asks for any more again.
-const mostParts = 64
-
-// endsEarly reports whether what is left to send stops short of the READ's end.
-func (a *answer) endsEarly(mtu bth.MTU) bool { return a.next+mtu.Packets(a.rest.Length) < a.packets }
 
 // lostAnswerRepeats is how often a READ is asked again from one place before that looks like more than loss.
 const lostAnswerRepeats = 4
@@ -58,13 +43,10 @@ type replies struct {
 	// repeating says that the last request was a repeat, and not of the newest. A peer that goes back N repeats them all.
 	repeating bool
 	repeated  bth.PSN // the last repeat's
-	// askedForPart says that a repeat has stopped short of its READ's end, so the requester has had a report.
-	askedForPart bool
 
-	ackDue  bool
-	ack     bth.AETH
-	ackPSN  bth.PSN
-	reports []reorder.Report // they follow it
+	ackDue bool
+	ack    bth.AETH
+	ackPSN bth.PSN
 }
 
 func (r *responder) queueAck(syndrome bth.Syndrome, psn bth.PSN) {
@@ -108,14 +90,8 @@ func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 			if reth.Length > bth.MaxMessage || q.attributes.MTU.Packets(reth.Length) > a.packets-skipped {
 				return false
 			}
-			if a.due && skipped > a.next && a.endsEarly(q.attributes.MTU) {
-				if len(a.later) < mostParts {
-					a.later = append(a.later, part{skipped, reth})
-				}
-				return true
-			}
-			a.rest, a.later = reth, a.later[:0]
-			q.noteRepeatedRead(a, skipped, now)
+			a.rest = reth
+			q.peer.Answers.WentBack(now, &r.paced, max(int(a.next)-int(skipped), 0))
 			q.news |= r.watch.sawDuplicate(p.PSN())
 			if skipped != a.repeatedFrom {
 				a.repeatedFrom, a.repeats = skipped, 0
@@ -136,20 +112,6 @@ func (q *QP) replay(p *bth.Packet, now clock.Instant) bool {
 		return true
 	}
 	return false
-}
-
-// noteRepeatedRead learns from how much a requester asks for again.
-func (q *QP) noteRepeatedRead(a *answer, skipped uint32, now clock.Instant) {
-	r := &q.resp
-	if skipped+q.attributes.MTU.Packets(a.rest.Length) < a.packets {
-		r.askedForPart = true
-		q.peer.Answers.Exempt(now)
-		return
-	}
-	if r.repeating && skipped == 0 {
-		q.peer.habit.WentOn()
-	}
-	q.peer.Answers.WentBack(now, &r.paced, max(int(a.next)-int(skipped), 0))
 }
 
 // noteImpatience is for a repeated request whose reply is still waiting for its turn. If it does not merely follow
@@ -173,7 +135,6 @@ func (q *QP) noteNewRead(now clock.Instant) {
 	if r := &q.resp; r.repeating {
 		r.repeating = false
 		q.peer.Answers.Exempt(now)
-		q.offerParts()
 	}
 }
 
@@ -247,9 +208,7 @@ func (q *QP) sendAnswer(a *answer) error {
 		return q.failAnswer(a, backingFailed.because(err))
 	}
 	q.countAnswered(a, 1, length)
-	if last && len(a.later) > 0 {
-		a.next, a.rest, a.later = a.later[0].next, a.later[0].rest, a.later[1:]
-	} else if last {
+	if last {
 		q.resp.retire(a)
 	}
 	return nil
@@ -292,27 +251,18 @@ func (q *QP) failAnswer(a *answer, v *violation) error {
 func (q *QP) Acknowledge() Wants {
 	if q.resp.dueCount == 0 {
 		q.sendAck()
-		q.sendReports()
 	}
 	return q.responderWants()
 }
 
 func (q *QP) sendAck() {
 	r := &q.resp
-	if !r.ackDue || !q.sendAETH(r.ack, r.ackPSN) {
+	if !r.ackDue || q.Wire.Send(0, r.ack.Append(q.header(bth.Acknowledge, r.ackPSN, 0, &bth.Fields{})), nil, 0) != nil {
 		return
 	}
+	q.Stats.SentPackets++
 	r.ackDue = false
 	if r.fatalNakDue {
 		q.enterError(q.failure)
 	}
-}
-
-// sendAETH reports whether the wire had room.
-func (q *QP) sendAETH(aeth bth.AETH, psn bth.PSN) bool {
-	if q.Wire.Send(0, aeth.Append(q.header(bth.Acknowledge, psn, 0, &bth.Fields{})), nil, 0) != nil {
-		return false
-	}
-	q.Stats.SentPackets++
-	return true
 }

@@ -47,7 +47,7 @@ func (q *QP) responderWants() Wants {
 		wants |= WantsAnswer
 	case r.ackDue && r.ack.Syndrome == bth.NakSequence:
 		wants |= WantsAck | AckIsSequenceNak
-	case r.ackDue, len(r.reports) > 0:
+	case r.ackDue:
 		wants |= WantsAck
 	}
 	if q.failure != nil {

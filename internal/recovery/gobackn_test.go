@@ -37,9 +37,9 @@ func (s *sender) send(count int) {
 
 // mend sends the probe or the repair that is due.
 func (s *sender) mend() {
-	if next := s.NextRepair(); next != nil {
-		next.First = next.End
-		s.Resent(next.End)
+	if s.Repairing() {
+		s.Missing.First = s.Missing.End
+		s.Resent(s.Missing.End)
 		s.Sent(s.now)
 	}
 	if s.ProbeDue() {

@@ -35,7 +35,7 @@ func FuzzPolicy(f *testing.F) {
 
 func (s *sender) play(t *testing.T, event byte, amount int) (action Action) {
 	outstanding := int(s.Highest - s.Unacked)
-	switch event %= 13; {
+	switch event %= 12; {
 	case event < 3, outstanding == 0:
 		s.mend()
 		s.send(min(1+amount%16, s.Window()-s.Count()))
@@ -49,10 +49,6 @@ func (s *sender) play(t *testing.T, event byte, amount int) (action Action) {
 		action = s.obey(s.Overtaken(s.now, s.Flight, s.Unacked+uint64(amount%outstanding)))
 	case event == 9:
 		s.path = Path{Patience: time.Duration(amount*amount) * 10 * time.Microsecond, MovedAt: s.now * clock.Instant(amount%2)}
-	case event == 10:
-		if end := s.Unacked + uint64(amount%outstanding); s.Next == s.Highest {
-			s.Reported(s.Flight, Range{max(s.Unacked, end-min(end, uint64(amount%5))), end}, &s.peer)
-		}
 	case s.deadline() != clock.Never:
 		if action, _ = s.wait(); action != GiveUp && s.deadline() <= s.now {
 			t.Fatal("the deadline has passed after Tick")
@@ -66,8 +62,8 @@ func (s *sender) check(t *testing.T) {
 	if timed && !waits || waits && !timed && !s.Repairing() || s.Window() > MaxWindow {
 		t.Fatalf("%d in flight, window %d, deadline %v", s.Count(), s.Window(), s.deadline())
 	}
-	if next := s.NextRepair(); next != nil && (next.First < s.Unacked || next.End > s.Next) || s.ProbeDue() && s.Count() == 0 {
-		t.Fatalf("of %+v it repairs %+v; probe due %v", s.Flight, s.NextRepair(), s.ProbeDue())
+	if s.Repairing() && (s.Missing.First < s.Unacked || s.Missing.End > s.Next) || s.ProbeDue() && s.Count() == 0 {
+		t.Fatalf("of %+v it repairs %+v; probe due %v", s.Flight, s.Missing, s.ProbeDue())
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/roced/roced/internal/bth"
-	"github.com/roced/roced/internal/reorder"
 )
 
 const (
@@ -123,31 +122,9 @@ func (h *history) add(r record, spare *int) {
 // readMTU is the path MTU of the responses to the flow's READs, or zero.
 func (f *flow) readMTU() bth.MTU { return cmp.Or(f.mtu, f.responseMTU) }
 
-// taken returns the most PSNs that the highest request may take, or the READ that it repeats a part of.
+// taken returns the most PSNs that the highest request may take.
 func (f *flow) taken() uint32 {
-	mtu := max(f.readMTU(), bth.MinMTU)
-	taken, into := mtu.Packets(f.reads.lengthAt(f.highest)), f.highest.Since(f.whole.psn)
-	if whole := mtu.Packets(f.whole.length); into < whole {
-		return max(taken, whole-into)
-	}
-	return taken
-}
-
-func (f *flow) noteWhole(p *Packet) {
-	if p.Opcode() != bth.ReadRequest {
-		return
-	}
-	mtu := max(f.readMTU(), bth.MinMTU)
-	beyond := int64(p.PSN().Sub(f.whole.psn)) + int64(mtu.Packets(p.RETH().Length)) - int64(mtu.Packets(f.whole.length))
-	if f.whole.length == 0 || beyond >= 0 || !f.covers(f.whole.psn) {
-		f.whole = read{p.Frame, p.PSN(), p.RETH().Length}
-	}
-}
-
-// isReport reports whether an answer is one of the outdated ACKs by which roced tells of the flow's later gaps.
-func (f *flow) isReport(p *Packet) bool {
-	_, ok := reorder.ParseReport(p.PSN(), (f.highest-2*reorder.Reach)&bth.MaxPSN, 2*reorder.Reach+1)
-	return ok && p.Opcode() == bth.Acknowledge && p.AETH().Syndrome.IsAck()
+	return max(f.readMTU(), bth.MinMTU).Packets(f.reads.lengthAt(f.highest))
 }
 
 // skipped returns the fewest PSNs that a request leaves out.

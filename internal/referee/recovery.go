@@ -39,9 +39,6 @@ type recovery struct {
 	// fetches says that there have been requests with a response of their own, which may go missing.
 	fetches bool
 
-	// reported says that the responder tells of later gaps too, so that repairs need not follow its NAKs.
-	reported bool
-
 	sequence, rnr nak
 	lastRepeat    bth.PSN
 	hasRepeat     bool
@@ -184,7 +181,7 @@ func sinceSent(p *Packet, original *record) time.Duration {
 func (f *flow) checkGoBack(p *Packet, original *record, stepsBack bool, options *Options) *Violation {
 	over := f.overshoot
 	f.overshoot = overshoot{}
-	if !f.sequence.pending || f.reported {
+	if !f.sequence.pending {
 		return nil
 	}
 	if p.PSN() != f.last.Add(1) {

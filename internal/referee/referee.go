@@ -91,8 +91,6 @@ type flow struct {
 	reads reads
 	// responseMTU is kept apart from mtu, since the pairing that brought it is a guess.
 	responseMTU bth.MTU
-	// whole is the READ that reaches furthest.
-	whole read
 
 	answers  *flow // whose requests this flow answers
 	answerer *flow
@@ -183,7 +181,6 @@ func (r *Referee) request(f *flow, p *Packet) *Violation {
 		recovered = f.checkRecovery(p, original, &r.options)
 	}
 	f.reads.add(p)
-	f.noteWhole(p)
 	f.last, f.lastAt = p.PSN(), p.Time
 	if original != nil {
 		original.sent = this.sent
@@ -198,10 +195,6 @@ func (r *Referee) answer(f *flow, p *Packet) *Violation {
 	syndrome := p.AETH().Syndrome
 	if !syndrome.IsAck() && !syndrome.IsRNR() && (syndrome < bth.NakSequence || syndrome > bth.NakRemoteOperational) {
 		return violation(ReservedSyndrome, p, "it carries the %v", syndrome)
-	}
-	if f.answers != nil && f.answers.isReport(p) {
-		f.answers.reported = true
-		return checkSize(p, r.options.MTU)
 	}
 	requests := r.pair(f, p)
 	if syndrome > bth.NakSequence || syndrome == bth.NakSequence && requests == nil {

@@ -104,15 +104,6 @@ func (b *Buffer) Unbroken(from bth.PSN, limit int) (count int) {
 	return count
 }
 
-// From returns the first packet from a PSN on, or nil, and how many it holds from there.
-func (b *Buffer) From(psn bth.PSN) (first *Packet, count int) {
-	index, _ := b.find(psn)
-	if index == len(b.packets) {
-		return nil, 0
-	}
-	return b.packets[index], len(b.packets) - index
-}
-
 // Between returns how many packets it holds from a PSN up to another.
 func (b *Buffer) Between(first, end bth.PSN) int {
 	from, _ := b.find(first)

@@ -60,7 +60,8 @@ func (r *row) run(s scenario) result {
 	return got
 }
 
-// maxWaste allows for go-back-N, where each gap costs all that was in flight, as it does in a stream of READs.
+// maxWaste allows for go-back-N, where each gap costs all that was in flight, and for the repeats that fill a long
+// path while its gaps are mended.
 func (r *row) maxWaste(p path) float64 {
 	switch {
 	case r.waste != 0:
