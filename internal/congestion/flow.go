@@ -43,9 +43,6 @@ func (f *Flow) Join(w *Window) {
 	f.window, f.cuts, f.sinceCut = w, w.cuts-1, 0
 }
 
-// Window returns what the flow has joined.
-func (f *Flow) Window() *Window { return f.window }
-
 // Clear forgets all packets.
 func (f *Flow) Clear() { f.drop(f.bursts.count) }
 

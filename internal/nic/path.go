@@ -94,15 +94,6 @@ func (n *NIC) RemoveHandle(handle uint32) {
 	delete(n.handles, handle)
 }
 
-// Handles returns the paths of all address handles.
-func (n *NIC) Handles() []*Path {
-	paths := make([]*Path, 0, len(n.handles))
-	for _, p := range n.handles {
-		paths = append(paths, p)
-	}
-	return paths
-}
-
 func (p *Path) network() frame.Network { return p.header[p.ipAt:p.size] }
 
 // mirror tags our frames as the peer's are, which reaches a VLAN that the host has no device for.
