@@ -39,7 +39,7 @@ func (d *Device) loop(started chan<- error) {
 	if err != nil {
 		return
 	}
-	var listenAt, adviseAt clock.Instant
+	var listenAt, adviseAt, renewAt clock.Instant
 	idle := idler{busyAt: clock.Now()} // not in the for clause, whose variables Go copies for each step
 	for {
 		// Calls run after the step, so that work posted before a call is begun before it, as on a card.
@@ -73,6 +73,10 @@ func (d *Device) loop(started chan<- error) {
 		if clients && now >= adviseAt {
 			d.nic.Advise(currentCPU(), runtime.NumCPU())
 			adviseAt = now.Add(adviseEvery)
+		}
+		if now >= renewAt && len(d.config.CPUs) == 0 {
+			renewSlice()
+			renewAt = now.Add(renewSliceEvery)
 		}
 		switch pause := idle.after(now, busy, clients); {
 		case pause == yieldCore:
