@@ -20,10 +20,6 @@ const (
 	replySpin = 8 * time.Microsecond
 	// Each such wait in vain doubles the receives that go without one, up to mostSkips.
 	mostSkips = 63
-	// briefTurn is the longest that others run in an exchange of small messages. Streams are slowed by moves.
-	briefTurn = 25 * time.Microsecond
-	// After moveAfter receives that suggest it, each further one moves the loop with a chance of one in moveOdds.
-	moveAfter, moveOdds = 32, 8
 	// Control verbs come in series, and each passes through threads that may be waiting for this core. For
 	// callSeries after one, even a busy loop yields every callTurn.
 	callSeries, callTurn = 2 * time.Millisecond, 30 * time.Microsecond
@@ -40,13 +36,11 @@ const (
 
 // idler decides how the loop shares its core. It reads no clock.
 type idler struct {
-	busyAt        clock.Instant
-	yieldedAt     clock.Instant
-	callsUntil    clock.Instant
-	loneYields    int
-	gaveWay       bool // another thread ran briefly between the last step and the next
-	foundOnReturn int  // receives in a row whose frames had come while another thread ran
-	reply         replyWait
+	busyAt     clock.Instant
+	yieldedAt  clock.Instant
+	callsUntil clock.Instant
+	loneYields int
+	reply      replyWait
 }
 
 // replyWait keeps the core after a receive, for as long as that pays.
@@ -72,25 +66,10 @@ func (w *replyWait) giveUp() {
 	w.waiting, w.skips, w.backoff = false, w.backoff, min(2*w.backoff+1, mostSkips)
 }
 
-// received reports whether the loop should move to another core, since whatever brings its frames, such as a second
-// daemon behind a veth, runs on this one. Frames then never come while the loop itself runs. Two loops that find
-// each other must not both move, so the time adds a little chance.
-func (i *idler) received(now clock.Instant) (move bool) {
-	i.reply.heard = true
-	i.foundOnReturn++
-	if !i.gaveWay {
-		i.foundOnReturn = 0
-	}
-	move = i.foundOnReturn > moveAfter && now/1024%moveOdds == 0
-	if move {
-		i.foundOnReturn = 0
-	}
-	return move
-}
+func (i *idler) received() { i.reply.heard = true }
 
 // after returns the pause after a step. Only a loop with clients yields: nobody else can make work for it.
 func (i *idler) after(now clock.Instant, busy, clients bool) pause {
-	i.gaveWay = false
 	if busy {
 		i.busyAt = now
 		i.reply.worked()
@@ -115,9 +94,7 @@ func (i *idler) after(now clock.Instant, busy, clients bool) pause {
 
 func (i *idler) yielded(from, to clock.Instant) {
 	i.yieldedAt = to
-	took := to.Sub(from)
-	i.gaveWay = took > loneYield && took < briefTurn
-	if took > loneYield {
+	if to.Sub(from) > loneYield {
 		i.loneYields = 0
 	} else {
 		i.loneYields = min(i.loneYields+1, loneYields)

@@ -31,10 +31,9 @@ func (l *pretendLoop) step(busy bool) pause {
 	return l.after(l.now, busy, l.clients)
 }
 
-func (l *pretendLoop) receive() (move bool) {
-	move = l.received(l.now)
+func (l *pretendLoop) receive() {
+	l.received()
 	l.step(true)
-	return move
 }
 
 func (l *pretendLoop) yield(takes time.Duration) {
@@ -130,34 +129,5 @@ func TestWaitsInVainBecomeRareUntilOnePays(t *testing.T) {
 	l.expectIdle(t, yieldCore, replySpin)
 	if skips := skipsBeforeWait(); skips != 0 {
 		t.Errorf("%d receives went without a wait, after one had paid", skips)
-	}
-}
-
-func TestALoopMovesOnlyIfFramesNeverComeWhileItRuns(t *testing.T) {
-	const receives = 1000
-	moves := func(yieldTakes time.Duration, inARow int) (count int) {
-		l := newPretendLoop()
-		for i := range receives {
-			l.yield(yieldTakes)
-			if i%(inARow+1) == inARow {
-				l.step(false)
-			}
-			if l.receive() {
-				count++
-			}
-		}
-		return count
-	}
-	if count := moves(othersTake, receives); count == 0 || count > receives/moveAfter {
-		t.Errorf("%d moves, though frames came only while others ran", count)
-	}
-	if count := moves(othersTake, moveAfter); count != 0 {
-		t.Errorf("%d moves, though some frames came while the loop ran", count)
-	}
-	if count := moves(briefTurn, receives); count != 0 {
-		t.Errorf("%d moves in a stream", count)
-	}
-	if count := moves(nobodyTakes, receives); count != 0 {
-		t.Errorf("%d moves, though nobody took the core", count)
 	}
 }

@@ -40,6 +40,7 @@ func (d *Device) loop(started chan<- error) {
 		return
 	}
 	var listenAt, adviseAt, renewAt clock.Instant
+	var placement mover
 	idle := idler{busyAt: clock.Now()} // not in the for clause, whose variables Go copies for each step
 	for {
 		// Calls run after the step, so that work posted before a call is begun before it, as on a card.
@@ -50,18 +51,17 @@ func (d *Device) loop(started chan<- error) {
 		}
 		now := clock.Now()
 		slowed := d.config.TimeScale.Slow(now) // the engine's time; the loop and its drivers keep the real one
-		busy := now >= listenAt && d.nic.Receive(slowed)
-		if busy {
-			listenAt = now.Add(d.nic.Gather())
-			if idle.received(now) {
-				leaveCore()
-				adviseAt = now
-			}
+		outcome := foundNothing
+		if now >= listenAt && d.nic.Receive(slowed) {
+			outcome, listenAt = received, now.Add(d.nic.Gather())
+			idle.received()
 		}
 		if len(d.drivers) > 0 {
 			d.drive(now)
 		}
-		busy = d.nic.Transmit(slowed) || busy
+		if d.nic.Transmit(slowed) && outcome != received {
+			outcome = sentOnly
+		}
 		if waiting > 0 {
 			if !d.runCalls(waiting) {
 				return
@@ -69,6 +69,10 @@ func (d *Device) loop(started chan<- error) {
 			idle.called(now)
 		}
 		d.wakePollers()
+		if placement.after(now, outcome) {
+			leaveCore()
+			adviseAt = now
+		}
 		clients := len(d.tenants) > 1
 		if clients && now >= adviseAt {
 			d.nic.Advise(currentCPU(), runtime.NumCPU())
@@ -78,13 +82,14 @@ func (d *Device) loop(started chan<- error) {
 			renewSlice()
 			renewAt = now.Add(renewSliceEvery)
 		}
-		switch pause := idle.after(now, busy, clients); {
+		switch pause := idle.after(now, outcome != foundNothing, clients); {
 		case pause == yieldCore:
 			from := clock.Now()
 			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 			idle.yielded(from, clock.Now())
 		case pause == sleepUntilWoken && waiting == 0:
 			d.sleep(now)
+			placement.after(now, fellAsleep)
 		}
 	}
 }
