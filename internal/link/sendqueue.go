@@ -68,11 +68,9 @@ func (s *sendQueue) enqueue(record, part []byte) {
 
 func (s *sendQueue) Flush() bool {
 	for s.sent < s.queued {
-		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(s.sendFD), uintptr(unsafe.Pointer(&s.messages[s.sent])),
-			uintptr(s.queued-s.sent), unix.MSG_DONTWAIT, 0, 0)
-		switch {
+		switch n, errno := s.send(s.messages[s.sent:s.queued]); {
 		case errno == 0:
-			s.sent, s.stuckSince = s.sent+int(n), 0
+			s.sent, s.stuckSince = s.sent+n, 0
 		case errno == unix.EAGAIN && s.keepTrying():
 			return true
 		default:
@@ -82,6 +80,18 @@ func (s *sendQueue) Flush() bool {
 	}
 	s.sent, s.queued, s.used = 0, 0, 0
 	return false
+}
+
+// send returns how many of the messages the kernel took. A lone one with no address is spared the copying of a message header.
+func (s *sendQueue) send(messages []message) (int, unix.Errno) {
+	if first := &messages[0].header; len(messages) == 1 && first.Name == nil {
+		_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.sendFD), uintptr(unsafe.Pointer(first.Iov.Base)),
+			uintptr(first.Iov.Len), unix.MSG_DONTWAIT, 0, 0)
+		return 1, errno
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(s.sendFD), uintptr(unsafe.Pointer(&messages[0])),
+		uintptr(len(messages)), unix.MSG_DONTWAIT, 0, 0)
+	return int(n), errno
 }
 
 func (s *sendQueue) keepTrying() bool {
