@@ -18,14 +18,18 @@ import (
 	"github.com/roced/roced/internal/link/mode"
 )
 
+// MaxAddresses is the most addresses that can be claimed.
+const MaxAddresses = 4096
+
 // linux is the real Kernel: the XDP program with its maps.
 type linux struct {
 	config    Config
 	sockets   *ebpf.Map // queue to socket
-	addresses addressSet
+	addresses *ebpf.Map // a set of IPv6 and IPv4-mapped addresses
 	counters  *ebpf.Map // queue to queueCounters
 	counted   []queueCounters
 	code      *ebpf.Program
+	claimed   map[[16]byte]bool
 	parts     []io.Closer
 	// epoll stands for all zero-copy sockets, since polling them directly would interrupt every queue's driver.
 	// Copying ones do without: it costs them a tenth of their rate, in a callback for each frame.
@@ -60,7 +64,7 @@ func openLinux(config Config) (*linux, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open an epoll descriptor: %w", err)
 	}
-	k := &linux{config: config, epoll: epoll}
+	k := &linux{config: config, claimed: map[[16]byte]bool{}, epoll: epoll}
 	err = k.makeMaps()
 	if err == nil {
 		err = k.load()
@@ -77,14 +81,11 @@ func openLinux(config Config) (*linux, error) {
 }
 
 func (k *linux) makeMaps() (err error) {
-	if k.addresses, err = newAddressSet(); err != nil {
-		return err
-	}
-	k.parts = append(k.parts, k.addresses)
 	queues, counterSize := uint32(k.config.MaxQueues), uint32(unsafe.Sizeof(queueCounters{}))
 	for field, spec := range map[**ebpf.Map]*ebpf.MapSpec{
-		&k.sockets:  {Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: queues},
-		&k.counters: {Type: ebpf.Array, KeySize: 4, ValueSize: counterSize, MaxEntries: queues, Flags: unix.BPF_F_MMAPABLE},
+		&k.sockets:   {Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: queues},
+		&k.addresses: {Type: ebpf.Hash, KeySize: 16, ValueSize: 1, MaxEntries: MaxAddresses},
+		&k.counters:  {Type: ebpf.Array, KeySize: 4, ValueSize: counterSize, MaxEntries: queues, Flags: unix.BPF_F_MMAPABLE},
 	} {
 		if *field, err = ebpf.NewMap(spec); err != nil {
 			return err
@@ -154,7 +155,33 @@ func (k *linux) Steered(queue int) Steered {
 	return Steered{Redirected: counters.redirected.Load(), Unserved: counters.unserved.Load()}
 }
 
-func (k *linux) Claim(addresses []netip.Addr) error { return k.addresses.claim(addresses) }
+// Claim changes only the difference, so an address that stays loses no frame.
+func (k *linux) Claim(addresses []netip.Addr) error {
+	wanted := map[[16]byte]bool{}
+	for _, address := range addresses {
+		wanted[address.As16()] = true
+	}
+	if len(wanted) > MaxAddresses {
+		return fmt.Errorf("claim %d addresses: the limit is %d", len(wanted), MaxAddresses)
+	}
+	for key := range k.claimed {
+		if !wanted[key] {
+			if err := k.addresses.Delete(key); err != nil {
+				return fmt.Errorf("give up %s: %w", netip.AddrFrom16(key).Unmap(), err)
+			}
+			delete(k.claimed, key)
+		}
+	}
+	for key := range wanted {
+		if !k.claimed[key] {
+			if err := k.addresses.Put(key, uint8(1)); err != nil {
+				return fmt.Errorf("claim %s: %w", netip.AddrFrom16(key).Unmap(), err)
+			}
+			k.claimed[key] = true
+		}
+	}
+	return nil
+}
 
 func (k *linux) Close() (err error) {
 	for _, part := range slices.Backward(k.parts) {

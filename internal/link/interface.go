@@ -25,11 +25,9 @@ type interfaceLink struct {
 
 	// xdp is nil unless the link began on that backend. Its program stays attached until Close.
 	xdp *afxdp.Device
-	// steering guards the sink, and the claims of xdp, which has none once another backend has taken over.
+	// steering guards the claims of xdp, which has none once another backend has taken over.
 	steering sync.Mutex
 	passing  bool
-	sink     *afxdp.Sink  // only with the packet backend, and if the kernel allows
-	unicast  []netip.Addr // of those claimed
 
 	moved, reclaimed chan struct{}
 	stop, stopped    chan struct{}
@@ -56,7 +54,7 @@ func (l *interfaceLink) Claim(addresses []netip.Addr) error {
 		// What was passed before its address was claimed must not be held against the program.
 		l.countMissed()
 	}
-	err := errors.Join(l.claimForSink(addresses), l.locks.claim(addresses))
+	err := l.locks.claim(addresses)
 	select {
 	case l.reclaimed <- struct{}{}:
 	default:
@@ -99,9 +97,6 @@ func (l *interfaceLink) Close() (err error) {
 	}
 	if _, onXDP := l.backend.(xdpBackend); l.xdp != nil && !onXDP {
 		err = errors.Join(err, l.xdp.Close())
-	}
-	if l.sink != nil {
-		err = errors.Join(err, l.sink.Close())
 	}
 	err = errors.Join(err, l.close())
 	l.poller.close()

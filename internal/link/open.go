@@ -119,9 +119,7 @@ func (l *interfaceLink) openFirst(plan mode.Plan) error {
 func (l *interfaceLink) openMode(plan mode.Plan, m mode.Mode) (err error) {
 	switch m {
 	case mode.Packet:
-		if l.backend, err = l.openPacket(); err == nil {
-			l.openSink()
-		}
+		l.backend, err = l.openPacket()
 		return err
 	case mode.UDP:
 		l.backend, err = l.openUDP(cmp.Or(l.config.ReceiveBuffer, packetReceiveBuffer))
@@ -146,7 +144,7 @@ func (l *interfaceLink) openPacket() (*packetBackend, error) {
 	if err := l.locks.setUp(func(lock *portLock) error { return lock.dropAll(l.iface.Kernel) }); err != nil {
 		return nil, fmt.Errorf("set up the port lock: %w", err)
 	}
-	return openPacket(l.iface, cmp.Or(l.config.ReceiveBuffer, packetReceiveBuffer))
+	return openPacket(l.iface, l.locks.own, cmp.Or(l.config.ReceiveBuffer, packetReceiveBuffer))
 }
 
 // failsEveryMode knows that zero-copy locks more memory than the others.

@@ -11,13 +11,13 @@ import (
 )
 
 // packetBackend is AF_PACKET, with a socket each way. The kernel's own stack sees every frame too, and drops
-// ours at the sink or the port lock.
+// ours at the port lock.
 type packetBackend struct {
 	packetSender
 	packetReceiver
 }
 
-func openPacket(iface mode.Interface, receiveBuffer int) (*packetBackend, error) {
+func openPacket(iface mode.Interface, lock *portLock, receiveBuffer int) (*packetBackend, error) {
 	b := &packetBackend{}
 	longest := MaxFrame
 	if iface.Kernel.SendsTrains() {
@@ -26,7 +26,7 @@ func openPacket(iface mode.Interface, receiveBuffer int) (*packetBackend, error)
 	if err := b.packetSender.open(iface, longest); err != nil {
 		return nil, err
 	}
-	if err := b.packetReceiver.open(iface.Index, receiveBuffer); err != nil {
+	if err := b.packetReceiver.open(iface.Index, lock, receiveBuffer); err != nil {
 		unix.Close(b.sendFD)
 		return nil, err
 	}
@@ -68,6 +68,7 @@ func (b *packetBackend) describe(info *Info) {
 
 func (b *packetBackend) prepareToSleep(watched []unix.PollFd) (_ []unix.PollFd, idle bool) {
 	b.release()
+	b.recycler.sweep()
 	b.affinity.releaseIfDrained()
 	return append(watched, unix.PollFd{Fd: int32(b.receiveFD), Events: unix.POLLIN}), true
 }

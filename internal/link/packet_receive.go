@@ -34,10 +34,11 @@ type packetReceiver struct {
 	slots              [][]byte
 	next, lent         int // the lent slots are those just before next
 	trains             []byte
+	recycler           recycler
 	overflow, oversize atomic.Uint64
 }
 
-func (r *packetReceiver) open(index int, buffer int) (err error) {
+func (r *packetReceiver) open(index int, lock *portLock, buffer int) (err error) {
 	r.trains = make([]byte, recordLead+trainsPerBatch*trainRoom)[recordLead:]
 	r.receiveFD, err = openPacketSocket(func(fd int) error {
 		err := errors.Join(
@@ -54,7 +55,11 @@ func (r *packetReceiver) open(index int, buffer int) (err error) {
 		}
 		// Only a socket for every protocol sees frames before the kernel forgets their VLAN tags.
 		everything := binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})
-		if err := unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: index}); err != nil {
+		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: everything, Ifindex: index})
+		if err == nil && len(r.slots[0]) < trainRoom {
+			err = r.recycler.open(lock, buffer)
+		}
+		if err != nil {
 			return errors.Join(err, unix.Munmap(r.ring))
 		}
 		return nil
@@ -90,6 +95,7 @@ func (r *packetReceiver) mapRing(fd int) error {
 func slotHeader(slot []byte) *unix.Tpacket2Hdr { return (*unix.Tpacket2Hdr)(unsafe.Pointer(&slot[0])) }
 
 func (r *packetReceiver) release() {
+	r.recycler.releaseRead()
 	for ; r.lent > 0; r.lent-- {
 		index := r.next - r.lent
 		if index < 0 {
@@ -149,6 +155,7 @@ func (r *packetReceiver) readQueued(room []byte) []byte {
 		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(r.receiveFD), uintptr(unsafe.Pointer(&room[0])),
 			uintptr(len(room)), unix.MSG_DONTWAIT, 0, 0)
 		if errno == 0 {
+			r.recycler.noteRead(room[offloadHeaderSize:])
 			return room[:n]
 		}
 		if errno != unix.ENETDOWN { // that one is reported once, ahead of the frame

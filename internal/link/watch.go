@@ -144,7 +144,6 @@ func (w *watcher) leaveXDP(cause string) error {
 	w.config.Log.Warn("moved to the packet backend, because RoCE frames reached the host but not roced",
 		zap.String("left", left), zap.String("likely_cause", cause), zap.Uint64("rx_missed", w.missed.Load()),
 		zap.String("remedy", "set the backend to packet, so that no XDP program is attached"))
-	w.openSink()
 	close(w.moved)
 	if err := w.xdp.CloseSockets(); err != nil {
 		w.config.Log.Warn("cannot close the AF_XDP sockets", zap.Error(err))
