@@ -13,6 +13,7 @@ type Binding struct {
 
 // Bind points a window at a range. A length of zero unbinds a type 1 window.
 func (t *Table) Bind(user User, binding Binding) error {
+	t.Loans.Recall()
 	// Programs do not keep a type 2 window's tag up to date, and cards do not look at it.
 	if w := t.regions[binding.Key>>8]; w != nil && w.kind == Window2 {
 		binding.Key = w.key
@@ -82,6 +83,7 @@ func (t *Table) Invalidate(user User, key Key, byPeer bool) error {
 	case r.kind != Fast && r.kind != Window2:
 		return ErrKind
 	}
+	t.Loans.Recall()
 	r.unbind()
 	return nil
 }

@@ -21,6 +21,8 @@ var (
 
 // Table holds a device's regions by key.
 type Table struct {
+	Loans Loans
+
 	regions map[uint32]*Region // by key index
 	recent  [256]*Region       // spares the packet path the map
 	random  *rand.Rand

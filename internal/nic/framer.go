@@ -26,8 +26,9 @@ type framer struct {
 	info     link.Info
 	counters *rdma.Counters
 	nextID   uint16
-	// omitsICRC leaves a meaningless value in each packet's ICRC field.
+	// omitsICRC puts each packet's loan in its ICRC field.
 	omitsICRC bool
+	loans     *mr.Loans // nil unless payloads may be lent
 
 	// The open frame.
 	path    *Path
@@ -64,6 +65,10 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 		crc = icrc.Begin(p.network(), headers)
 	}
 	at := copy(packet, headers)
+	if len(payload) == 1 && f.mayLend(headers, &payload[0]) {
+		f.seal(packet, uint32(f.loans.Lend(packet[at:][:length], payload[0].Memory)))
+		return nil
+	}
 	for i := range payload {
 		part := packet[at : at+int(payload[i].Length)]
 		data, err := payload[i].Read(part, 0)
@@ -76,8 +81,15 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 		clear(pad) // frames are reused
 		crc = crc.Update(pad)
 	}
-	f.seal(packet, crc)
+	f.seal(packet, f.sum(crc))
 	return nil
+}
+
+func (f *framer) sum(crc icrc.State) uint32 {
+	if f.omitsICRC {
+		return 0
+	}
+	return crc.Sum()
 }
 
 // place folds data into the ICRC while it copies it to part, unless a backing has put it there already.
@@ -96,7 +108,7 @@ func (f *framer) sendRun(p *Path, first bth.Header, payload *mr.Span, mtu int) (
 	size, network := bth.Size+mtu+bth.ICRCSize, p.network()
 	network.Stamp(size, f.nextID)
 	begun, firstID, firstPSN, ids := icrc.Begin(network, first), f.nextID, first.PSN(), network.IDMask()
-	count := int(payload.Length) / mtu
+	count, lends := int(payload.Length)/mtu, f.mayLend(first, payload)
 	// The run's first packet could end a train of longer ones, such as a WRITE's First. Unless that saves a frame,
 	// it is better with the rest: the kernel handles a single packet and a full train faster than two odd trains.
 	if p == f.path && size < f.stride && count > 1 && count%f.capacity(p, size, p.peer.trainLimit) != 0 {
@@ -113,7 +125,11 @@ func (f *framer) sendRun(p *Path, first bth.Header, payload *mr.Span, mtu int) (
 		if err != nil {
 			break
 		}
-		f.seal(packet, f.place(begun.Vary((f.nextID^firstID)&ids, uint32(psn^firstPSN)), part, data))
+		if lends {
+			f.seal(packet, uint32(f.loans.Lend(part, data)))
+		} else {
+			f.seal(packet, f.sum(f.place(begun.Vary((f.nextID^firstID)&ids, uint32(psn^firstPSN)), part, data)))
+		}
 	}
 	return sent
 }
@@ -123,9 +139,9 @@ func (f *framer) fits(p *Path, size int) bool {
 }
 
 // seal ends the packet that is next in the open frame.
-func (f *framer) seal(packet []byte, crc icrc.State) {
+func (f *framer) seal(packet []byte, icrcField uint32) {
 	size := len(packet)
-	binary.LittleEndian.PutUint32(packet[size-bth.ICRCSize:], crc.Sum())
+	binary.LittleEndian.PutUint32(packet[size-bth.ICRCSize:], icrcField)
 	f.counters.TxPackets++
 	f.counters.TxBytes += uint64(size)
 	f.nextID++

@@ -18,6 +18,11 @@ func (n *NIC) openLoopback() {
 	n.loopback.omitsICRC = true
 }
 
+// loopIsPrivate reports whether nothing but the NIC sees looped packets.
+func (n *NIC) loopIsPrivate() bool {
+	return n.loopback.omitsICRC && n.tap == nil && n.loopWrapper == nil
+}
+
 // LoopWrapper receives in the loopback's place, and may lose, damage or hold packets.
 type LoopWrapper interface {
 	Receive(frames []link.Frame) int

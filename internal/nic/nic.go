@@ -133,9 +133,13 @@ func (n *NIC) Receive(now clock.Instant) bool {
 	if n.loopback.link != nil {
 		count += n.receiveLooped()
 	}
+	n.endBatch()
+	return count > 0
+}
+
+func (n *NIC) endBatch() {
 	n.reviewAnswered()
 	n.Engine.Keys.Flush()
-	return count > 0
 }
 
 // Gather returns how long to let frames collect after a Receive that caught up with a long WRITE. Each look at
@@ -159,10 +163,12 @@ func (n *NIC) Transmit(now clock.Instant) bool {
 		n.deferrals = 0
 		n.Engine.Timers.Run(now)
 	}
+	n.offerLoans()
 	busy := n.serve()
 	busy = n.wire.flush(now) || busy
 	if n.loopback.link != nil {
 		busy = n.loopback.flush(now) || busy
+		n.settleLoans()
 	}
 	return busy
 }

@@ -50,7 +50,10 @@ type host struct {
 	cq      *qp.CQ
 	memory  []byte
 	key     mr.Key
-	strict  bool // for the queue pairs that it opens
+	// For the queue pairs that it opens.
+	strict    bool
+	transport bth.Transport
+	mtu       bth.MTU
 }
 
 // bench is two NICs on a memory link, with a fake clock.
@@ -66,7 +69,7 @@ type sender struct {
 
 func newHost(t testing.TB, l link.Link, address string) *host {
 	t.Cleanup(func() { _ = l.Close() })
-	h := &host{address: netip.MustParseAddr(address), bell: Bell{Doorbell: new(queue.Doorbell)}, memory: make([]byte, oneTurn)}
+	h := &host{address: netip.MustParseAddr(address), bell: Bell{Doorbell: new(queue.Doorbell)}, memory: make([]byte, oneTurn), mtu: testMTU}
 	h.NIC = New(l, Config{Random: rand.New(rand.NewPCG(1, 0)), Report: func(rdma.Event) {}, Silent: func(*Path) {}})
 	must(0, h.SetAddresses([]netip.Addr{h.address}))
 	h.cq = h.Engine.NewCQ(1, queue.CompletionQueueAt(queue.CompletionShape(64).OnHeap()), func(bool) {})
@@ -89,15 +92,15 @@ func (h *host) open(number bth.QPN, peer *host) sender { return h.openTo(number,
 
 func (h *host) openTo(number, remote bth.QPN, peer *host) sender {
 	e := must(h.Add(qp.Config{
-		QPConfig: rdma.QPConfig{Number: number, SignalAll: true, GoBackN: h.strict}, Domain: &h.domain, SendCQ: h.cq, ReceiveCQ: h.cq,
-		Sends:    queue.SendQueueAt(queue.SendShape(8, 1, 0).OnHeap()),
+		QPConfig: rdma.QPConfig{Number: number, Transport: h.transport, SignalAll: true, GoBackN: h.strict}, Domain: &h.domain, SendCQ: h.cq, ReceiveCQ: h.cq,
+		Sends:    queue.SendQueueAt(queue.SendShape(8, 3, 0).OnHeap()),
 		Receives: &qp.Receives{Queue: queue.ReceiveQueueAt(queue.ReceiveShape(1, 1).OnHeap()), Domain: &h.domain},
 	}, &h.bell))
 	h.SetPath(e, h.NewPath(route.Hop{Source: h.address, Destination: peer.address, Local: h == peer, MTU: 1500}, rdma.Marks{}, number, remote))
 	a := rdma.Defaults()
-	a.MTU, a.RemoteQPN = testMTU, remote
+	a.MTU, a.RemoteQPN = h.mtu, remote
 	for a.State = queue.Init; a.State <= queue.ReadyToSend; a.State++ {
-		must(0, e.Modify(&a, rdma.Required(bth.RC, e.State(), a.State), testMTU))
+		must(0, e.Modify(&a, rdma.Required(h.transport, e.State(), a.State), h.mtu))
 	}
 	return sender{e, queue.Pair{Sends: e.Sends, Doorbell: h.bell.Doorbell, Slot: e.Slot()}}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/roced/roced/internal/frame"
 	"github.com/roced/roced/internal/icrc"
 	"github.com/roced/roced/internal/link"
+	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/qp"
 	"github.com/roced/roced/internal/route"
 )
@@ -30,6 +31,7 @@ type arrival struct {
 	idsHidden   bool        // the link has only guessed the IPv4 ID
 	idsChecked  bool        // until then the train's IP IDs are taken to count up
 	packet      qp.Arrival
+	loan        mr.Loan   // the packet's, if trusted
 	reached     *Endpoint // the connected queue pair that the packet went to
 }
 
@@ -42,7 +44,7 @@ func (a *arrival) wayBack() route.Hop {
 
 func (n *NIC) receiveFrames(frames []link.Frame, looped bool) {
 	a := &n.arrival
-	a.looped, a.trusted = looped, looped && n.loopback.omitsICRC && n.loopWrapper == nil
+	a.looped, a.trusted = looped, looped && n.loopIsPrivate()
 	for i := range frames {
 		f := &frames[i]
 		payload, dropped := n.unwrap(f)
@@ -120,6 +122,10 @@ func (n *NIC) dispatch(b []byte) drop.Reason {
 	err := p.Parse(b)
 	if err == nil {
 		e = n.endpoint(p.DestQP())
+	}
+	p.Lent = nil
+	if a.trusted {
+		n.takeLoan(b)
 	}
 	if e != nil && n.overrun.Overrun() {
 		n.noteSender(e)

@@ -44,8 +44,11 @@ func (a *arrival) runLength(following []byte) (count int) {
 		return 1
 	}
 	if a.trusted {
-		for count = 1; len(following) >= count*size && p.RepeatsWithPSN(following[(count-1)*size:], p.PSN().Add(uint32(count))); {
-			count++
+		for count = 1; len(following) >= size; count++ {
+			if !p.RepeatsWithPSN(following, p.PSN().Add(uint32(count))) || !a.sharesLoan(following[:size], count) {
+				break
+			}
+			following = following[size:]
 		}
 		return count
 	}

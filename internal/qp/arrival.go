@@ -15,6 +15,8 @@ type Arrival struct {
 	Count int
 	// Following holds a run's other packets, end to end.
 	Following []byte
+	// Lent, unless nil, has the packets' payloads in their stead. See mr.Loans.
+	Lent [][]byte
 	// IPHeader is needed for UD.
 	IPHeader []byte
 }
@@ -32,8 +34,11 @@ func (a *Arrival) packet(index int) bth.Packet {
 
 // payload returns that of one of the run's packets.
 func (a *Arrival) payload(index int) []byte {
-	if index == 0 {
+	switch {
+	case index == 0:
 		return a.Payload
+	case a.Lent != nil:
+		return a.Lent[index]
 	}
 	return a.Following[(index-1)*(bth.Size+len(a.Payload)+bth.ICRCSize)+bth.Size:][:len(a.Payload)]
 }

@@ -203,6 +203,9 @@ func (q *QP) completeOldest(status queue.Status) {
 		r.cursor++
 	}
 	r.oldest++
+	if status != queue.Success { // its packets may still be on their way
+		q.engine.Keys.Loans.Recall()
+	}
 	switch status {
 	case queue.Success:
 		if w.Flags&queue.Signaled == 0 && !q.SignalAll {
