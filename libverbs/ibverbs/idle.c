@@ -20,7 +20,7 @@ enum {
 	PATIENCE_EARNED = 4000,
 	MOST_PATIENCE = 5000000,
 	TIME_SLICE = 500000, /* at least */
-	YIELD_FOR = 100000,
+	YIELD_FOR = 300000, /* as long as the engine polls, and enough for a message of some MiB */
 	NAP = 50000,
 	LONGEST_BACKLOG_NAP = 250000,
 	LONGEST_NAP = 5000000,
