@@ -42,6 +42,8 @@ const (
 	// Without a queue, loss is taken for damage unless lossSample packets are lost with fewer than leastSpacing
 	// delivered for each. A very small buffer, or a policer, shows only so.
 	lossSample, leastSpacing = 16, 8
+	// twinSpacing is about 2% loss.
+	twinSpacing = 48
 	// Run is so many packets lost in a row as only a full buffer explains.
 	Run = 4
 )
@@ -206,4 +208,11 @@ func (w *Window) WorthRepeating(behind int) int {
 	}
 	holds := w.size * float64(w.trip.least) / float64(w.trip.smoothed)
 	return min(max(int(holds-w.spacing)/2, 0), behind)
+}
+
+// WorthTwins reports whether a repair should go twice, for a queue pair with so many packets behind the gap. The path
+// must lose many, and stand idle while the queue pair waits to find that the repair or its answer was among them.
+func (w *Window) WorthTwins(behind int) bool {
+	lossy := w.spacing > 0 && w.spacing < twinSpacing
+	return lossy && w.trip.smoothed >= longPath && w.trip.queue() < shortQueue && 2*behind >= w.Size()
 }

@@ -37,7 +37,8 @@ func (q *QP) takeSequenceNak(sequence uint64, now clock.Instant) {
 	if q.GoBackN || w.class() != pushOp {
 		action = r.recovery.GoBack(r.Flight)
 	} else {
-		gap := recovery.Gap{JustSent: flow.JustSent(now, r.Unacked), Extra: q.peer.Pushes.WorthRepeating(r.Count())}
+		path := &q.peer.Pushes
+		gap := recovery.Gap{JustSent: flow.JustSent(now, r.Unacked), Extra: path.WorthRepeating(r.Count()), Twins: path.WorthTwins(r.Count())}
 		action, loss = r.recovery.Nak(r.Flight, &q.peer.responder, gap)
 	}
 	if action != recovery.Continue {
@@ -107,7 +108,7 @@ func (q *QP) mend(now clock.Instant, turn *Turn) (err error) {
 	switch {
 	case r.asks.due > 0:
 		err = q.askForMissing(now, turn)
-	case r.recovery.Repairing():
+	case r.recovery.Repairing() && !r.recovery.ProbeDue(): // a repair that fills the window asks for no answer
 		err = q.repair(now, turn)
 	default:
 		err = q.probe(now, turn)
@@ -160,6 +161,9 @@ func (q *QP) repair(now clock.Instant, turn *Turn) error {
 		r.pushes.Sent(now, missing.First, after, congestion.Repair, turn.Share)
 		r.recovery.Sent(now)
 		turn.Steps--
+		if r.recovery.NeedsTwin(r.Flight) && q.transmit(index, missing.First, after, after == missing.End) == nil {
+			r.pushes.Sent(now, missing.First, after, congestion.Repair, turn.Share)
+		}
 	}
 	return nil
 }

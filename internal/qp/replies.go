@@ -47,6 +47,8 @@ type replies struct {
 	ackDue bool
 	ack    bth.AETH
 	ackPSN bth.PSN
+	// nakTwice says that twins have asked for the sequence NAK that is due.
+	nakTwice bool
 }
 
 func (r *responder) queueAck(syndrome bth.Syndrome, psn bth.PSN) {
@@ -261,7 +263,7 @@ func (q *QP) sendAck() {
 		return
 	}
 	q.Stats.SentPackets++
-	r.ackDue = false
+	r.ackDue, r.nakTwice = r.nakTwice && r.ack.Syndrome == bth.NakSequence, false
 	if r.fatalNakDue {
 		q.enterError(q.failure)
 	}

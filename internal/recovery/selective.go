@@ -43,6 +43,7 @@ type selective struct {
 	run     int // of that repair, the packets taken to be lost
 	extra   int // and those sent unasked
 	streak  int
+	twins   bool
 
 	resentBelow uint64 // no packet from here on was ever sent twice
 	nakedBelow  uint64 // what had been sent at the last NAK, or zero
@@ -50,6 +51,12 @@ type selective struct {
 
 // Repairing reports whether Missing has packets.
 func (s *selective) Repairing() bool { return s.Missing.First < s.Missing.End }
+
+// NeedsTwin reports whether the next packet of Missing is to go twice in a row. That is for the first, which fills the
+// gap, and for the last, which draws the next NAK.
+func (s *selective) NeedsTwin(f Flight) bool {
+	return s.twins && (s.Missing.First == f.Unacked || s.Missing.First+1 == s.Missing.End)
+}
 
 // Resent follows packets that have left for a second time.
 func (s *selective) Resent(end uint64) { s.resentBelow = max(s.resentBelow, end) }
@@ -60,6 +67,8 @@ type Gap struct {
 	JustSent bool
 	// Extra is how many of the packets behind it are worth repeating unasked.
 	Extra int
+	// Twins says that repairs and NAKs are often lost.
+	Twins bool
 }
 
 // Nak is for a sequence NAK that names the oldest packet, which carries data.
@@ -99,6 +108,7 @@ func (p *Policy) Nak(f Flight, peer *Peer, gap Gap) (Action, congestion.Loss) {
 	}
 	length := min(max(p.run, gap.Extra), f.Count())
 	p.Missing, p.extra = Range{f.Unacked, f.Unacked + uint64(length)}, max(0, length-p.run)
+	p.twins = gap.Twins
 	p.probedBelow, p.nakedBelow, p.probeDue = f.Next, f.Next, false
 	p.stopTimers()
 	return Repair, loss

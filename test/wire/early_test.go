@@ -56,6 +56,31 @@ func TestEachGapAmongKeptPacketsEarnsItsNAK(t *testing.T) {
 	p.expect(p.wait(time.Hour))
 }
 
+func TestEachOfTwinsIsAnsweredAndNeitherPassesForALatePacket(t *testing.T) {
+	p := newPeer(t)
+	p.expect(p.send(slices.Concat(empties(1, 4), empties(6, 9))...), reply(nakSequence, 0))
+	twins := slices.Repeat(empties(0, 0), 2)
+	p.expect(p.send(twins...), reply(nakSequence, 5), reply(nakSequence, 5))
+	p.expect(p.send(empties(5, 5)...), reply(ack, 9))
+	p.expect(p.send(empties(11, 13)...), reply(nakSequence, 10)) // at once
+}
+
+func TestGapsThatProbesFillSoonGetTheirNAKsAgain(t *testing.T) {
+	p, gap := newPeer(t), uint32(0)
+	for late := 20 * time.Microsecond; late < 2*time.Millisecond; late, gap = late*4/3, gap+3 {
+		p.expect(slices.Concat(p.send(empties(gap+1, gap+1)...), p.wait(late), p.send(empties(gap+2, gap+2)...)))
+		p.expect(p.send(empties(gap, gap)...), reply(ack, gap+2))
+	}
+	probes := 0
+	for ; probes < 100 && len(slices.Concat(p.send(empties(gap+1, gap+4)...), p.wait(time.Millisecond))) == 0; gap += 5 {
+		p.expect(p.send(empties(gap, gap)...), reply(ack, gap+4))
+		probes++
+	}
+	if probes == 0 || probes > 20 {
+		t.Errorf("%d probes filled their gaps before one had its NAK", probes)
+	}
+}
+
 func TestAnRNRAmongKeptPacketsDiscardsThoseBehindIt(t *testing.T) {
 	p, data := newPeer(t), noise(1, 8)
 	requests := slices.Concat(empties(0, 1), message(2, nil), p.write(3, 0, data))

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/roced/roced/internal/queue"
 	"github.com/roced/roced/internal/rdma"
@@ -87,6 +88,21 @@ func TestARepairNeverReachesIntoAREAD(t *testing.T) {
 	p.expect(p.send(reply(nakSequence, first+1), reply(ack, first+2)))
 	p.send(response(first+3, noise(1, 4*mtu))...)
 	p.expectCompletions(queue.Success, queue.Success)
+}
+
+func TestAProbeOvertakesARepairThatHasFilledTheWindow(t *testing.T) {
+	p := newPeer(t, sized(1000))
+	gap := taught(p).expected
+	p.post(queue.Send{Op: queue.OpWrite}, 0, 1000*mtu)
+	// Each gap follows the last repair, so the repairs grow while the window is cut.
+	var repair []packet
+	for length := uint32(1); len(repair) == 0 || repair[len(repair)-1].ask; gap, length = gap+length, 4*length {
+		if repair = p.send(reply(nakSequence, gap)); length > 1000 {
+			t.Fatal("every repair left whole")
+		}
+	}
+	later := p.wait(20 * time.Millisecond)
+	equal(t, "whether one of the next three packets asks for an answer", slices.ContainsFunc(later[:3], func(k packet) bool { return k.ask }), true)
 }
 
 func TestWritesAndREADsSurviveLossInBothDirections(t *testing.T) {
