@@ -70,6 +70,7 @@ func (f *framer) send(p *Path, trainLimit int, headers []byte, payload []mr.Span
 		return nil
 	}
 	for i := range payload {
+		f.keepReadOrder(headers)
 		part := packet[at : at+int(payload[i].Length)]
 		data, err := payload[i].Read(part, 0)
 		if err != nil {
@@ -109,6 +110,9 @@ func (f *framer) sendRun(p *Path, first bth.Header, payload *mr.Span, mtu int) (
 	network.Stamp(size, f.nextID)
 	begun, firstID, firstPSN, ids := icrc.Begin(network, first), f.nextID, first.PSN(), network.IDMask()
 	count, lends := int(payload.Length)/mtu, f.mayLend(first, payload)
+	if !lends {
+		f.keepReadOrder(first)
+	}
 	// The run's first packet could end a train of longer ones, such as a WRITE's First. Unless that saves a frame,
 	// it is better with the rest: the kernel handles a single packet and a full train faster than two odd trains.
 	if p == f.path && size < f.stride && count > 1 && count%f.capacity(p, size, p.peer.trainLimit) != 0 {

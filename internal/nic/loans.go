@@ -17,9 +17,20 @@ func (n *NIC) offerLoans() {
 	}
 }
 
-// mayLend is for RC alone, since the others give a buffer back as soon as it is framed.
+// mayLend is for RC alone, since the others give a buffer back as soon as it is framed. Behind a loan even a short
+// response is lent: a READ must not return older data than an earlier one.
 func (f *framer) mayLend(h bth.Header, payload *mr.Span) bool {
-	return f.loans != nil && len(payload.Memory) >= leastLoan && h.Opcode().Transport() == bth.RC
+	if f.loans == nil || payload.Backing != nil || h.Opcode().Transport() != bth.RC {
+		return false
+	}
+	return payload.Length >= leastLoan || f.loans.Any() && h.Opcode().Traits().Any(bth.IsResponse)
+}
+
+// keepReadOrder comes before a payload is copied. If it is a response's, those of earlier READs must be read first.
+func (f *framer) keepReadOrder(h bth.Header) {
+	if f.loans != nil && h.Opcode().Traits().Any(bth.IsResponse) {
+		f.loans.Recall()
+	}
 }
 
 // settleLoans receives at once what has loans, so that no control verb ever meets one.

@@ -111,6 +111,27 @@ func TestABufferThatIsGivenBackEarlyIsNotLent(t *testing.T) {
 	}
 }
 
+func TestALaterREADNeverReturnsOlderData(t *testing.T) {
+	for _, mapped := range []bool{true, false} {
+		for _, length := range []uint32{8, 6 * testMTU} {
+			b := newBench(t)
+			reader, _ := b.looped()
+			clear(b.a.memory)
+			first, second, source := make([]byte, oneTurn/2), make([]byte, length), b.a.key
+			if !mapped {
+				source = b.a.register(mr.Span{Backing: mr.Source{ReaderAt: bytes.NewReader(b.a.memory)}, Length: oneTurn})
+			}
+			must(0, reader.program.PostSend(&queue.Send{Op: queue.OpRead, RKey: b.a.key}, queue.Segment{Length: oneTurn / 2, Key: b.a.register(mr.SpanOf(first))}))
+			must(0, reader.program.PostSend(&queue.Send{Op: queue.OpRead, RKey: source}, queue.Segment{Length: length, Key: b.a.register(mr.SpanOf(second))}))
+			b.a.Transmit(b.now)
+			b.a.Receive(b.now)
+			b.whileLent(t, func() { copy(b.a.memory, bytes.Repeat([]byte{1}, oneTurn)) })
+			expect(t, "completions", b.finish(t), 2)
+			expect(t, "the first has newer data", slices.Max(first) > slices.Min(second), false)
+		}
+	}
+}
+
 // whileLent is a Transmit of a's in which something happens while payloads are lent.
 func (b *bench) whileLent(t *testing.T, happen func()) {
 	t.Helper()
