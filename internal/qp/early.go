@@ -24,14 +24,11 @@ type earlyRequests struct {
 	// gapAt is when the gap gets its NAK, or after that when the packets are given up. It holds while there are any.
 	gapAt clock.Instant
 
-	// earlyAt is when the last of them came.
-	earlyAt clock.Instant
-
 	renaked bool // the gap has had a second NAK
 
 	// following is the PSN after the last that came out of order. A sender that repeats goes on with that.
 	following bth.PSN
-	previous  packetName
+	latest    latestRequest
 	// refusing says that the expected packet was refused. The sender will repeat all after it.
 	refusing bool
 
@@ -41,17 +38,20 @@ type earlyRequests struct {
 	lateAfter time.Duration
 }
 
-// packetName tells a twin, which is the same packet twice in a row, from a late packet and its repair.
-type packetName struct {
-	psn  bth.PSN
-	asks bool
+// latestRequest is the last request packet to arrive.
+type latestRequest struct {
+	psn     bth.PSN
+	asks    bool
+	twin    bool // the same packet came just before it
+	at      clock.Instant
+	silence time.Duration // before it
 }
 
-// noteArrival reports whether a request is the twin of the one before.
-func (r *earlyRequests) noteArrival(p *bth.Packet) (twin bool) {
-	before := r.previous
-	r.previous = packetName{p.PSN(), p.AckReq()}
-	return r.previous == before
+// note sets no limit to the time between twins, since a path can part them. A late packet and its repair pass for
+// twins only on a quiet queue pair, where the needless repair costs little.
+func (l *latestRequest) note(p *bth.Packet, now clock.Instant) {
+	psn, asks := p.PSN(), p.AckReq()
+	*l = latestRequest{psn, asks, psn == l.psn && asks == l.asks, now, now.Sub(l.at)}
 }
 
 // keep copies an arrival, and reports whether any of it was new and found room.
@@ -86,7 +86,6 @@ func (q *QP) takeEarlyRequest(a *Arrival, now clock.Instant) drop.Reason {
 		r.gapAt, q.news = now.Add(keepTime), q.news|FlightChanged
 	}
 	q.keep(&r.kept, a, r.expected, now)
-	r.earlyAt = now
 	q.engine.Counters.OutOfSequence += uint64(a.Count)
 	q.judgeGap(now)
 	return drop.None
@@ -124,7 +123,7 @@ func (q *QP) fillGap(a *Arrival, now clock.Instant) drop.Reason {
 	case naked:
 		r.suspect, r.latePSN, r.lateAfter = true, a.PSN(), late
 	case repeated:
-	case now.Sub(r.earlyAt) > max(renakAfter, late/3):
+	case r.latest.silence > max(renakAfter, late/3):
 		// After a silence it may be a probe. Waiting for those would keep every later gap from its NAK.
 		q.peer.tolerance.Lost()
 	default:
@@ -165,18 +164,16 @@ func (q *QP) executeKept(now clock.Instant) {
 }
 
 // noteDuplicate learns from a packet that came twice, and sends the NAK that a sender is now waiting for.
-func (q *QP) noteDuplicate(p *bth.Packet, twin bool, now clock.Instant) {
+func (q *QP) noteDuplicate(p *bth.Packet, now clock.Instant) {
 	r := &q.resp
-	if r.suspect && p.PSN() == r.latePSN && !twin {
+	if r.suspect && p.PSN() == r.latePSN && !r.latest.twin {
 		r.suspect = false
 		q.peer.tolerance.Reordered(r.lateAfter)
 	}
 	switch lone := p.AckReq() && p.PSN() != r.following; {
-	case lone && r.nakSent && twin && r.kept.Len() > 0: // each of the two has its answer
-		r.nakTwice = r.ackDue && r.ack.Syndrome == bth.NakSequence
-		r.queueAck(bth.NakSequence, r.expected)
-	case lone && r.nakSent && !r.renaked && r.kept.Len() > 0 && now.Add(keepTime-renakAfter) >= r.gapAt:
-		r.renaked = true // it is a probe, so the NAK is lost
+	case lone && r.nakSent && !r.renaked && r.kept.Len() > 0 && (r.latest.twin || now.Add(keepTime-renakAfter) >= r.gapAt):
+		// A twin is there in case the NAK is lost, and a probe shows that it was.
+		r.renaked, r.nakTwice = true, r.latest.twin && r.ackDue && r.ack.Syndrome == bth.NakSequence
 		r.queueAck(bth.NakSequence, r.expected)
 	case p.AckReq():
 		q.judgeGap(now)

@@ -47,13 +47,13 @@ func (q *QP) PacketsToCome() int {
 
 func (q *QP) takeReliable(a *Arrival, now clock.Instant) drop.Reason {
 	r := &q.resp
-	twin := r.noteArrival(&a.Packet)
+	r.latest.note(&a.Packet, now)
 	switch ahead := a.PSN().Sub(r.expected); {
 	case ahead > 0:
 		return q.takeEarlyRequest(a, now)
 	case ahead < 0:
 		dropped := q.takeDuplicate(&a.Packet, now)
-		q.noteDuplicate(&a.Packet, twin, now)
+		q.noteDuplicate(&a.Packet, now)
 		return dropped
 	case r.kept.Len() > 0:
 		return q.fillGap(a, now)

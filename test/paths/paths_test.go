@@ -209,7 +209,7 @@ func TestLoss(t *testing.T) {
 	for _, c := range []struct {
 		path  path
 		least float64
-	}{{lossy1.at(100e6), 0.9}, {lossy5.at(100e6), 0.6}, {lossy1.at(300e6), 0.75}, {lossy5.at(300e6), 0.4}, {lossy1, 0.55}, {lossy5, 0.2}} {
+	}{{lossy1.at(100e6), 0.9}, {lossy5.at(100e6), 0.75}, {lossy1.at(300e6), 0.75}, {lossy5.at(300e6), 0.5}, {lossy1, 0.55}, {lossy5, 0.2}} {
 		for _, op := range allOps {
 			withEachPeer(t, c.path.name+"/"+opNames[op], func(r *row) string {
 				s := sustained(c.path, c.path.timeFor(32*mib), load{op: op, qps: 1, size: 64 * kib, depth: 8})

@@ -65,6 +65,26 @@ func TestEachOfTwinsIsAnsweredAndNeitherPassesForALatePacket(t *testing.T) {
 	p.expect(p.send(empties(11, 13)...), reply(nakSequence, 10)) // at once
 }
 
+func TestALatePacketAndItsRepairTeachPatience(t *testing.T) {
+	p := newPeer(t)
+	p.expect(p.send(empties(1, 4)...), reply(nakSequence, 0))
+	p.expect(p.send(slices.Concat(empties(0, 0), empties(5, 5), empties(0, 0))...), reply(ack, 5))
+	p.expect(p.send(empties(7, 10)...)) // no NAK at once
+}
+
+// Each NAK costs a sender that goes back N a retry.
+func TestAGapGetsTwoNAKsAtMost(t *testing.T) {
+	for _, apart := range []time.Duration{0, 50 * time.Microsecond, time.Millisecond} {
+		p := newPeer(t)
+		replies := p.send(slices.Concat(empties(0, 0), empties(2, 5))...)
+		for range 8 {
+			replies = slices.Concat(replies, p.wait(apart), p.send(empties(0, 0)...))
+		}
+		naks := slices.DeleteFunc(replies, func(k packet) bool { return k.syndrome != nakSequence })
+		equal(t, "the NAKs", len(naks), 2)
+	}
+}
+
 func TestGapsThatProbesFillSoonGetTheirNAKsAgain(t *testing.T) {
 	p, gap := newPeer(t), uint32(0)
 	for late := 20 * time.Microsecond; late < 2*time.Millisecond; late, gap = late*4/3, gap+3 {
