@@ -20,7 +20,8 @@ enum {
 	PATIENCE_EARNED = 4000,
 	MOST_PATIENCE = 5000000,
 	TIME_SLICE = 500000, /* at least */
-	YIELD_FOR = 300000, /* as long as the engine polls, and enough for a message of some MiB */
+	YIELD_FOR = 300000, /* after a post or a completion: enough for a message of some MiB */
+	YIELD_ON_RETURN = 100000,
 	NAP = 50000,
 	LONGEST_BACKLOG_NAP = 250000,
 	LONGEST_NAP = 5000000,
@@ -59,7 +60,7 @@ struct poller {
 	/* For how long to go on yielding in vain. Yields that others take earn it; zero says that the core is not shared. */
 	int64_t patience;
 	struct usage usage;
-	int64_t idle_since, yielded_at, left_at, moved_at, checked_at;
+	int64_t idle_since, nap_from, yielded_at, left_at, moved_at, checked_at;
 };
 
 static __thread struct poller thread;
@@ -150,7 +151,7 @@ static void give_way(struct doorbell *doorbell, int64_t now)
 	int64_t backlog_lasts = (int64_t)thread.backlog * thread.request_bytes / BYTES_PER_NS;
 	uint32_t crowd = atomic_load(&doorbell->crowd);
 
-	if (crowd >= CROWD || now - thread.idle_since > YIELD_FOR) {
+	if (crowd >= CROWD || now > thread.nap_from) {
 		nap(doorbell, crowd);
 	} else if (thread.backlog > 1 && backlog_lasts > NAP) {
 		/* No wake-up, which would cost the engine a system call for each completion. */
@@ -254,8 +255,10 @@ static void end_sweep(struct context *context)
 		thread.checked_at = now;
 		session_ended(context);
 	}
-	if (thread.progressed || was_away)
+	if (thread.progressed || was_away) {
 		thread.idle_since = now;
+		thread.nap_from = MAX(thread.nap_from, now + (thread.progressed ? YIELD_FOR : YIELD_ON_RETURN));
+	}
 	if (thread.exchanges == EXCHANGES)
 		note_return(now);
 	if (yields && !was_away)
