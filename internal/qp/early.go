@@ -51,7 +51,8 @@ type latestRequest struct {
 // twins only on a quiet queue pair, where the needless repair costs little.
 func (l *latestRequest) note(p *bth.Packet, now clock.Instant) {
 	psn, asks := p.PSN(), p.AckReq()
-	*l = latestRequest{psn, asks, psn == l.psn && asks == l.asks, now, now.Sub(l.at)}
+	l.twin, l.silence = psn == l.psn && asks == l.asks, now.Sub(l.at)
+	l.psn, l.asks, l.at = psn, asks, now
 }
 
 // keep copies an arrival, and reports whether any of it was new and found room.
