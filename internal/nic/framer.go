@@ -26,7 +26,7 @@ type framer struct {
 	info     link.Info
 	counters *rdma.Counters
 	nextID   uint16
-	// omitsICRC puts each packet's loan in its ICRC field.
+	// omitsICRC puts each packet's loan, or zero, in its ICRC field.
 	omitsICRC bool
 	loans     *mr.Loans // nil unless payloads may be lent
 
