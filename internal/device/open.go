@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"syscall"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -69,6 +70,8 @@ func (c *Config) prepare() error {
 
 // rocePortTaken leaves any other failure for link.Open to explain.
 func rocePortTaken(name string) bool {
+	syscall.ForkLock.RLock() // a child would keep the port until its exec
+	defer syscall.ForkLock.RUnlock()
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return false

@@ -4,8 +4,11 @@ import (
 	"net/netip"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/roced/roced/internal/afxdp"
 	"github.com/roced/roced/internal/drop"
+	"github.com/roced/roced/internal/link/mode"
 )
 
 // OpenPacketUnprivileged opens a packet link with the socket buffer that a stock net.core.rmem_max allows.
@@ -43,4 +46,26 @@ func (l *deviceLink) Info() Info { return l.info }
 func (l *deviceLink) Close() error {
 	l.poller.close()
 	return l.close()
+}
+
+// OpenUDPDuringAFork opens the udp backend while copies of the port lock's sockets are open, as in a child before its exec.
+func OpenUDPDuringAFork(t *testing.T, name string) error {
+	iface, err := mode.Inspect(name)
+	if err != nil {
+		return err
+	}
+	l := &interfaceLink{iface: iface, locks: &portLocks{}}
+	if l.locks.own, err = lockPort(iface.Index); err != nil {
+		return err
+	}
+	t.Cleanup(l.locks.close)
+	for _, fd := range l.locks.own.sockets() {
+		inherited, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(inherited)
+	}
+	_, err = l.openUDP(packetReceiveBuffer)
+	return err
 }

@@ -73,10 +73,26 @@ func bindPort(index, family int, address unix.Sockaddr) (int, error) {
 		return fd, nil
 	}
 	unix.Close(fd)
+	return -1, bindFailure(err)
+}
+
+func bindFailure(err error) error {
 	if errors.Is(err, unix.EADDRINUSE) {
-		return -1, ErrPortTaken
+		return ErrPortTaken
 	}
-	return -1, fmt.Errorf("bind UDP port %d: %w", bth.Port, err)
+	return fmt.Errorf("bind UDP port %d: %w", bth.Port, err)
+}
+
+// handOver binds a successor beside the lock's sockets. Closing those first would not free the port while a child
+// process, forked by another thread, has yet to exec.
+func (p *portLock) handOver(successor int, address unix.Sockaddr) (err error) {
+	for _, fd := range append(p.sockets(), successor) {
+		err = errors.Join(err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+	}
+	if err = errors.Join(err, unix.Bind(successor, address), unix.SetsockoptInt(successor, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0)); err != nil {
+		return bindFailure(err)
+	}
+	return nil
 }
 
 // join makes the multicast addresses in the list the groups that we are in. The kernel then opens the

@@ -21,7 +21,8 @@ type udpBackend struct {
 
 // openUDP trades the link's port lock for a socket that is both the lock and the wire.
 func (l *interfaceLink) openUDP(receiveBuffer int) (*udpBackend, error) {
-	l.locks.own.close()
+	former := l.locks.own
+	defer former.close()
 	lock := &portLock{index: l.iface.Index, ipv4: -1, ipv6: -1, groups: map[netip.Addr]bool{}}
 	l.locks.own = lock
 
@@ -46,10 +47,8 @@ func (l *interfaceLink) openUDP(receiveBuffer int) (*udpBackend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up a UDP socket: %w", err)
 	}
-	if err := unix.Bind(fd, address); errors.Is(err, unix.EADDRINUSE) {
-		return nil, ErrPortTaken
-	} else if err != nil {
-		return nil, fmt.Errorf("bind UDP port %d: %w", bth.Port, err)
+	if err := former.handOver(fd, address); err != nil {
+		return nil, err
 	}
 	b := &udpBackend{}
 	b.udpSender.open(fd)

@@ -113,3 +113,13 @@ func TestUDPCountsWhatItsSocketDropsAndHoldsThePort(t *testing.T) {
 		}
 	}
 }
+
+func TestUDPOpensWhileAChildStillHasThePortLock(t *testing.T) {
+	a, _ := newLab(t, netlab.Wire{})
+	if err := a.Do(func() error { return link.OpenUDPDuringAFork(t, "wire") }); err != nil {
+		t.Fatal(err)
+	}
+	if err := a.Do(func() error { _, err := udp.open("wire"); return err }); !errors.Is(err, link.ErrPortTaken) {
+		t.Errorf("a second link: got %v", err)
+	}
+}
