@@ -2,7 +2,6 @@ package nic
 
 import (
 	"bytes"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -11,16 +10,8 @@ import (
 	"github.com/roced/roced/internal/bth"
 	"github.com/roced/roced/internal/mr"
 	"github.com/roced/roced/internal/queue"
+	"github.com/roced/roced/internal/testenv"
 )
-
-func randomBytes(length int, seed byte) []byte {
-	b := make([]byte, length)
-	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b)
-	return b
-}
-
-// looped returns both ends of a connection within a.
-func (b *bench) looped() (near, far sender) { return b.a.openTo(2, 3, b.a), b.a.openTo(3, 2, b.a) }
 
 // reuseOnCompletion stands for a program that overwrites its buffer the moment it has it back.
 func (h *host) reuseOnCompletion() (sent []byte) {
@@ -48,7 +39,7 @@ func TestLentAndCopiedPayloadsMixInAMessage(t *testing.T) {
 		var sent []byte
 		var segments []queue.Segment
 		for i := range rapid.IntRange(1, 3).Draw(rt, "segments") {
-			part := randomBytes(rapid.IntRange(1, 80).Draw(rt, "packets")*int(b.a.mtu)-rapid.IntRange(0, 3).Draw(rt, "less"), byte(i))
+			part := testenv.Noise(i, rapid.IntRange(1, 80).Draw(rt, "packets")*int(b.a.mtu)-rapid.IntRange(0, 3).Draw(rt, "less"))
 			span := mr.SpanOf(part)
 			if rapid.Bool().Draw(rt, "unmapped") {
 				span = mr.Span{Backing: mr.Source{ReaderAt: bytes.NewReader(part)}, Length: span.Length}

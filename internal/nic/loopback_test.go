@@ -14,6 +14,9 @@ import (
 	"github.com/roced/roced/internal/queue"
 )
 
+// looped returns both ends of a connection within a.
+func (b *bench) looped() (near, far sender) { return b.a.openTo(2, 3, b.a), b.a.openTo(3, 2, b.a) }
+
 // loop posts a WRITE or READ of a's memory between two of a's queue pairs, and returns where it goes.
 func (b *bench) loop(op queue.Op) (destination []byte) {
 	destination = make([]byte, oneTurn)
@@ -21,8 +24,8 @@ func (b *bench) loop(op queue.Op) (destination []byte) {
 	if op == queue.OpRead {
 		local, remote = remote, local
 	}
-	b.a.openTo(3, 2, b.a)
-	b.a.openTo(2, 3, b.a).post(op, local, remote)
+	near, _ := b.looped()
+	near.post(op, local, remote)
 	return destination
 }
 

@@ -154,17 +154,27 @@ func (q *QP) repair(now clock.Instant, turn *Turn) error {
 		if missing.First == r.at(index).end() {
 			index++
 		}
-		after := missing.First + 1
-		if err := q.transmit(index, missing.First, after, after == missing.End); err != nil {
+		if err := q.sendMissing(index, now, turn); err != nil {
 			return err
 		}
-		r.pushes.Sent(now, missing.First, after, congestion.Repair, turn.Share)
 		r.recovery.Sent(now)
 		turn.Steps--
-		if r.recovery.NeedsTwin(r.Flight) && q.transmit(index, missing.First, after, after == missing.End) == nil {
-			r.pushes.Sent(now, missing.First, after, congestion.Repair, turn.Share)
+		if r.recovery.NeedsTwin(r.Flight) {
+			_ = q.sendMissing(index, now, turn) // the repair does without it
 		}
 	}
+	return nil
+}
+
+// sendMissing sends the first missing packet, which belongs to the request at an index.
+func (q *QP) sendMissing(index uint32, now clock.Instant, turn *Turn) error {
+	r := &q.req
+	missing := r.recovery.Missing
+	after := missing.First + 1
+	if err := q.transmit(index, missing.First, after, after == missing.End); err != nil {
+		return err
+	}
+	r.pushes.Sent(now, missing.First, after, congestion.Repair, turn.Share)
 	return nil
 }
 
